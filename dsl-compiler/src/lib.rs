@@ -1,0 +1,1 @@
+//! Ringsmith's plan compiler, verifier and emitters.

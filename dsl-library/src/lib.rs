@@ -1,0 +1,1 @@
+//! Ringsmith's built-in algorithms.

@@ -1,0 +1,1 @@
+//! Ringsmith's host and CUDA backends.

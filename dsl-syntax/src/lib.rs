@@ -1,0 +1,1 @@
+//! Evaluates Ringsmith collectives from their source.

@@ -1,0 +1,1 @@
+//! Ringsmith's device primitives and their PTX.

@@ -1,0 +1,1 @@
+//! A checking PTX executor behind the CUDA driver's C interface.
