@@ -1,1 +1,15 @@
-//! Ringsmith.
+//! Write collectives (allreduce, alltoall…) as Rust functions: if it builds, it is correct.
+
+pub use ringsmith_compiler::{
+    Algorithm, At, Chunk, Collective, DataType, Error, ErrorKind, Finding, FindingKind, MscclXml,
+    Operator, Plan, Program, Protocol, Variant,
+};
+pub use ringsmith_macros::collective;
+
+#[doc(hidden)]
+pub use ringsmith_compiler::internal;
+
+/// Everything needed to write and run a collective.
+pub mod prelude {
+    pub use crate::{Chunk, Collective, Plan, Program, Protocol, collective};
+}

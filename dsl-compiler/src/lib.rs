@@ -1,1 +1,38 @@
-//! Ringsmith's plan compiler, verifier and emitters.
+//! Ringsmith's plan compiler, verifier and emitters. Users depend on the `ringsmith` crate.
+//!
+//! A [`Program`] records chunk operations, the passes turn them into thread blocks, and the
+//! verifier turns those into a [`Plan`], the only thing that emitters and backends accept.
+//! Nothing here knows of `syn`, CUDA, files or threads.
+
+mod error;
+mod executable;
+mod formats;
+mod ir;
+mod language;
+mod named;
+mod passes;
+mod plan;
+mod ptx;
+mod reduction;
+mod shape;
+mod verify;
+
+pub use error::{Error, ErrorKind};
+pub use formats::MscclXml;
+pub use language::{Algorithm, At, Chunk, Program, Variant};
+pub use plan::Plan;
+pub use reduction::{DataType, Operator};
+pub use shape::{Collective, Protocol};
+pub use verify::{Finding, FindingKind};
+
+/// What Ringsmith's other crates and the macro's expansion need. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::error::Site;
+    pub use crate::executable::{Executable, ExecutableBlock, Instruction, Operand};
+    pub use crate::ir::{BlockId, Buffer, Channel, Rank, StepRef};
+    pub use crate::language::{Definition, Embedded, Placement, Recorder, Settings};
+    pub use crate::plan::WeakPlan;
+    pub use crate::ptx::{KERNEL_NAME, Scope, entry as ptx_entry, module as ptx_module};
+    pub use crate::shape::Shape;
+}

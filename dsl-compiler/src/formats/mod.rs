@@ -1,0 +1,10 @@
+//! Plans as text. Readers give drafts, which mean nothing until they are verified.
+
+pub(crate) mod json;
+pub(crate) mod msccl;
+
+pub use msccl::MscclXml;
+
+fn without_byte_order_mark(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}

@@ -1,0 +1,8 @@
+//! MSCCL XML: `algo` > `gpu` > `tb` > `step`.
+
+mod export;
+mod import;
+
+pub use export::MscclXml;
+pub(crate) use export::export;
+pub(crate) use import::import;

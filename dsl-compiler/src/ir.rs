@@ -1,0 +1,220 @@
+//! A plan before verification: ranks run thread blocks, and blocks run steps in order.
+
+use std::fmt;
+
+use crate::Protocol;
+use crate::error::Site;
+use crate::shape::Shape;
+
+macro_rules! id {
+    ($(#[$meta:meta])* $name:ident) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            /// The id as a position in a list.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+id! {
+    /// A participant in a collective.
+    Rank
+}
+id! {
+    /// A thread block, among those of its rank.
+    BlockId
+}
+id! {
+    /// Tells apart the connections from one rank to another.
+    Channel
+}
+
+/// A step of another block of the same rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct StepRef {
+    /// The block that runs the step.
+    pub block: BlockId,
+    /// The step's position in that block.
+    pub step: u32,
+}
+
+/// One of a rank's three buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Buffer {
+    /// The caller's input.
+    Input,
+    /// The caller's output.
+    Output,
+    /// Working space that the runtime provides.
+    Scratch,
+}
+
+impl Buffer {
+    pub(crate) fn at(self, index: u32) -> Slot {
+        Slot { buffer: self, index }
+    }
+}
+
+impl fmt::Display for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Input => "input",
+            Self::Output => "output",
+            Self::Scratch => "scratch",
+        })
+    }
+}
+
+/// A chunk of a rank, or the first of a run of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Slot {
+    pub(crate) buffer: Buffer,
+    pub(crate) index: u32,
+}
+
+impl Slot {
+    pub(crate) fn plus(self, chunks: u32) -> Self {
+        self.buffer.at(self.index + chunks)
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} chunk {}", self.buffer, self.index)
+    }
+}
+
+/// MSCCL's eight kinds of step.
+///
+/// Each reduces, left to right, the chunk it receives and the chunks it [reads](Self::reads), then
+/// [writes](Self::writes) the result, sends it, or does both.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Send { src: Slot },
+    Recv { dst: Slot },
+    RecvCopySend { dst: Slot },
+    RecvReduceSend { src: Slot },
+    RecvReduceCopy { src: Slot, dst: Slot },
+    RecvReduceCopySend { src: Slot, dst: Slot },
+    Copy { src: Slot, dst: Slot },
+    Reduce { srcs: Vec<Slot>, dst: Slot },
+}
+
+impl Action {
+    pub(crate) fn receives(&self) -> bool {
+        !matches!(self, Self::Send { .. } | Self::Copy { .. } | Self::Reduce { .. })
+    }
+
+    pub(crate) fn sends(&self) -> bool {
+        matches!(
+            self,
+            Self::Send { .. }
+                | Self::RecvCopySend { .. }
+                | Self::RecvReduceSend { .. }
+                | Self::RecvReduceCopySend { .. }
+        )
+    }
+
+    /// The runs this step reads, in the order it reduces them.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = Slot> + '_ {
+        let (first, rest): (_, &[Slot]) = match self {
+            Self::Recv { .. } | Self::RecvCopySend { .. } => (None, &[]),
+            Self::Send { src }
+            | Self::RecvReduceSend { src }
+            | Self::RecvReduceCopy { src, .. }
+            | Self::RecvReduceCopySend { src, .. }
+            | Self::Copy { src, .. } => (Some(*src), &[]),
+            Self::Reduce { srcs, dst } => (Some(*dst), srcs),
+        };
+        first.into_iter().chain(rest.iter().copied())
+    }
+
+    pub(crate) fn writes(&self) -> Option<Slot> {
+        match self {
+            Self::Send { .. } | Self::RecvReduceSend { .. } => None,
+            Self::Recv { dst }
+            | Self::RecvCopySend { dst }
+            | Self::RecvReduceCopy { dst, .. }
+            | Self::RecvReduceCopySend { dst, .. }
+            | Self::Copy { dst, .. }
+            | Self::Reduce { dst, .. } => Some(*dst),
+        }
+    }
+
+    /// Every run this step reads or writes.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> + '_ {
+        self.reads().chain(self.writes())
+    }
+
+    /// The same kind of step on other chunks.
+    pub(crate) fn map_slots(&self, f: impl Fn(Slot) -> Slot) -> Self {
+        match *self {
+            Self::Send { src } => Self::Send { src: f(src) },
+            Self::Recv { dst } => Self::Recv { dst: f(dst) },
+            Self::RecvCopySend { dst } => Self::RecvCopySend { dst: f(dst) },
+            Self::RecvReduceSend { src } => Self::RecvReduceSend { src: f(src) },
+            Self::RecvReduceCopy { src, dst } => Self::RecvReduceCopy { src: f(src), dst: f(dst) },
+            Self::RecvReduceCopySend { src, dst } => {
+                Self::RecvReduceCopySend { src: f(src), dst: f(dst) }
+            }
+            Self::Copy { src, dst } => Self::Copy { src: f(src), dst: f(dst) },
+            Self::Reduce { ref srcs, dst } => {
+                Self::Reduce { srcs: srcs.iter().copied().map(&f).collect(), dst: f(dst) }
+            }
+        }
+    }
+}
+
+/// An action on `count` consecutive chunks, taken one at a time.
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub(crate) action: Action,
+    pub(crate) count: u32,
+    /// Steps that must finish before this one starts.
+    pub(crate) after: Vec<StepRef>,
+    pub(crate) site: Site,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Block {
+    pub(crate) send_to: Option<Rank>,
+    pub(crate) recv_from: Option<Rank>,
+    pub(crate) channel: Channel,
+    pub(crate) steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RankPlan {
+    pub(crate) scratch: u32,
+    pub(crate) blocks: Vec<Block>,
+}
+
+/// A plan that nothing is known about yet.
+#[derive(Clone, Debug)]
+pub(crate) struct Draft {
+    pub(crate) name: String,
+    pub(crate) shape: Shape,
+    pub(crate) protocol: Protocol,
+    /// How many copies of every block run, each on its own part of the data and its own channels.
+    pub(crate) instances: usize,
+    pub(crate) ranks: Vec<RankPlan>,
+}
+
+impl Draft {
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = (Rank, BlockId, &Block)> {
+        self.shape.all_ranks().zip(&self.ranks).flat_map(|(rank, plan)| {
+            (0..).map(BlockId).zip(&plan.blocks).map(move |(id, block)| (rank, id, block))
+        })
+    }
+}

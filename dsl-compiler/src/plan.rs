@@ -1,0 +1,179 @@
+//! The verified plan.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock, Weak};
+
+use crate::executable::Executable;
+use crate::formats::{self, MscclXml};
+use crate::ir::Draft;
+use crate::ptx::{self, Scope};
+use crate::verify::{self, Proof};
+use crate::{Collective, DataType, Error, Operator, Protocol};
+
+/// A collective's thread blocks and steps, proved correct.
+///
+/// Only the verifier makes one, whether it comes from a `#[collective]` function or from a file.
+/// Clones share the plan.
+#[derive(Clone)]
+pub struct Plan {
+    verified: Arc<Verified>,
+    embedded_ptx_entry: Option<&'static str>,
+}
+
+struct Verified {
+    draft: Draft,
+    proof: Proof,
+    executable: OnceLock<Executable>,
+}
+
+/// Recognises a plan without keeping it alive, as the key of a cache.
+#[derive(Clone, Debug)]
+pub struct WeakPlan(Weak<Verified>);
+
+impl WeakPlan {
+    /// Whether this is `plan` or a clone of it.
+    pub fn is(&self, plan: &Plan) -> bool {
+        std::ptr::eq(self.0.as_ptr(), Arc::as_ptr(&plan.verified))
+    }
+
+    /// Whether the plan still exists.
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
+impl Plan {
+    pub(crate) fn verify(draft: Draft) -> Result<Self, Error> {
+        let proof = verify::verify(&draft)?;
+        let verified = Arc::new(Verified { draft, proof, executable: OnceLock::new() });
+        Ok(Self { verified, embedded_ptx_entry: None })
+    }
+
+    /// Reads and verifies a plan that [`to_json`](Self::to_json) wrote.
+    pub fn from_json(text: &str) -> Result<Self, Error> {
+        Self::verify(formats::json::read(text)?)
+    }
+
+    /// Reads and verifies an MSCCL XML plan.
+    ///
+    /// One that is marked for both placements is verified for both and returned out of place.
+    pub fn from_msccl_xml(text: &str) -> Result<Self, Error> {
+        formats::msccl::import(text)
+    }
+
+    /// The plan in Ringsmith's versioned JSON format.
+    pub fn to_json(&self) -> String {
+        formats::json::write(self.draft())
+    }
+
+    /// The plan as MSCCL XML, in the spelling of Azure's executor.
+    pub fn to_msccl_xml(&self) -> Result<MscclXml, Error> {
+        formats::msccl::export(self)
+    }
+
+    /// A whole PTX module for this plan: the device primitives and its entry kernel.
+    pub fn to_ptx(&self, data_type: DataType, operator: Operator) -> Result<String, Error> {
+        ptx::module(self, data_type, operator, Scope::System)
+    }
+
+    /// The same plan with another number of instances.
+    pub fn with_instances(&self, instances: usize) -> Result<Self, Error> {
+        Self::verify(Draft { instances, ..self.draft().clone() })
+    }
+
+    /// The same plan with another protocol.
+    pub fn with_protocol(&self, protocol: Protocol) -> Result<Self, Error> {
+        Self::verify(Draft { protocol, ..self.draft().clone() })
+    }
+
+    /// The name of the function or file it came from.
+    pub fn name(&self) -> &str {
+        &self.draft().name
+    }
+
+    /// What it computes.
+    pub fn collective(&self) -> Collective {
+        self.draft().shape.collective()
+    }
+
+    /// The number of ranks.
+    pub fn ranks(&self) -> usize {
+        self.draft().shape.ranks()
+    }
+
+    /// Whether it runs on one buffer per rank rather than an input and an output.
+    pub fn in_place(&self) -> bool {
+        self.draft().shape.in_place()
+    }
+
+    /// How many copies of it run side by side, each on its own part of the data.
+    pub fn instances(&self) -> usize {
+        self.draft().instances
+    }
+
+    /// The protocol of its connections.
+    pub fn protocol(&self) -> Protocol {
+        self.draft().protocol
+    }
+
+    /// The most thread blocks that any rank runs, counting instances.
+    pub fn blocks_per_rank(&self) -> usize {
+        let blocks = self.draft().ranks.iter().map(|rank| rank.blocks.len());
+        blocks.max().unwrap_or(0) * self.instances()
+    }
+
+    /// How many chunks a connection must hold for the plan to finish.
+    pub fn fifo_chunks(&self) -> usize {
+        self.verified.proof.fifo_chunks
+    }
+
+    /// The plan as backends run it.
+    #[doc(hidden)]
+    pub fn executable(&self) -> &Executable {
+        let Verified { draft, proof, executable } = &*self.verified;
+        executable.get_or_init(|| Executable::new(draft, proof))
+    }
+
+    #[doc(hidden)]
+    pub fn downgrade(&self) -> WeakPlan {
+        WeakPlan(Arc::downgrade(&self.verified))
+    }
+
+    /// The entry kernel that `cargo build` stored with this plan.
+    #[doc(hidden)]
+    pub fn embedded_ptx_entry(&self) -> Option<&'static str> {
+        self.embedded_ptx_entry
+    }
+
+    pub(crate) fn with_embedded(self, ptx_entry: &'static str) -> Self {
+        Self { embedded_ptx_entry: Some(ptx_entry), ..self }
+    }
+
+    pub(crate) fn draft(&self) -> &Draft {
+        &self.verified.draft
+    }
+}
+
+/// One line, such as `ring: in-place allreduce on 8 ranks (Simple, 1 instance)`.
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = |count: usize| if count == 1 { "" } else { "s" };
+        let (ranks, instances) = (self.ranks(), self.instances());
+        write!(
+            f,
+            "{}: {} {} on {ranks} rank{} ({}, {instances} instance{})",
+            self.name(),
+            if self.in_place() { "in-place" } else { "out-of-place" },
+            self.collective(),
+            plural(ranks),
+            self.protocol(),
+            plural(instances),
+        )
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Plan({self})")
+    }
+}

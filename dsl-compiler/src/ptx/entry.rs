@@ -1,0 +1,107 @@
+//! Writes the entry kernel: find this block's routine, then make its calls once for each tile.
+
+use std::fmt::{self, Write};
+use std::mem::offset_of;
+
+use ringsmith_kernels::abi::{BlockState, Launch, MAX_RANKS_PER_DEVICE, MAX_THREADS, RankBuffers};
+
+use super::KERNEL_NAME;
+use super::calls::{Argument, Calls, Function, Routine};
+
+pub(super) fn write(ranks: usize, calls: &Calls) -> String {
+    let mut out = String::new();
+    write_entry(&mut out, ranks, calls).expect("writing to a string cannot fail");
+    out
+}
+
+fn write_entry(out: &mut String, ranks: usize, calls: &Calls) -> fmt::Result {
+    let space = calls.table_space();
+    writeln!(out, ".{space} .align 4 .u32 plan_table[{}] = {{", calls.table.len())?;
+    let line = |words: &[u32]| words.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+    let lines: Vec<_> = calls.table.chunks(16).map(line).collect();
+    writeln!(out, "{}\n}};", lines.join(",\n"))?;
+
+    let (state_size, launch_size) = (size_of::<BlockState>(), size_of::<Launch>());
+    let rank_size = size_of::<RankBuffers>();
+    let ranks_size = rank_size * ranks.min(MAX_RANKS_PER_DEVICE);
+    let (rank, tiles) = (offset_of!(RankBuffers, rank), offset_of!(Launch, tiles));
+    let blocks_per_rank = calls.blocks_per_rank;
+    write!(
+        out,
+        "\
+.shared .align 16 .b8 block_state[{state_size}];
+
+.visible .entry {KERNEL_NAME}(.param .align 8 .b8 launch[{launch_size}], .param .align 8 .b8 ranks[{ranks_size}])
+.maxntid {MAX_THREADS}, 1, 1
+.minnctapersm 2
+{{
+.reg .pred %p;
+.reg .b32 %id, %index, %routine, %tile, %tiles, %argument<8>;
+.reg .b64 %buffers, %word, %table, %row;
+mov.u32 %id, %ctaid.z;
+mov.u64 %buffers, ranks;
+mad.wide.u32 %buffers, %id, {rank_size}, %buffers;
+ld.param.u32 %index, [%buffers+{rank}];
+mov.u32 %id, %ctaid.x;
+mad.lo.u32 %index, %index, {blocks_per_rank}, %id;
+mov.u64 %table, plan_table;
+mad.wide.u32 %row, %index, 8, %table;
+ld.{space}.u32 %routine, [%row];
+ld.{space}.u32 %index, [%row+4];
+mad.wide.u32 %row, %index, 4, %table;
+ld.param.u32 %tiles, [launch+{tiles}];
+mov.u32 %tile, 0;
+mov.u32 %id, %tid.x;
+setp.ne.u32 %p, %id, 0;
+@%p bra dispatch;
+"
+    )?;
+    let parameters = [
+        ("launch", launch_size, offset_of!(BlockState, launch)),
+        ("%buffers", rank_size, offset_of!(BlockState, buffers)),
+    ];
+    for (source, size, destination) in parameters {
+        for at in (0..size).step_by(8) {
+            writeln!(out, "ld.param.u64 %word, [{source}+{at}];")?;
+            writeln!(out, "st.shared.u64 [block_state+{}], %word;", destination + at)?;
+        }
+    }
+    writeln!(out, "dispatch:")?;
+    for number in 1..=calls.routines.len() {
+        writeln!(out, "setp.eq.u32 %p, %routine, {number};\n@%p bra.uni routine_{number};")?;
+    }
+    writeln!(out, "ret;")?;
+    for (number, routine) in (1..).zip(&calls.routines) {
+        write_routine(out, number, routine, space)?;
+    }
+    writeln!(out, "}}")
+}
+
+fn write_routine(out: &mut String, number: usize, routine: &Routine, space: &str) -> fmt::Result {
+    writeln!(out, "routine_{number}:")?;
+    for (function, arguments) in routine {
+        if *function == Function::Finish {
+            writeln!(out, "add.u32 %tile, %tile, 1;\nsetp.lt.u32 %p, %tile, %tiles;")?;
+            writeln!(out, "@%p bra.uni tile_{number};\ncall.uni {function};\nret;")?;
+            continue;
+        }
+        let mut operands = Vec::new();
+        if *function != Function::Begin {
+            operands.push("%tile".to_owned());
+        }
+        for (at, argument) in arguments.iter().enumerate() {
+            operands.push(match argument {
+                Argument::Fixed(value) => value.to_string(),
+                Argument::Column(column) => {
+                    writeln!(out, "ld.{space}.u32 %argument{at}, [%row+{}];", 4 * column)?;
+                    format!("%argument{at}")
+                }
+            });
+        }
+        writeln!(out, "call.uni {function}, ({});", operands.join(", "))?;
+        if *function == Function::Begin {
+            writeln!(out, "tile_{number}:")?;
+        }
+    }
+    Ok(())
+}

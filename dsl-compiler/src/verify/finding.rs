@@ -1,0 +1,270 @@
+//! What the verifier reports, and its wording.
+
+use std::fmt;
+
+use crate::error::Site;
+use crate::ir::{BlockId, Channel, Rank, Slot};
+use crate::named::named_enum;
+use crate::{Error, ErrorKind};
+
+/// One cause usually spoils many chunks; later ones are only counted.
+const MAX_FINDINGS: usize = 64;
+/// Of ranks or steps in one sentence.
+const MAX_LISTED: usize = 8;
+
+named_enum! {
+    /// The kinds of fault that the verifier finds.
+    #[non_exhaustive]
+    pub enum FindingKind as "kind of finding" {
+        /// An access lies outside its buffer.
+        Bounds = "bounds",
+        /// A chunk is read before it is written.
+        Uninit = "uninit",
+        /// An out-of-place plan writes to its input.
+        Clobber = "clobber",
+        /// Two conflicting accesses can happen in either order.
+        Race = "race",
+        /// Some block never finishes.
+        Deadlock = "deadlock",
+        /// A send has no receive of the same count, or the reverse.
+        Mismatch = "mismatch",
+        /// Two blocks use the same end of a connection.
+        SharedConnection = "shared-connection",
+        /// An output chunk is not what the collective requires.
+        Result = "result",
+        /// An id, peer or dependence refers to something that does not exist.
+        Structure = "structure",
+    }
+}
+
+/// One fault in a plan. Its `Display` form is a sentence for the plan's author.
+#[derive(Clone, Debug)]
+pub struct Finding(Fault);
+
+impl Finding {
+    /// The kind of fault.
+    pub fn kind(&self) -> FindingKind {
+        match self.0 {
+            Fault::BadPeer { .. }
+            | Fault::NoPeer { .. }
+            | Fault::BadDependence { .. }
+            | Fault::EmptyStep { .. } => FindingKind::Structure,
+            Fault::Bounds { .. } => FindingKind::Bounds,
+            Fault::Clobber { .. } => FindingKind::Clobber,
+            Fault::SharedConnection { .. } => FindingKind::SharedConnection,
+            Fault::CountMismatch { .. } | Fault::Unmatched { .. } => FindingKind::Mismatch,
+            Fault::Deadlock { .. } => FindingKind::Deadlock,
+            Fault::Race { .. } => FindingKind::Race,
+            Fault::Uninit { .. } => FindingKind::Uninit,
+            Fault::NeverWritten { .. } | Fault::WrongValue { .. } => FindingKind::Result,
+        }
+    }
+
+    fn site(&self) -> Site {
+        match &self.0 {
+            Fault::NoPeer { at, .. }
+            | Fault::BadDependence { at, .. }
+            | Fault::EmptyStep { at }
+            | Fault::Bounds { at, .. }
+            | Fault::Clobber { at, .. }
+            | Fault::CountMismatch { send: at, .. }
+            | Fault::Unmatched { at, .. }
+            | Fault::Race { second: at, .. }
+            | Fault::Uninit { at, .. } => at.site,
+            Fault::WrongValue { written_at, .. } => *written_at,
+            Fault::Deadlock { waits, .. } => waits.first().map_or(Site::Unknown, |at| at.site),
+            Fault::BadPeer { .. } | Fault::SharedConnection { .. } | Fault::NeverWritten { .. } => {
+                Site::Unknown
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct StepAt {
+    pub(super) rank: Rank,
+    pub(super) block: BlockId,
+    pub(super) step: u32,
+    pub(super) site: Site,
+}
+
+/// An input chunk of some rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Origin {
+    pub(super) rank: Rank,
+    pub(super) chunk: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Direction {
+    Send,
+    Receive,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Fault {
+    BadPeer { rank: Rank, block: BlockId, peer: Rank },
+    NoPeer { at: StepAt, direction: Direction },
+    BadDependence { at: StepAt, block: BlockId, step: u32 },
+    EmptyStep { at: StepAt },
+    Bounds { at: StepAt, slot: Slot, count: u32, length: usize },
+    Clobber { at: StepAt, slot: Slot },
+    SharedConnection { rank: Rank, blocks: [BlockId; 2], direction: Direction, peer: Rank, channel: Channel },
+    CountMismatch { send: StepAt, receive: StepAt, counts: [u32; 2] },
+    Unmatched { at: StepAt, direction: Direction, peer: Rank, channel: Channel },
+    /// Each step waits for the next. The last waits for the first, or for a send that is missing.
+    Deadlock { waits: Vec<StepAt>, is_cycle: bool },
+    Race { first: StepAt, second: StepAt, slot: Slot },
+    Uninit { at: StepAt, slot: Slot },
+    NeverWritten { rank: Rank, chunk: u32, missing: Vec<Origin> },
+    WrongValue {
+        rank: Rank,
+        chunk: u32,
+        missing: Vec<Origin>,
+        /// Required once, but present this many times.
+        repeated: Vec<(Origin, u64)>,
+        foreign: Vec<Origin>,
+        written_at: Site,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
+    kept: Vec<Finding>,
+    total: usize,
+}
+
+impl Findings {
+    pub(super) fn add(&mut self, fault: Fault) {
+        self.add_with(|| fault);
+    }
+
+    /// For faults that are costly to describe.
+    pub(super) fn add_with(&mut self, describe: impl FnOnce() -> Fault) {
+        self.total += 1;
+        if !self.is_full() {
+            self.kept.push(Finding(describe()));
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.kept.len() == MAX_FINDINGS
+    }
+
+    pub(super) fn stop_if_any(&self) -> Result<(), Error> {
+        let Some(first) = self.kept.first() else { return Ok(()) };
+        let message = match self.total - 1 {
+            0 => first.to_string(),
+            1 => format!("{first} (and 1 more fault)"),
+            more => format!("{first} (and {more} more faults)"),
+        };
+        Err(Error::new(ErrorKind::Faulty, message).at(first.site()).with_findings(self.kept.clone()))
+    }
+}
+
+impl fmt::Display for StepAt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} block {} step {}", self.rank, self.block, self.step)
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {}'s contribution (input chunk {})", self.rank, self.chunk)
+    }
+}
+
+impl Direction {
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Send => "sends to",
+            Self::Receive => "receives from",
+        }
+    }
+}
+
+fn list<T: fmt::Display>(items: impl ExactSizeIterator<Item = T>, separator: &str) -> String {
+    let unlisted = items.len().saturating_sub(MAX_LISTED);
+    let mut parts: Vec<_> = items.take(MAX_LISTED).map(|item| item.to_string()).collect();
+    if unlisted > 0 {
+        parts.push(format!("{unlisted} more"));
+    }
+    parts.join(separator)
+}
+
+fn contributions(origins: &[Origin]) -> String {
+    match origins {
+        [first, rest @ ..] if !rest.is_empty() && rest.iter().all(|o| o.chunk == first.chunk) => {
+            let ranks = list(origins.iter().map(|origin| origin.rank), ", ");
+            format!("the contributions of ranks {ranks} (input chunk {})", first.chunk)
+        }
+        _ => list(origins.iter(), " and "),
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Fault::BadPeer { rank, block, peer } => {
+                write!(f, "rank {rank} block {block} has peer {peer}, which is not another rank")
+            }
+            Fault::NoPeer { at, direction } => {
+                write!(f, "{at} {} a peer, but its block has none", direction.verb())
+            }
+            Fault::BadDependence { at, block, step } => {
+                write!(f, "{at} waits for block {block} step {step}, which does not exist")
+            }
+            Fault::EmptyStep { at } => write!(f, "{at} has no chunks or no sources"),
+            Fault::Bounds { at, slot, count, length } => {
+                write!(f, "{at} uses {count} from {slot} on, but that buffer has {length} chunks")
+            }
+            Fault::Clobber { at, slot } => {
+                write!(f, "{at} writes to {slot}, but the plan is out of place")
+            }
+            Fault::SharedConnection { rank, blocks: [a, b], direction, peer, channel } => write!(
+                f,
+                "rank {rank} {} rank {peer} on channel {channel} in both block {a} and block {b}",
+                direction.verb()
+            ),
+            Fault::CountMismatch { send, receive, counts: [sent, received] } => {
+                write!(f, "{send} sends {sent} chunks, but {receive} receives {received}")
+            }
+            Fault::Unmatched { at, direction, peer, channel } => write!(
+                f,
+                "{at} {} rank {peer} on channel {channel}, where no step matches it",
+                direction.verb()
+            ),
+            Fault::Deadlock { waits, is_cycle } => {
+                let steps: Vec<_> = waits.iter().map(StepAt::to_string).collect();
+                let last = if *is_cycle { &steps[0] } else { "a send that never comes" };
+                write!(f, "a wait never ends: {} waits for {last}", steps.join(" waits for "))
+            }
+            Fault::Race { first, second, slot } => {
+                write!(f, "{first} and {second} race on {slot}: one writes it, and nothing orders them")
+            }
+            Fault::Uninit { at, slot } => write!(f, "{at} reads {slot} before anything writes it"),
+            Fault::NeverWritten { rank, chunk, missing } => write!(
+                f,
+                "rank {rank}'s output chunk {chunk} is never written, so it is missing {}",
+                contributions(missing)
+            ),
+            Fault::WrongValue { rank, chunk, missing, repeated, foreign, .. } => {
+                let mut faults = Vec::new();
+                if !missing.is_empty() {
+                    faults.push(format!("is missing {}", contributions(missing)));
+                }
+                if !repeated.is_empty() {
+                    let counted = repeated.iter().map(|(origin, times)| match times {
+                        2 => format!("{origin} twice"),
+                        _ => format!("{origin} {times} times"),
+                    });
+                    faults.push(format!("counts {}", list(counted, " and ")));
+                }
+                if !foreign.is_empty() {
+                    faults.push(format!("wrongly holds {}", contributions(foreign)));
+                }
+                write!(f, "rank {rank}'s output chunk {chunk} {}", faults.join(", and "))
+            }
+        }
+    }
+}

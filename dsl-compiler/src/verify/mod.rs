@@ -1,0 +1,62 @@
+//! The verifier. It judges a finished plan and shares no logic with the passes.
+//!
+//! 1. [`structure`] checks each step alone: ids, peers, bounds, and writes to the input.
+//! 2. [`graph`] pairs the `k`th send on a connection with its `k`th receive, and finds an order in
+//!    which all steps can run when FIFOs never fill. If there is none, the plan deadlocks.
+//! 3. [`races`] shows that conflicting accesses are ordered by program order, dependences and
+//!    transfers. Back-pressure never counts. Every schedule then computes what that one order does.
+//! 4. [`values`] runs the plan in that order on symbols. A chunk holds a multiset of input chunks:
+//!    a copy duplicates it and a reduction adds two, so a contribution counted twice shows.
+//! 5. [`fifo`] finds how many chunks a connection must hold for the plan to finish.
+//!
+//! Instances and tiles repeat the plan on disjoint elements, so one proof covers them all.
+//! Not proved: that a backend does what a step says, or that ranks reduce in the same order.
+
+mod fifo;
+mod finding;
+mod graph;
+mod races;
+mod structure;
+mod values;
+
+pub use finding::{Finding, FindingKind};
+pub(crate) use values::Stretch;
+
+use crate::Error;
+use crate::ir::Draft;
+use finding::Findings;
+use graph::Graph;
+
+/// What the verifier learned about a sound plan. Steps are numbered by rank, block and position.
+#[derive(Debug)]
+pub(crate) struct Proof {
+    pub(crate) fifo_chunks: usize,
+    /// By step: whether a transfer it takes part in orders accesses other than its own.
+    pub(crate) orders_others: Vec<bool>,
+    /// Every step's chunks, in order of step and chunk.
+    pub(crate) stretches: Vec<Stretch>,
+}
+
+pub(crate) fn verify(draft: &Draft) -> Result<Proof, Error> {
+    structure::check_limits(draft)?;
+    let mut findings = Findings::default();
+    structure::check(draft, &mut findings);
+    findings.stop_if_any()?;
+
+    let graph = Graph::new(draft, &mut findings);
+    let order = graph.running_order(&mut findings);
+    findings.stop_if_any()?;
+
+    let orders_others = races::check(&graph, &order, &mut findings);
+    let stretches = values::check(&graph, &order, &mut findings);
+    findings.stop_if_any()?;
+
+    let fifo_chunks = fifo::pieces_needed(&graph, 1);
+    Ok(Proof { fifo_chunks, orders_others, stretches })
+}
+
+/// For a sound plan: how many pieces a connection must hold, by the most chunks in one piece.
+pub(crate) fn fifo_pieces(draft: &Draft) -> impl Fn(u32) -> usize + '_ {
+    let graph = Graph::new(draft, &mut Findings::default());
+    move |piece_chunks| fifo::pieces_needed(&graph, piece_chunks)
+}

@@ -1,0 +1,162 @@
+//! Shows that conflicting accesses are ordered in every schedule.
+//!
+//! Program order and dependences order whole steps. A transfer does not: its chunks travel one by
+//! one, so the receiver may finish chunk 0 before the sender reads chunk 1. Two steps joined by
+//! transfers alone are therefore ordered only at the same position in their runs.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::finding::{Fault, Findings};
+use super::graph::{Graph, NodeId};
+use crate::ir::Slot;
+
+#[derive(Clone, Copy)]
+struct Access {
+    node: NodeId,
+    /// Which chunk of the step's run.
+    position: u32,
+}
+
+/// A chunk's latest write and the reads since, as a list through [`Link`]s.
+#[derive(Clone, Copy, Default)]
+struct History {
+    write: Option<Access>,
+    latest_read: Option<u32>,
+}
+
+struct Link {
+    read: Access,
+    earlier: Option<u32>,
+}
+
+/// Returns, by step, whether one of its transfers is needed to order some other access.
+pub(super) fn check(graph: &Graph<'_>, order: &[NodeId], findings: &mut Findings) -> Vec<bool> {
+    let shape = graph.draft.shape;
+    let ranks = graph.draft.ranks.iter();
+    let mut histories: Vec<_> =
+        ranks.map(|rank| vec![History::default(); shape.cell_count(rank.scratch)]).collect();
+    let mut links: Vec<Link> = Vec::new();
+    let mut ordering = Ordering::new(graph, order);
+
+    for &node in order {
+        ordering.start(node);
+        let (step, rank) = (graph[node].step, graph[node].rank);
+        let mut reported = Vec::new();
+        let mut check = |earlier: Access, later: Access, slot: Slot| {
+            if !reported.contains(&earlier.node) && !ordering.precedes(earlier, later) {
+                reported.push(earlier.node);
+                let (first, second) = (graph.locate(earlier.node), graph.locate(node));
+                findings.add(Fault::Race { first, second, slot });
+            }
+        };
+        for position in 0..step.count {
+            let this = Access { node, position };
+            for slot in step.action.reads().map(|slot| slot.plus(position)) {
+                let history = &mut histories[rank.index()][shape.cell(rank, slot)];
+                history.write.into_iter().for_each(|write| check(write, this, slot));
+                links.push(Link { read: this, earlier: history.latest_read });
+                history.latest_read = Some(links.len() as u32 - 1);
+            }
+            let Some(slot) = step.action.writes().map(|slot| slot.plus(position)) else { continue };
+            let history = &mut histories[rank.index()][shape.cell(rank, slot)];
+            // Any read since was checked against that write, and ordering is transitive.
+            if history.latest_read.is_none() {
+                history.write.into_iter().for_each(|write| check(write, this, slot));
+            }
+            while let Some(link) = history.latest_read {
+                let link = &links[link as usize];
+                check(link.read, this, slot);
+                history.latest_read = link.earlier;
+            }
+            history.write = Some(this);
+        }
+        // Each further race would cost a full search and add nothing to the report.
+        if findings.is_full() {
+            break;
+        }
+    }
+    ordering.orders_others
+}
+
+/// Answers "does this access always come before that one?" for steps visited in running order.
+struct Ordering<'a> {
+    graph: &'a Graph<'a>,
+    /// By node: its place in the running order.
+    places: Vec<u32>,
+    /// By (lane, other lane): the other's latest step known to be over by the lane's current step.
+    finished: HashMap<(u32, u32), NodeId>,
+    orders_others: Vec<bool>,
+}
+
+/// A step reached by a backward search, and whether it is wholly over before the search's start.
+type Visit = (NodeId, bool);
+
+impl<'a> Ordering<'a> {
+    fn new(graph: &'a Graph<'a>, order: &[NodeId]) -> Self {
+        let mut places = vec![0; order.len()];
+        for (place, node) in (0..).zip(order) {
+            places[node.index()] = place;
+        }
+        Self { graph, places, finished: HashMap::new(), orders_others: vec![false; order.len()] }
+    }
+
+    fn start(&mut self, node: NodeId) {
+        for other in self.graph.dependences(node) {
+            self.note_finished(other, node);
+        }
+    }
+
+    fn note_finished(&mut self, earlier: NodeId, later: NodeId) {
+        let lanes = (self.graph[later].lane, self.graph[earlier].lane);
+        let known = self.finished.entry(lanes).or_insert(earlier);
+        *known = earlier.max(*known);
+    }
+
+    fn precedes(&mut self, earlier: Access, later: Access) -> bool {
+        let same_position = earlier.position == later.position;
+        let (earlier, later) = (earlier.node, later.node);
+        if earlier == later {
+            return same_position;
+        }
+        let lanes = (self.graph[later].lane, self.graph[earlier].lane);
+        lanes.0 == lanes.1
+            || self.finished.get(&lanes).is_some_and(|&known| known >= earlier)
+            || self.search(earlier, later, false, same_position)
+            || self.search(earlier, later, true, same_position)
+    }
+
+    /// Looks for a path back from `later` to `earlier`, and marks the transfers it relies on.
+    fn search(&mut self, earlier: NodeId, later: NodeId, across_ranks: bool, same_position: bool) -> bool {
+        let graph = self.graph;
+        let start = (later, false);
+        let mut reached_from = HashMap::<Visit, (Visit, bool)>::new();
+        let mut queue = VecDeque::from([start]);
+        while let Some(visit @ (node, is_over)) = queue.pop_front() {
+            let in_lane = graph[node].lane == graph[earlier].lane;
+            let wholly = in_lane && (node > earlier || (node == earlier && is_over));
+            if wholly || (node == earlier && same_position) {
+                let mut at = visit;
+                while let Some(&(next, by_transfer)) = reached_from.get(&at) {
+                    self.orders_others[at.0.index()] |= by_transfer;
+                    self.orders_others[next.0.index()] |= by_transfer;
+                    at = next;
+                }
+                if wholly {
+                    self.note_finished(earlier, later);
+                }
+                return true;
+            }
+            let local = graph.previous(node).into_iter().chain(graph.dependences(node));
+            let remote = graph[node].sender.filter(|_| across_ranks);
+            let edges = local.map(|other| ((other, true), false));
+            for (next, by_transfer) in edges.chain(remote.map(|other| ((other, is_over), true))) {
+                let can_lead_there = self.places[next.0.index()] >= self.places[earlier.index()];
+                if can_lead_there && !reached_from.contains_key(&next) {
+                    reached_from.insert(next, (visit, by_transfer));
+                    queue.push_back(next);
+                }
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,195 @@
+//! What the runtime, the generated entry kernel and the primitives agree on.
+//!
+//! A grid is (blocks of the busiest rank, instances, ranks on this device). "By block" below means
+//! in that order, x fastest. Addresses are in the global state space.
+
+/// Threads move data in vectors of this size, and chunk lengths are multiples of it.
+pub const VECTOR_BYTES: u64 = 16;
+/// Under Simple, a chunk takes a multiple of this in a FIFO, so that warps touch whole lines.
+pub const LINE_BYTES: u64 = 128;
+/// The entry kernel's register budget is set for two blocks of this size on a multiprocessor.
+pub const MAX_THREADS: u32 = 512;
+/// Kernel parameters are limited to 4 KiB.
+pub const MAX_RANKS_PER_DEVICE: usize = 128;
+
+/// One end's control memory: the position its peer publishes, then its own on the next line.
+pub const CONTROL_BYTES: u64 = 2 * LINE_BYTES;
+/// A block's progress memory: the word that other blocks poll, then its epoch.
+pub const PROGRESS_BYTES: u64 = LINE_BYTES;
+/// Padding for one chunk index of one instance: a vector for the input, and one for the output.
+pub const PADDING_BYTES: u64 = 2 * VECTOR_BYTES;
+
+/// The entry kernel's first parameter.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Launch {
+    /// The address of [`Links`], by block.
+    pub links: u64,
+    /// The address of [`PROGRESS_BYTES`], by block.
+    pub progress: u64,
+    /// The address of the padding, by rank, instance and chunk index.
+    pub padding: u64,
+    /// The address of the scratch, by rank, instance and chunk index.
+    pub scratch: u64,
+    /// NCCL's `count`, in bytes.
+    pub share_bytes: u64,
+    /// The part of a chunk that is contiguous in the caller's buffer.
+    pub body_bytes: u64,
+    /// `body_bytes`, plus one vector if the share has a remainder.
+    pub chunk_bytes: u64,
+    /// How much of each chunk one pass over the steps moves. A multiple of [`LINE_BYTES`].
+    pub tile_bytes: u64,
+    /// The number of passes.
+    pub tiles: u64,
+    /// The data a connection holds. A power of two.
+    pub fifo_bytes: u64,
+    /// The most chunks that a step moves between two signals.
+    pub piece_chunks: u64,
+    /// A pre-multiplied sum's scalar, in the low bytes.
+    pub scalar: u64,
+    /// Where to read that scalar instead, unless 0.
+    pub scalar_address: u64,
+    /// The bound on any one wait.
+    pub timeout_ns: u64,
+    /// The address of the group's [`Status`], in mapped host memory.
+    pub status: u64,
+}
+
+/// The entry kernel's second parameter is one of these for each rank on the device.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct RankBuffers {
+    /// The rank's number in the plan.
+    pub rank: u64,
+    /// The address of its input.
+    pub input: u64,
+    /// The address of its output.
+    pub output: u64,
+}
+
+/// A block's end of a connection, or zeros.
+///
+/// Positions count the bytes of data that have ever passed, so they outlive plans and launches.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct End {
+    /// Twice [`Launch::fifo_bytes`] of the receiver's memory. Simple lets a chunk run on into the
+    /// second half rather than wrap; LL needs it for flags.
+    pub fifo: u64,
+    /// This end's [`CONTROL_BYTES`].
+    pub control: u64,
+    /// The other end's.
+    pub peer_control: u64,
+}
+
+/// A block's connections.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Links {
+    /// Where it sends.
+    pub send: End,
+    /// Where it receives.
+    pub recv: End,
+}
+
+/// A block's shared memory. Thread 0 fills it before the first barrier; nothing changes it after.
+#[derive(Debug)]
+#[repr(C)]
+pub struct BlockState {
+    /// Copied from the parameters by the entry kernel.
+    pub launch: Launch,
+    /// Likewise.
+    pub buffers: RankBuffers,
+    pub(crate) links: Links,
+    /// Positions at the start of the launch.
+    pub(crate) sent: u64,
+    pub(crate) received: u64,
+    /// The position up to which the outgoing FIFO was known to have room at the start.
+    pub(crate) room_until: u64,
+    /// Chunks for each tile.
+    pub(crate) sends: u64,
+    pub(crate) receives: u64,
+    /// What this plan's progress words had reached before the launch.
+    pub(crate) epoch: u64,
+    /// Addresses for this rank and instance.
+    pub(crate) progress: u64,
+    pub(crate) padding: u64,
+    pub(crate) scratch: u64,
+    /// The scalar, repeated to fill the word.
+    pub(crate) scalars: u64,
+}
+
+/// How a step's arguments name a chunk: its index, or-ed with these.
+pub mod operand {
+    /// The bits of the index.
+    pub const INDEX: u32 = (1 << 24) - 1;
+    /// It is in the output; with neither this nor [`SCRATCH`], in the input.
+    pub const OUTPUT: u32 = 1 << 24;
+    /// It is in scratch.
+    pub const SCRATCH: u32 = 1 << 25;
+    /// It is the rank's untouched input.
+    pub const RAW: u32 = 1 << 26;
+}
+
+/// A step's `flags` argument.
+pub mod step_flags {
+    /// Another block waits for it.
+    pub const AWAITED: u32 = 1;
+    /// Its result is the finished reduction.
+    pub const COMPLETES: u32 = 2;
+}
+
+/// What a block can wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Chunks on its incoming connection.
+    Data = 1,
+    /// Room on its outgoing connection.
+    Room = 2,
+    /// Another block of its rank.
+    Dependence = 3,
+}
+
+/// A wait that outlasted the time-out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stall {
+    /// The rank that waited.
+    pub rank: u16,
+    /// Its block.
+    pub block: u32,
+    /// The position of the instruction in that block.
+    pub instruction: u32,
+    /// What did not come.
+    pub wait: Wait,
+}
+
+/// The word that every wait watches. It is one word so that whoever writes last leaves it whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status(pub u64);
+
+impl Status {
+    /// Nothing is wrong.
+    pub const RUNNING: Self = Self(0);
+    /// The host has asked every wait to give up.
+    pub const ABORTED: Self = Self(1);
+
+    /// Packs a rank of 12 bits, a block of 23 and an instruction of 27.
+    #[inline(always)]
+    pub fn timed_out(stall: Stall) -> Self {
+        let Stall { rank, block, instruction, wait } = stall;
+        Self((wait as u64) << 62 | (rank as u64) << 50 | (block as u64) << 27 | instruction as u64)
+    }
+
+    /// The wait that timed out, if one did.
+    #[inline]
+    pub fn stall(self) -> Option<Stall> {
+        let wait = match self.0 >> 62 {
+            0 => return None,
+            1 => Wait::Data,
+            2 => Wait::Room,
+            _ => Wait::Dependence,
+        };
+        let bits = |from: u32, width: u32| (self.0 >> from) as u32 & ((1 << width) - 1);
+        Some(Stall { rank: bits(50, 12) as u16, block: bits(27, 23), instruction: bits(0, 27), wait })
+    }
+}

@@ -1,0 +1,120 @@
+//! A block's start and end, and the dependences between the blocks of a rank.
+//!
+//! A block's progress word counts `RS_STEPS` for every tile that its plan has ever run, plus the
+//! steps done in this one. It never goes back, so nothing needs resetting between launches.
+
+use core::mem::{offset_of, size_of};
+
+use super::isa::{self, load_element};
+use super::step::Tile;
+use super::wait::gave_up_waiting;
+use crate::abi::{LINE_BYTES, Links, PADDING_BYTES, PROGRESS_BYTES, Wait};
+
+/// Where an end keeps its own position, in its control memory.
+const OWN_POSITION: u64 = LINE_BYTES;
+/// Where a block keeps its epoch, in its progress memory.
+const EPOCH: u64 = 8;
+
+/// Completes the block's state. It sends and receives this many chunks for each tile.
+#[unsafe(no_mangle)]
+extern "C" fn begin(sends: u32, receives: u32) {
+    if isa::thread() == 0 {
+        let copy = u64::from(read_u32!("%ctaid.z") * isa::instances() + isa::instance());
+        let first_block = copy * u64::from(read_u32!("%nctaid.x"));
+        let links = state!(launch.links) + (first_block + u64::from(isa::block())) * size_of::<Links>() as u64;
+        let progress = state!(launch.progress) + first_block * PROGRESS_BYTES;
+
+        // Loads come before stores here, so that those that are independent overlap.
+        let link = |offset: usize| load!("global", links + offset as u64);
+        let send = [offset_of!(Links, send.fifo), offset_of!(Links, send.control), offset_of!(Links, send.peer_control)].map(link);
+        let recv = [offset_of!(Links, recv.fifo), offset_of!(Links, recv.control), offset_of!(Links, recv.peer_control)].map(link);
+        let epoch = load!("global", progress_word(progress, isa::block()) + EPOCH);
+        let scalars = if constant!(SCALES) != 0 { for_element_size!(repeated_scalar()) } else { 0 };
+        let received = if receives > 0 { load!("global", recv[1] + OWN_POSITION) } else { 0 };
+        let (mut sent, mut drained) = (0, 0);
+        if sends > 0 {
+            sent = load!("global", send[1] + OWN_POSITION);
+            drained = load!("acquire.RS_SCOPE.global", send[1], "first-credit");
+        }
+
+        set_state!(links.send.fifo, send[0]);
+        set_state!(links.send.control, send[1]);
+        set_state!(links.send.peer_control, send[2]);
+        set_state!(links.recv.fifo, recv[0]);
+        set_state!(links.recv.control, recv[1]);
+        set_state!(links.recv.peer_control, recv[2]);
+        set_state!(sent, sent);
+        set_state!(received, received);
+        set_state!(room_until, drained + state!(launch.fifo_bytes));
+        set_state!(sends, sends.into());
+        set_state!(receives, receives.into());
+        set_state!(epoch, epoch);
+        set_state!(progress, progress);
+        set_state!(scalars, scalars);
+        let padding_bytes = u64::from(constant!(BUFFER_CHUNKS)) * PADDING_BYTES;
+        set_state!(padding, state!(launch.padding) + copy * padding_bytes);
+        let scratch_bytes = u64::from(constant!(SCRATCH_CHUNKS)) * state!(launch.chunk_bytes);
+        set_state!(scratch, state!(launch.scratch) + copy * scratch_bytes);
+    }
+    barrier!("state-ready");
+}
+
+#[inline(always)]
+fn repeated_scalar<const SIZE: u32>() -> u64 {
+    let address = state!(launch.scalar_address);
+    let scalar = if address == 0 { state!(launch.scalar) } else { load_element::<SIZE>(address) };
+    scalar.wrapping_mul(u64::MAX / (u64::MAX >> (64 - 8 * SIZE)))
+}
+
+/// Saves the protocol state for the next launch.
+#[unsafe(no_mangle)]
+extern "C" fn finish() {
+    if isa::thread() != 0 {
+        return;
+    }
+    let tiles = state!(launch.tiles);
+    let last = Tile::new(tiles as u32 - 1);
+    if state!(sends) > 0 {
+        let position = last.send_position(state!(sends) as u32);
+        store!("global", state!(links.send.control) + OWN_POSITION, position);
+    }
+    if state!(receives) > 0 {
+        let position = last.receive_position(state!(receives) as u32);
+        store!("global", state!(links.recv.control) + OWN_POSITION, position);
+    }
+    let epoch = state!(epoch) + tiles * u64::from(constant!(STEPS));
+    store!("global", progress_word(state!(progress), isa::block()) + EPOCH, epoch);
+}
+
+/// Waits for the steps in the table at `list`: their number, then a block and a step for each.
+#[unsafe(no_mangle)]
+extern "C" fn await_steps(tile: u32, instruction: u32, list: u32) {
+    let mut gave_up = false;
+    let mut entry = isa::thread();
+    while entry < isa::table(list) && !gave_up {
+        let word = progress_word(state!(progress), isa::table(list + 1 + 2 * entry));
+        let goal = progress_after(tile, isa::table(list + 2 + 2 * entry));
+        gave_up = gave_up_waiting(Wait::Dependence, instruction, || {
+            load!("acquire.gpu.global", word, "dependence-poll") >= goal
+        });
+        entry += isa::threads();
+    }
+    barrier_or_exit!(gave_up, "dependence-met");
+}
+
+/// Lets the blocks that wait for `instruction` go on. The caller has fenced.
+#[inline(always)]
+pub(super) fn publish_progress(tile: u32, instruction: u32) {
+    let word = progress_word(state!(progress), isa::block());
+    store!("relaxed.gpu.global", word, progress_after(tile, instruction), "progress");
+}
+
+#[inline(always)]
+fn progress_word(first: u64, block: u32) -> u64 {
+    first + u64::from(block) * PROGRESS_BYTES
+}
+
+#[inline(always)]
+fn progress_after(tile: u32, instruction: u32) -> u64 {
+    state!(epoch) + u64::from(tile) * u64::from(constant!(STEPS)) + u64::from(instruction) + 1
+}

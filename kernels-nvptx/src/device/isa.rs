@@ -1,0 +1,234 @@
+//! Single PTX instructions, and the specialisation constants.
+//!
+//! Each instruction that orders memory ends in a `// sync:NAME` comment, by which the mutation run
+//! finds it. `RS_SCOPE` is `gpu` when all ranks share a device, and otherwise `sys`.
+
+use core::arch::asm;
+
+/// A number that the linker writes into the PTX, so that `ptxas` drops the branches it rules out.
+macro_rules! constant {
+    ($name:ident) => {
+        read_u32!(concat!("RS_", stringify!($name)))
+    };
+}
+
+macro_rules! read_u32 {
+    ($source:expr) => {{
+        let value: u32;
+        // SAFETY: moves an immediate or a special register.
+        unsafe {
+            core::arch::asm!(concat!("mov.u32 {}, ", $source, ";"), out(reg32) value,
+                options(pure, nomem, nostack));
+        }
+        value
+    }};
+}
+
+/// Reads a field of the block's state.
+macro_rules! state {
+    ($($field:ident).+) => {{
+        let value: u64;
+        // SAFETY: the entry kernel declares `block_state` with the size of that struct.
+        unsafe {
+            core::arch::asm!("ld.shared.u64 {}, [block_state+{}];", out(reg64) value,
+                const core::mem::offset_of!(crate::abi::BlockState, $($field).+),
+                options(pure, readonly, nostack));
+        }
+        value
+    }};
+}
+
+macro_rules! set_state {
+    ($($field:ident).+, $value:expr) => {{
+        let value: u64 = $value;
+        // SAFETY: as for `state!`; only thread 0 writes, before the first barrier.
+        unsafe {
+            core::arch::asm!("st.shared.u64 [block_state+{}], {};",
+                const core::mem::offset_of!(crate::abi::BlockState, $($field).+),
+                in(reg64) value, options(nostack));
+        }
+    }};
+}
+
+/// A 64-bit load with the given qualifiers.
+macro_rules! load {
+    ($qualifiers:literal, $address:expr $(, $sync:literal)?) => {{
+        let (address, value): (u64, u64);
+        address = $address;
+        // SAFETY: the address comes from the launch, as the module's documentation requires.
+        unsafe {
+            core::arch::asm!(concat!("ld.", $qualifiers, ".b64 {}, [{}];" $(, " // sync:", $sync)?),
+                out(reg64) value, in(reg64) address, options(nostack));
+        }
+        value
+    }};
+}
+
+/// A 64-bit store with the given qualifiers.
+macro_rules! store {
+    ($qualifiers:literal, $address:expr, $value:expr $(, $sync:literal)?) => {{
+        let (address, value): (u64, u64) = ($address, $value);
+        // SAFETY: as for `load!`.
+        unsafe {
+            core::arch::asm!(concat!("st.", $qualifiers, ".b64 [{}], {};" $(, " // sync:", $sync)?),
+                in(reg64) address, in(reg64) value, options(nostack));
+        }
+    }};
+}
+
+/// A 16-byte load with the given qualifiers.
+macro_rules! load_vector {
+    ($qualifiers:literal, $address:expr $(, $sync:literal)?) => {{
+        let address: u64 = $address;
+        let (low, high): (u64, u64);
+        // SAFETY: as for `load!`; callers check the alignment.
+        unsafe {
+            core::arch::asm!(
+                concat!("ld.", $qualifiers, ".v2.b64 {{{}, {}}}, [{}];" $(, " // sync:", $sync)?),
+                out(reg64) low, out(reg64) high, in(reg64) address, options(nostack));
+        }
+        [low, high]
+    }};
+}
+
+/// A 16-byte store with the given qualifiers.
+macro_rules! store_vector {
+    ($qualifiers:literal, $address:expr, $value:expr $(, $sync:literal)?) => {{
+        let (address, [low, high]): (u64, [u64; 2]) = ($address, $value);
+        // SAFETY: as for `load_vector!`.
+        unsafe {
+            core::arch::asm!(
+                concat!("st.", $qualifiers, ".v2.b64 [{}], {{{}, {}}};" $(, " // sync:", $sync)?),
+                in(reg64) address, in(reg64) low, in(reg64) high, options(nostack));
+        }
+    }};
+}
+
+macro_rules! fence {
+    ($sync:literal) => {
+        // SAFETY: only orders memory.
+        unsafe { core::arch::asm!(concat!("fence.acq_rel.RS_SCOPE; // sync:", $sync), options(nostack)) }
+    };
+}
+
+/// Not `bar.sync`: that needs a warp to arrive at one instruction, and LLVM may duplicate this.
+macro_rules! barrier {
+    ($sync:literal) => {
+        // SAFETY: all threads of the block reach it.
+        unsafe { core::arch::asm!(concat!("barrier.sync 0; // sync:", $sync), options(nostack)) }
+    };
+}
+
+/// A barrier after which the whole block exits if any thread's wait gave up.
+macro_rules! barrier_or_exit {
+    ($gave_up:expr, $sync:literal) => {{
+        let gave_up: bool = $gave_up;
+        // SAFETY: all threads of the block reach it, and either all exit or none.
+        unsafe {
+            core::arch::asm!(
+                "{{",
+                ".reg .pred gave_up;",
+                "setp.ne.u32 gave_up, {}, 0;",
+                concat!("barrier.red.or.pred gave_up, 0, gave_up; // sync:", $sync),
+                "@gave_up exit;",
+                "}}",
+                in(reg32) u32::from(gave_up), options(nostack));
+        }
+    }};
+}
+
+/// Sixteen bytes of elements, lowest address first.
+pub(super) type Vector = [u64; 2];
+
+#[inline(always)]
+pub(super) fn thread() -> u32 {
+    read_u32!("%tid.x")
+}
+
+#[inline(always)]
+pub(super) fn threads() -> u32 {
+    read_u32!("%ntid.x")
+}
+
+#[inline(always)]
+pub(super) fn block() -> u32 {
+    read_u32!("%ctaid.x")
+}
+
+#[inline(always)]
+pub(super) fn instance() -> u32 {
+    read_u32!("%ctaid.y")
+}
+
+#[inline(always)]
+pub(super) fn instances() -> u32 {
+    read_u32!("%nctaid.y")
+}
+
+#[inline(always)]
+pub(super) fn now_ns() -> u64 {
+    let now;
+    // SAFETY: reads a special register.
+    unsafe { asm!("mov.u64 {}, %globaltimer;", out(reg64) now, options(nomem, nostack)) };
+    now
+}
+
+/// Quotient and remainder. `/` would bring a panic path for a divisor of 0, which none is.
+#[inline(always)]
+pub(super) fn divide(dividend: u32, divisor: u32) -> (u32, u32) {
+    // SAFETY: callers divide by counts of chunks and vectors, which are at least 1.
+    unsafe { core::hint::assert_unchecked(divisor != 0) };
+    (dividend / divisor, dividend % divisor)
+}
+
+/// A word of the table that the entry kernel's module declares.
+#[inline(always)]
+pub(super) fn table(index: u32) -> u32 {
+    let value;
+    // SAFETY: the emitter passes only indices of its own table.
+    unsafe {
+        asm!(
+            "{{",
+            ".reg .b64 address;",
+            "mov.u64 address, plan_table;",
+            "mad.wide.u32 address, {index}, 4, address;",
+            "ld.RS_TABLE_SPACE.u32 {value}, [address];",
+            "}}",
+            index = in(reg32) index, value = lateout(reg32) value, options(nomem, nostack));
+    }
+    value
+}
+
+/// Loads one element of `SIZE` bytes, zero-extended.
+#[inline(always)]
+pub(super) fn load_element<const SIZE: u32>(address: u64) -> u64 {
+    let value;
+    // SAFETY: as for `load!`; buffers are aligned to their elements.
+    unsafe {
+        asm!("ld.global.u{bits} {}, [{}];", out(reg64) value, in(reg64) address,
+            bits = const SIZE * 8, options(nostack));
+    }
+    value
+}
+
+/// Stores the low `SIZE` bytes of `value`.
+#[inline(always)]
+pub(super) fn store_element<const SIZE: u32>(address: u64, value: u64) {
+    // SAFETY: as for `load_element`.
+    unsafe {
+        asm!("st.global.u{bits} [{}], {};", in(reg64) address, in(reg64) value,
+            bits = const SIZE * 8, options(nostack));
+    }
+}
+
+/// Calls `function::<SIZE>` for the element size that the module is linked for.
+macro_rules! for_element_size {
+    ($function:ident($($argument:expr),*)) => {
+        match constant!(ELEMENT_BYTES) {
+            1 => $function::<1>($($argument),*),
+            2 => $function::<2>($($argument),*),
+            4 => $function::<4>($($argument),*),
+            _ => $function::<8>($($argument),*),
+        }
+    };
+}

@@ -1,0 +1,127 @@
+//! The LL protocol: every 64-bit word holds 32 bits of data and a flag, so data needs no signal.
+//!
+//! The flag is the FIFO's lap, modulo 4. Every word is written on every lap, since pieces follow
+//! each other without gaps, so a stale word has the flag of the lap before and never the awaited
+//! one. Flags thus wrap all the time and need no cleaning.
+//!
+//! These words order nothing but themselves. Where the verifier found that a transfer orders other
+//! accesses, each thread fences between its own accesses and its words.
+//!
+//! Credits need no fence: a receiver returns one only after it has seen the words it frees.
+
+use super::arithmetic::combine;
+use super::block::publish_progress;
+use super::isa::{self, Vector};
+use super::step::{Run, is_signaller, reads, receives, sends, step_function, writes};
+use super::wait::gave_up_waiting;
+use crate::abi::Wait;
+
+const FLAGS: u64 = 4;
+
+step_function!(ll_step, move_piece);
+
+#[inline(always)]
+fn fenced() -> bool {
+    constant!(FENCED) != 0
+}
+
+#[inline(always)]
+fn move_piece(piece: Run) {
+    if piece.needs_credit() {
+        let (word, goal) = (state!(links.send.control), piece.credit_needed());
+        let gave_up = isa::thread() == 0
+            && gave_up_waiting(Wait::Room, piece.instruction, || {
+                load!("relaxed.RS_SCOPE.global", word, "ll-credit-poll") >= goal
+            });
+        barrier_or_exit!(gave_up, "ll-room-ready");
+    }
+
+    let mut gave_up = false;
+    let mut item = isa::thread();
+    while item < piece.chunks * piece.tile.vectors() && !gave_up {
+        let (chunk, byte) = piece.item(item);
+        gave_up = move_vector(piece, chunk, byte).is_none();
+        item += isa::threads();
+    }
+
+    barrier_or_exit!(gave_up, "ll-piece-moved");
+    if is_signaller() && receives() {
+        let word = state!(links.recv.peer_control);
+        store!("relaxed.RS_SCOPE.global", word, piece.receive_end(), "ll-credit");
+    }
+    if is_signaller() && piece.is_awaited() {
+        fence!("ll-progress-release");
+        publish_progress(piece.tile.number, piece.instruction);
+    }
+}
+
+/// Returns nothing if the wait for data gave up.
+#[inline(always)]
+fn move_vector(piece: Run, chunk: u32, byte: u32) -> Option<()> {
+    // Unless the transfer orders this read, it overlaps with the wait.
+    let reads_late = fenced() && receives();
+    let mut value = if reads() > 0 && !reads_late { piece.read(0, chunk, byte) } else { [0; 2] };
+    if receives() {
+        let position = piece.tile.receive_position(piece.received + chunk) + u64::from(byte);
+        let received = Line::at(state!(links.recv.fifo), position).receive(piece.instruction)?;
+        if fenced() {
+            fence!("ll-acquire");
+        }
+        if reads() > 0 && reads_late {
+            value = piece.read(0, chunk, byte);
+        }
+        value = if reads() > 0 { piece.completed(combine(received, value)) } else { received };
+    }
+    if writes() && fenced() {
+        piece.write(chunk, byte, value);
+    }
+    if sends() {
+        if fenced() {
+            fence!("ll-release");
+        }
+        let position = piece.tile.send_position(piece.sent + chunk) + u64::from(byte);
+        Line::at(state!(links.send.fifo), position).send(value);
+    }
+    if writes() && !fenced() {
+        piece.write(chunk, byte, value);
+    }
+    Some(())
+}
+
+/// The four words that carry one vector. Two are in each half of the FIFO, so that a warp's
+/// accesses are contiguous.
+struct Line {
+    halves: [u64; 2],
+    flag: u32,
+}
+
+impl Line {
+    #[inline(always)]
+    fn at(fifo: u64, position: u64) -> Self {
+        let size = state!(launch.fifo_bytes);
+        let first = fifo + (position & (size - 1));
+        // Lap 0 has flag 1, because a new FIFO is zeroed.
+        let lap = position >> (size as u32 - 1).count_ones();
+        Self { halves: [first, first + size], flag: ((lap + 1) % FLAGS) as u32 }
+    }
+
+    #[inline(always)]
+    fn send(self, value: Vector) {
+        let flag = u64::from(self.flag) << 32;
+        for half in 0..2 {
+            let words = [flag | value[half] & 0xffff_ffff, flag | value[half] >> 32];
+            store_vector!("relaxed.RS_SCOPE.global", self.halves[half], words, "ll-data");
+        }
+    }
+
+    #[inline(always)]
+    fn receive(self, instruction: u32) -> Option<Vector> {
+        let mut words = [[0; 2]; 2];
+        let gave_up = gave_up_waiting(Wait::Data, instruction, || {
+            words = self.halves.map(|half| load_vector!("relaxed.RS_SCOPE.global", half, "ll-data-poll"));
+            let stale = |word: u64| (word >> 32) as u32 ^ self.flag;
+            stale(words[0][0]) | stale(words[0][1]) | stale(words[1][0]) | stale(words[1][1]) == 0
+        });
+        (!gave_up).then(|| words.map(|[low, high]| low & 0xffff_ffff | high << 32))
+    }
+}

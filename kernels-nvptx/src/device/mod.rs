@@ -1,0 +1,20 @@
+//! The functions that a generated entry kernel calls.
+//!
+//! A block calls `begin`, then for each tile its steps (`simple_step` or `ll_step`, each after any
+//! `await_steps`), then `finish`. All its threads make every call, with the same arguments.
+//!
+//! # Safety
+//!
+//! Every function here trusts its arguments and the [`BlockState`](crate::abi::BlockState). The
+//! emitter takes them from a verified plan, and the runtime from buffers whose lengths it checked.
+
+#[macro_use]
+mod isa;
+
+mod arithmetic;
+mod block;
+mod chunk;
+mod ll;
+mod simple;
+mod step;
+mod wait;

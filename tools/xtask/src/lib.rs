@@ -1,1 +1,0 @@
-//! Ringsmith's development tasks.
