@@ -1,0 +1,151 @@
+//! Streams, events and graphs.
+
+use super::{Out, check_flags, enter};
+use crate::driver::{CaptureMode, Event, Graph, GraphExec, Handle, Status, Stream};
+
+const STREAM_NON_BLOCKING: u32 = 1;
+const EVENT_BLOCKING_SYNC: u32 = 1;
+const EVENT_DISABLE_TIMING: u32 = 2;
+/// `AUTO_FREE_ON_LAUNCH` and `USE_NODE_PRIORITY`, which concern things that no graph here has.
+const INSTANTIATE_FLAGS: u32 = 1 | 8;
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamCreate(stream: Out<Handle<Stream>>, flags: u32) -> Status {
+    enter(|call| {
+        if flags != STREAM_NON_BLOCKING {
+            return Err(Status::NotSupported.because("only non-blocking streams are modelled"));
+        }
+        stream.set(call.create_stream()?)
+    })
+}
+
+/// A priority is a hint, and the scheduler takes none.
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamCreateWithPriority(
+    stream: Out<Handle<Stream>>,
+    flags: u32,
+    _priority: i32,
+) -> Status {
+    cuStreamCreate(stream, flags)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamDestroy_v2(stream: Handle<Stream>) -> Status {
+    enter(|call| call.destroy_stream(stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamSynchronize(stream: Handle<Stream>) -> Status {
+    enter(|call| call.synchronize_stream(stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamQuery(stream: Handle<Stream>) -> Status {
+    enter(|call| call.query_stream(stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamWaitEvent(
+    stream: Handle<Stream>,
+    event: Handle<Event>,
+    flags: u32,
+) -> Status {
+    enter(|call| check_flags(flags, 0).and_then(|()| call.wait_event(stream, event)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventCreate(event: Out<Handle<Event>>, flags: u32) -> Status {
+    enter(|call| {
+        check_flags(flags, EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING)?;
+        event.set(call.create_event(flags & EVENT_DISABLE_TIMING == 0)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventDestroy_v2(event: Handle<Event>) -> Status {
+    enter(|call| call.destroy_event(event))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventRecord(event: Handle<Event>, stream: Handle<Stream>) -> Status {
+    enter(|call| call.record_event(event, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventSynchronize(event: Handle<Event>) -> Status {
+    enter(|call| call.synchronize_event(event))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventQuery(event: Handle<Event>) -> Status {
+    enter(|call| call.query_event(event))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventElapsedTime(
+    milliseconds: Out<f32>,
+    start: Handle<Event>,
+    end: Handle<Event>,
+) -> Status {
+    enter(|call| milliseconds.set(call.elapsed_milliseconds(start, end)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamBeginCapture_v2(stream: Handle<Stream>, mode: u32) -> Status {
+    enter(|call| {
+        let modes = [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
+        call.begin_capture(stream, *modes.get(mode as usize).ok_or(Status::InvalidValue)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamIsCapturing(stream: Handle<Stream>, status: Out<u32>) -> Status {
+    enter(|call| {
+        status.set(match call.capture_status(stream)? {
+            None => 0,        // NONE
+            Some(true) => 1,  // ACTIVE
+            Some(false) => 2, // INVALIDATED
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamEndCapture(stream: Handle<Stream>, graph: Out<Handle<Graph>>) -> Status {
+    enter(|call| {
+        let ended = call.end_capture(stream);
+        graph.set(ended.unwrap_or(Handle::NULL))?;
+        ended.map(drop)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphInstantiateWithFlags(
+    executable: Out<Handle<GraphExec>>,
+    graph: Handle<Graph>,
+    flags: u64,
+) -> Status {
+    enter(|call| {
+        check_flags(flags, INSTANTIATE_FLAGS)?;
+        executable.set(call.instantiate(graph)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphUpload(graph: Handle<GraphExec>, stream: Handle<Stream>) -> Status {
+    enter(|call| call.upload_graph(graph, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphLaunch(graph: Handle<GraphExec>, stream: Handle<Stream>) -> Status {
+    enter(|call| call.launch_graph(graph, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphExecDestroy(graph: Handle<GraphExec>) -> Status {
+    enter(|call| call.destroy_executable(graph))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphDestroy(graph: Handle<Graph>) -> Status {
+    enter(|call| call.destroy_graph(graph))
+}

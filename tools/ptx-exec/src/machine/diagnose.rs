@@ -1,0 +1,90 @@
+//! Turns faults into findings that name threads and lines.
+
+use std::rc::{Rc, Weak};
+
+use super::launch::coordinates;
+use super::{BlockSlot, Fault, Launch, Machine};
+use crate::finding::{Finding, Kind, Place};
+use crate::order::{Actor, DeviceId, Time};
+use crate::ptx::Program;
+
+/// A thread at a line, or a stream.
+#[derive(Clone, Copy)]
+pub(super) struct Culprit {
+    pub actor: Actor,
+    pub line: u32,
+}
+
+struct Entry {
+    stream: Actor,
+    started: Time,
+    kernel: String,
+    grid: [u32; 3],
+    program: Weak<Program>,
+}
+
+/// All launches so far, since the other side of a race may have finished long ago.
+#[derive(Default)]
+pub(super) struct LaunchLog(Vec<Entry>);
+
+impl LaunchLog {
+    pub(super) fn record(&mut self, stream: Actor, started: Time, launch: &Launch) {
+        let (kernel, program) =
+            (launch.kernel().name.clone(), Rc::downgrade(&launch.module.program));
+        self.0.push(Entry { stream, started, kernel, grid: launch.grid, program });
+    }
+
+    /// `time` is when the culprit acted, if that is not now.
+    fn place(&self, Culprit { actor, line }: Culprit, time: Option<Time>) -> Place {
+        let launch = self.0.iter().rfind(|entry| {
+            entry.stream == actor.whole_stream() && time.is_none_or(|time| entry.started <= time)
+        });
+        match (launch, actor.block_and_thread()) {
+            (Some(launch), Some((block, thread))) => Place::Thread {
+                device: actor.device(),
+                kernel: launch.kernel.clone(),
+                block: coordinates(block, launch.grid),
+                thread,
+                line,
+                text: launch.program.upgrade().and_then(|program| program.quote(line)),
+            },
+            _ => Place::Stream(actor.device()),
+        }
+    }
+
+    pub(super) fn finding(&self, culprit: Culprit, fault: Fault) -> Box<Finding> {
+        let other = fault.other.map(|(other, time)| self.place(other, Some(time)));
+        Box::new(Finding {
+            kind: fault.kind,
+            place: self.place(culprit, None),
+            detail: fault.detail,
+            other,
+        })
+    }
+}
+
+impl Machine {
+    /// Blames a thread of `block`, or else of the first block, and lists one of each other block.
+    pub(super) fn hang(&self, block: Option<BlockSlot>, what: &str) -> Box<Finding> {
+        const LISTED: usize = 16;
+        let mut blocks: Vec<_> = self.blocks.iter().flatten().collect();
+        blocks.sort_by_key(|resident| (Some(resident.slot()) != block, resident.actor()));
+        let mut stuck = blocks
+            .iter()
+            .filter_map(|block| block.stuck_thread())
+            .map(|culprit| self.log.place(culprit, None));
+        let place = stuck.next().unwrap_or(Place::Stream(DeviceId(0)));
+        let mut detail = what.to_owned();
+        let absent: u32 = self.streams.iter().map(|stream| stream.blocks_not_started()).sum();
+        if absent > 0 {
+            detail += &format!("; {absent} blocks have no room to start");
+        }
+        for other in stuck.by_ref().take(LISTED) {
+            detail += &format!("; also {other}");
+        }
+        if let more @ 1.. = stuck.count() {
+            detail += &format!("; and {more} more blocks");
+        }
+        Box::new(Finding { kind: Kind::Hang, place, detail, other: None })
+    }
+}

@@ -1,0 +1,125 @@
+//! Recognises spinning threads, so that they can be parked until memory changes.
+//!
+//! Parking is only scheduling: a thread parked by mistake runs again once nothing else can.
+
+use rustc_hash::FxHashMap;
+
+use super::BlockSlot;
+use crate::memory::CELL;
+use crate::ptx::Space;
+
+/// A strong read, and what it got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Poll {
+    pub line: u32,
+    pub space: Space,
+    pub address: u64,
+    pub size: u64,
+    pub value: u64,
+}
+
+/// The reads a thread has made since it last wrote.
+#[derive(Default)]
+pub(super) struct Spin {
+    polls: Vec<Poll>,
+    timer_read: bool,
+    /// How many reads in a row brought nothing new.
+    repeats: usize,
+    /// How many more of them are let through, when waiting threads are run to reach a time-out.
+    patience: u32,
+}
+
+impl Spin {
+    const MAX_POLLS: usize = 64;
+    /// Enough to act on the time just read.
+    const PATIENCE_AFTER_TIMER: u32 = 8;
+
+    #[inline]
+    pub(super) fn reset(&mut self) {
+        self.polls.clear();
+        self.timer_read = false;
+        self.repeats = 0;
+        self.patience = 0;
+    }
+
+    pub(super) fn grant(&mut self, patience: u32) {
+        self.patience = patience;
+    }
+
+    pub(super) fn patience(&self) -> u32 {
+        self.patience
+    }
+
+    pub(super) fn polls(&self) -> &[Poll] {
+        &self.polls
+    }
+
+    pub(super) fn note_poll(&mut self, poll: Poll) {
+        if self.polls.contains(&poll) {
+            return self.note_repeat();
+        }
+        if self.polls.len() == Self::MAX_POLLS {
+            self.polls.remove(0);
+        }
+        self.polls.push(poll);
+        self.repeats = 0;
+    }
+
+    /// Time stands still while any thread can run, so reading it again brings nothing new either.
+    pub(super) fn note_timer(&mut self) {
+        self.patience = self.patience.min(Self::PATIENCE_AFTER_TIMER);
+        if std::mem::replace(&mut self.timer_read, true) {
+            self.note_repeat();
+        }
+    }
+
+    fn note_repeat(&mut self) {
+        self.repeats += 1;
+        self.patience = self.patience.saturating_sub(1);
+    }
+
+    #[inline]
+    pub(super) fn is_spinning(&self) -> bool {
+        self.patience == 0 && self.repeats >= 2
+    }
+
+    /// Forgets the reads that would now get something else, and says whether there were any.
+    pub(super) fn forget_outdated(&mut self, mut is_current: impl FnMut(&Poll) -> bool) -> bool {
+        let before = self.polls.len();
+        self.polls.retain(&mut is_current);
+        let outdated = self.polls.len() < before;
+        if outdated {
+            self.repeats = 0;
+        }
+        outdated
+    }
+}
+
+/// Parked threads, by the cells they poll. An entry may be outdated, which costs a needless wake.
+#[derive(Default)]
+pub(super) struct Watchers {
+    by_cell: FxHashMap<u64, Vec<(BlockSlot, usize)>>,
+    woken: Vec<(BlockSlot, usize)>,
+}
+
+impl Watchers {
+    pub(super) fn watch(&mut self, address: u64, block: BlockSlot, thread: usize) {
+        let watchers = self.by_cell.entry(address / CELL).or_default();
+        if watchers.last() != Some(&(block, thread)) {
+            watchers.push((block, thread));
+        }
+    }
+
+    pub(super) fn notify(&mut self, address: u64) {
+        self.woken.extend(self.by_cell.remove(&(address / CELL)).into_iter().flatten());
+    }
+
+    pub(super) fn take_woken(&mut self) -> impl Iterator<Item = (BlockSlot, usize)> {
+        self.woken.drain(..)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.by_cell.clear();
+        self.woken.clear();
+    }
+}
