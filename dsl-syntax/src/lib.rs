@@ -1,1 +1,26 @@
-//! Evaluates Ringsmith collectives from their source.
+//! Evaluates a `#[collective]` function from its source. Users depend on the `ringsmith` crate.
+//!
+//! A macro cannot run its caller's code, so this crate interprets it. `lower` resolves names and
+//! infers types once, which gives a `tree`; `eval` runs that tree for each variant against the
+//! recorder that the function also drives when it runs as Rust.
+//!
+//! The two runs must agree. So whatever this crate cannot do exactly as rustc does, it refuses.
+
+mod attribute;
+mod eval;
+mod fault;
+mod function;
+mod int;
+mod lower;
+mod method;
+#[cfg(feature = "source")]
+mod source;
+mod tokens;
+mod tree;
+
+pub use attribute::Attribute;
+pub use fault::Fault;
+pub use function::Function;
+#[cfg(feature = "source")]
+pub use source::{Diagnostic, Request, SourceError, compile_source};
+pub use tokens::check_nesting;

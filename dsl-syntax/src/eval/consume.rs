@@ -1,0 +1,148 @@
+//! The methods that run an iterator.
+
+use std::mem::take;
+use std::rc::Rc;
+
+use super::iter::Iter;
+use super::method::Call;
+use super::value::{List, Value};
+use super::{Flow, Machine};
+use crate::int::IntOp;
+use crate::method::{Consumer, Search};
+use crate::tree::SpanId;
+
+impl Machine<'_> {
+    fn fold<T>(
+        &mut self,
+        mut items: Iter,
+        mut total: T,
+        span: SpanId,
+        mut step: impl FnMut(&mut Self, T, Value) -> Flow<T>,
+    ) -> Flow<T> {
+        self.activate(span, &[], |this| {
+            while let Some(item) = this.pull(&mut items, span)? {
+                this.turn();
+                total = step(this, total, item)?;
+            }
+            Ok(total)
+        })
+    }
+
+    pub(super) fn drain_into(&mut self, list: &mut List, items: Iter, span: SpanId) -> Flow<()> {
+        self.fold(items, (), span, |this, (), item| this.push(list, item, span))
+    }
+
+    pub(super) fn consume(
+        &mut self,
+        consumer: Consumer,
+        items: Value,
+        [first, second]: [Value; 2],
+        call: Call,
+    ) -> Flow {
+        let Call { name, element, span } = call;
+        let items = self.iterate(items, span)?;
+        match consumer {
+            Consumer::Collect => {
+                let mut list = List::new(Vec::new());
+                self.drain_into(&mut list, items, span)?;
+                Ok(Value::List(Rc::new(list)))
+            }
+            Consumer::Count => self
+                .unordered(name, |this| this.fold(items, 0, span, |_, count, _| Ok(count + 1)))
+                .map(Value::size),
+            Consumer::Last => self
+                .unordered(name, |this| this.fold(items, None, span, |_, _, item| Ok(Some(item))))
+                .map(Value::option),
+            Consumer::Sum => self.fold(items, Value::Int(0), span, |this, sum, item| {
+                this.operate(IntOp::Add, &sum, &item, element, span)
+            }),
+            Consumer::Product => self.fold(items, Value::Int(1), span, |this, product, item| {
+                this.operate(IntOp::Mul, &product, &item, element, span)
+            }),
+            Consumer::Min => self.extreme(items, None, false, call),
+            Consumer::Max => self.extreme(items, None, true, call),
+            Consumer::MinByKey => self.extreme(items, Some(&first), false, call),
+            Consumer::MaxByKey => self.extreme(items, Some(&first), true, call),
+            Consumer::Fold => self.fold(items, first, span, |this, total, item| {
+                this.invoke(&second, &mut [total, item], span)
+            }),
+            Consumer::Reduce => self
+                .fold(items, None, span, |this, total, item| match total {
+                    Some(total) => this.invoke(&first, &mut [total, item], span).map(Some),
+                    None => Ok(Some(item)),
+                })
+                .map(Value::option),
+            Consumer::ForEach => self.fold(items, Value::Unit, span, |this, _, item| {
+                this.invoke(&first, &mut [item], span)
+            }),
+        }
+    }
+
+    /// Of equal items, `min` gives the first and `max` the last.
+    fn extreme(&mut self, items: Iter, key: Option<&Value>, is_max: bool, call: Call) -> Flow {
+        let span = call.span;
+        let step = |this: &mut Self, best: Option<(Value, Value)>, item: Value| {
+            let key = match key {
+                Some(key) => this.invoke(key, &mut [item.clone()], span)?,
+                None => item.clone(),
+            };
+            Ok(Some(match best {
+                Some(best) if this.compare(&best.0, &key, span)?.is_gt() == is_max => best,
+                _ => (key, item),
+            }))
+        };
+        let best = self.unordered(call.name, |this| this.fold(items, None, span, step))?;
+        Ok(Value::option(best.map(|(_, item)| item)))
+    }
+
+    pub(super) fn search(
+        &mut self,
+        search: Search,
+        receiver: &mut Value,
+        argument: &Value,
+        call: Call,
+    ) -> Flow {
+        let span = call.span;
+        let mut items = self.iterate(take(receiver), span)?;
+        let mut first_where =
+            |this: &mut Self, wanted| this.first_where(&mut items, argument, wanted, span);
+        let result = match search {
+            Search::Any => Value::Bool(first_where(self, true)?.is_some()),
+            Search::All => Value::Bool(first_where(self, false)?.is_none()),
+            Search::Find => Value::option(first_where(self, true)?.map(|(_, item)| item)),
+            Search::Position => {
+                Value::option(first_where(self, true)?.map(|(at, _)| Value::size(at)))
+            }
+            Search::Next => Value::option(self.pull(&mut items, span)?),
+            Search::Nth => {
+                let dropped = self.size(argument, span)?;
+                Value::option(
+                    self.unordered(call.name, |this| this.nth(&mut items, dropped, span))?,
+                )
+            }
+        };
+        *receiver = Value::Iter(Rc::new(items));
+        Ok(result)
+    }
+
+    /// The first item for which `predicate` gives `wanted`, with its position.
+    fn first_where(
+        &mut self,
+        items: &mut Iter,
+        predicate: &Value,
+        wanted: bool,
+        span: SpanId,
+    ) -> Flow<Option<(usize, Value)>> {
+        self.activate(span, &[], |this| {
+            let mut position = 0;
+            while let Some(item) = this.pull(items, span)? {
+                this.turn();
+                if this.holds(predicate, &item, span)? == wanted {
+                    return Ok(Some((position, item)));
+                }
+                position += 1;
+            }
+            Ok(None)
+        })
+    }
+}

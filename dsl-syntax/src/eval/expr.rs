@@ -1,0 +1,268 @@
+//! Expressions, operators and places.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use super::value::{Range, Value};
+use super::{Exit, Flow, Machine};
+use crate::int::{IntOp, IntType};
+use crate::tree::{Comparison, Expr, Kind, Piece, Place, Slot, SpanId};
+
+/// A [`Place`] whose indices have been evaluated.
+pub(super) struct Address {
+    slot: Slot,
+    path: Vec<(usize, SpanId)>,
+}
+
+impl<'t> Machine<'t> {
+    pub(super) fn eval(&mut self, expr: &'t Expr) -> Flow {
+        if self.budget.steps_left == 0 || self.budget.depth_left == 0 {
+            return Err(self.exhausted(expr.span));
+        }
+        self.budget.steps_left -= 1;
+        self.budget.depth_left -= 1;
+        let span = expr.span;
+        let result = match &expr.kind {
+            Kind::Int(value) => Ok(Value::Int(*value)),
+            Kind::Bool(value) => Ok(Value::Bool(*value)),
+            Kind::Local(slot) => Ok(self.stack.as_slice()[self.frame + slot.0].clone()),
+            Kind::List(items) => self.list(items, span),
+            Kind::Repeat { item, count } => self.repeat(item, count, span),
+            Kind::Option(None) => Ok(Value::Option(None)),
+            Kind::Option(Some(item)) => self.eval(item).map(|item| Value::option(Some(item))),
+            Kind::Range { start, end, inclusive, ty } => self
+                .range(start, end, *inclusive, self.int_types[ty.0])
+                .map(|range| Value::Range(Rc::new(range))),
+            Kind::Field(tuple, position) => self.field(tuple, *position, span),
+            Kind::Index(list, index) => self.index(list, index, span),
+            Kind::Slice(list, range) => self.slice(list, range, span),
+            Kind::Not(value, ty) => self.not(value, self.int_types[ty.0], span),
+            Kind::Cast(value, ty) => self.cast(value, self.int_types[ty.0], span),
+            Kind::Binary(op, left, right, ty) => {
+                self.binary(*op, left, right, self.int_types[ty.0], span)
+            }
+            Kind::Compare(comparison, left, right) => {
+                self.comparison(*comparison, left, right, span)
+            }
+            Kind::Matches(value, pattern) => {
+                self.eval(value).and_then(|value| self.bind(pattern, &value, span)).map(Value::Bool)
+            }
+            Kind::Let { pattern, value, otherwise } => {
+                self.declare(pattern, value, otherwise, span)
+            }
+            Kind::Assign(place, value) => self.assign(place, value),
+            Kind::Update(op, place, value, ty) => {
+                self.update(*op, place, value, self.int_types[ty.0], span)
+            }
+            Kind::Block { statements, value } => self.block(statements, value),
+            Kind::Labelled(label, block) => self.labelled(*label, block),
+            Kind::If { condition, then, otherwise } => self.branch(condition, then, otherwise),
+            Kind::Match(subject, arms) => self.choose(subject, arms, span),
+            Kind::Loop(repeat) => self.run_loop(repeat, span),
+            Kind::Break(label, value) => self.leave(Exit::Break(*label), value),
+            Kind::Continue(label) => Err(Exit::Continue(*label)),
+            Kind::Return(value) => self.leave(Exit::Return, value),
+            Kind::Function(body) => self.closure(*body, span),
+            Kind::Call(callee, arguments) => self.call(callee, arguments, span),
+            Kind::Method(call) => self.method(call, span),
+            Kind::Panic(pieces) => self.panic(pieces, span),
+        };
+        self.budget.depth_left += 1;
+        result
+    }
+
+    pub(super) fn int(&mut self, expr: &'t Expr) -> Flow<i128> {
+        match self.eval(expr) {
+            Ok(Value::Int(value)) => Ok(value),
+            Ok(_) => Err(self.mistyped(expr.span, "an integer")),
+            Err(exit) => Err(exit),
+        }
+    }
+
+    pub(super) fn test(&mut self, expr: &'t Expr) -> Flow<bool> {
+        let value = self.eval(expr)?;
+        self.truth(&value, expr.span)
+    }
+
+    pub(super) fn range(
+        &mut self,
+        start: &'t Option<Box<Expr>>,
+        end: &'t Option<Box<Expr>>,
+        inclusive: bool,
+        ty: IntType,
+    ) -> Flow<Range> {
+        let start = start.as_ref().map(|start| self.int(start)).transpose()?;
+        let end = end.as_ref().map(|end| self.int(end)).transpose()?;
+        Ok(Range { start, end, inclusive, ty })
+    }
+
+    fn not(&mut self, value: &'t Expr, ty: IntType, span: SpanId) -> Flow {
+        match self.eval(value)? {
+            Value::Bool(value) => Ok(Value::Bool(!value)),
+            value => match ty.wrap(!self.integer(&value, span)?) {
+                Some(result) => Ok(Value::Int(result)),
+                None => Err(self.fail(span, ty.overflow(format_args!("!{value}")))),
+            },
+        }
+    }
+
+    fn cast(&mut self, value: &'t Expr, ty: IntType, span: SpanId) -> Flow {
+        match self.eval(value)? {
+            Value::Bool(value) => Ok(Value::Int(value.into())),
+            value => match ty.wrap(self.integer(&value, span)?) {
+                Some(result) => Ok(Value::Int(result)),
+                None => Err(self.fail(span, ty.overflow(format_args!("{value} as {ty}")))),
+            },
+        }
+    }
+
+    fn binary(
+        &mut self,
+        op: IntOp,
+        left: &'t Expr,
+        right: &'t Expr,
+        ty: IntType,
+        span: SpanId,
+    ) -> Flow {
+        let (left, right) = (self.eval(left)?, self.eval(right)?);
+        self.operate(op, &left, &right, ty, span)
+    }
+
+    pub(super) fn operate(
+        &self,
+        op: IntOp,
+        left: &Value,
+        right: &Value,
+        ty: IntType,
+        span: SpanId,
+    ) -> Flow {
+        match (op, left, right) {
+            (_, &Value::Int(a), &Value::Int(b)) => match ty.apply(op, a, b) {
+                Some(result) => Ok(Value::Int(result)),
+                None if b == 0 => Err(self.fail(span, format!("`{a} {op} 0` divides by zero"))),
+                None => {
+                    let mut message = ty.overflow(format_args!("{a} {op} {b}"));
+                    if op == IntOp::Sub && ty == IntType::USIZE {
+                        message +=
+                            ": to step back round a ring, add first, as in `(r + n - 1) % n`";
+                    }
+                    Err(self.fail(span, message))
+                }
+            },
+            (IntOp::And, Value::Bool(a), Value::Bool(b)) => Ok(Value::Bool(a & b)),
+            (IntOp::Or, Value::Bool(a), Value::Bool(b)) => Ok(Value::Bool(a | b)),
+            (IntOp::Xor, Value::Bool(a), Value::Bool(b)) => Ok(Value::Bool(a ^ b)),
+            _ => Err(self.mistyped(span, "integers")),
+        }
+    }
+
+    fn comparison(
+        &mut self,
+        comparison: Comparison,
+        left: &'t Expr,
+        right: &'t Expr,
+        span: SpanId,
+    ) -> Flow {
+        let (left, right) = (self.eval(left)?, self.eval(right)?);
+        let order = self.compare(&left, &right, span)?;
+        Ok(Value::Bool(match comparison {
+            Comparison::Eq => order.is_eq(),
+            Comparison::Ne => order.is_ne(),
+            Comparison::Lt => order.is_lt(),
+            Comparison::Le => order.is_le(),
+            Comparison::Gt => order.is_gt(),
+            Comparison::Ge => order.is_ge(),
+        }))
+    }
+
+    pub(super) fn compare(&mut self, left: &Value, right: &Value, span: SpanId) -> Flow<Ordering> {
+        match (left, right) {
+            (Value::Int(a), Value::Int(b)) => Ok(a.cmp(b)),
+            (Value::Bool(a), Value::Bool(b)) => Ok(a.cmp(b)),
+            (Value::Option(Some(a)), Value::Option(Some(b))) => self.compare(a, b, span),
+            (Value::Option(a), Value::Option(b)) => Ok(a.is_some().cmp(&b.is_some())),
+            (Value::List(a), Value::List(b)) => {
+                for (a, b) in a.iter().zip(b.iter()) {
+                    self.spend(1, span)?;
+                    let order = self.compare(a, b, span)?;
+                    if order.is_ne() {
+                        return Ok(order);
+                    }
+                }
+                Ok(a.len().cmp(&b.len()))
+            }
+            _ => Err(self.fail(
+                span,
+                "a collective can compare only integers, `bool`s, and tuples, lists and `Option`s of them",
+            )),
+        }
+    }
+
+    fn assign(&mut self, place: &'t Place, value: &'t Expr) -> Flow {
+        let value = self.eval(value)?;
+        let address = self.address(place)?;
+        self.replace(&address, value)?;
+        Ok(Value::Unit)
+    }
+
+    fn update(
+        &mut self,
+        op: IntOp,
+        place: &'t Place,
+        value: &'t Expr,
+        ty: IntType,
+        span: SpanId,
+    ) -> Flow {
+        let (right, address) = (self.eval(value)?, self.address(place)?);
+        let left = self.read(&address)?;
+        let result = self.operate(op, &left, &right, ty, span)?;
+        self.replace(&address, result)?;
+        Ok(Value::Unit)
+    }
+
+    pub(super) fn address(&mut self, place: &'t Place) -> Flow<Address> {
+        let mut path = Vec::new();
+        let mut steps = place.path.as_slice();
+        while let [step, rest @ ..] = steps {
+            path.push((self.int(step)? as usize, step.span));
+            steps = rest;
+        }
+        Ok(Address { slot: place.slot, path })
+    }
+
+    fn read(&self, address: &Address) -> Flow {
+        let mut value = &self.stack[self.frame + address.slot.0];
+        for &(index, span) in &address.path {
+            value = self.item(value, index, span)?;
+        }
+        Ok(value.clone())
+    }
+
+    /// Stores `value` at `address`, and returns what was there.
+    pub(super) fn replace(&mut self, address: &Address, value: Value) -> Flow {
+        let slot = self.frame + address.slot.0;
+        if address.path.is_empty() {
+            return Ok(std::mem::replace(&mut self.stack.as_mut_slice()[slot], value));
+        }
+        let mut variable = std::mem::take(&mut self.stack[slot]);
+        let mut target = &mut variable;
+        for &(index, span) in &address.path {
+            self.item(target, index, span)?;
+            target = &mut self.unshare(target, span)?.items_mut()[index];
+        }
+        let old = std::mem::replace(target, value);
+        self.stack[slot] = variable;
+        Ok(old)
+    }
+
+    fn panic(&mut self, pieces: &'t [Piece], span: SpanId) -> Flow {
+        let mut message = String::new();
+        for piece in pieces {
+            match piece {
+                Piece::Text(text) => message += text,
+                Piece::Value(value) => message += &self.eval(value)?.to_string(),
+            }
+        }
+        Err(self.fail(span, message))
+    }
+}

@@ -1,0 +1,332 @@
+//! Iterators, as lazy as Rust's.
+//!
+//! A closure's only side effects are chunk operations. `std` may skip or reorder the calls under
+//! some adapters, so those run their source `unordered`, where a chunk operation is refused.
+
+use std::rc::Rc;
+
+use super::method::Call;
+use super::value::{Link, List, Range, Value, live_links};
+use super::{Flow, Machine};
+use crate::int::{IntOp, IntType};
+use crate::method::Adapter;
+use crate::tree::SpanId;
+
+#[derive(Clone)]
+pub(super) struct Iter {
+    state: State,
+    _link: Link,
+}
+
+#[derive(Clone)]
+enum State {
+    Done,
+    /// `last` is a whole number of steps from `next`.
+    Count {
+        next: i128,
+        last: i128,
+        step: i128,
+    },
+    /// `next..`
+    CountUp {
+        next: i128,
+        ty: IntType,
+    },
+    Items {
+        list: Rc<List>,
+        left: std::ops::Range<usize>,
+        backwards: bool,
+    },
+    /// An adapter that treats each item alone, and so can be reversed.
+    Each(Box<Iter>, Each, Value),
+    Chain(Box<Iter>, Box<Iter>),
+    /// `skip` and `step_by`: drops `pending` items, and `between` more after each that it yields.
+    Stride {
+        source: Box<Iter>,
+        pending: usize,
+        between: usize,
+        name: &'static str,
+    },
+    Take(Box<Iter>, usize),
+    TakeWhile(Box<Iter>, Value),
+    SkipWhile(Box<Iter>, Option<Value>),
+    Flatten {
+        source: Box<Iter>,
+        current: Option<Box<Iter>>,
+    },
+    Enumerate(Box<Iter>, usize),
+    Zip(Box<Iter>, Box<Iter>),
+    Cycle {
+        original: Box<Iter>,
+        current: Box<Iter>,
+    },
+}
+
+#[derive(Clone, Copy)]
+enum Each {
+    Map,
+    Filter,
+    FilterMap,
+}
+
+impl Machine<'_> {
+    fn iter(&self, state: State, span: SpanId) -> Flow<Iter> {
+        Ok(Iter { state, _link: self.link(span)? })
+    }
+
+    /// `IntoIterator::into_iter`
+    pub(super) fn iterate(&mut self, value: Value, span: SpanId) -> Flow<Iter> {
+        let state = match value {
+            Value::Iter(iter) => {
+                return Rc::try_unwrap(iter).or_else(|shared| self.duplicate(&shared, span));
+            }
+            Value::List(list) => State::Items { left: 0..list.len(), list, backwards: false },
+            Value::Option(None) => State::Done,
+            Value::Option(Some(item)) => {
+                return self.iterate(Value::list(vec![(*item).clone()]), span);
+            }
+            Value::Range(range) => match *range {
+                Range { start: Some(next), end: None, ty, .. } => State::CountUp { next, ty },
+                Range { start: Some(next), end: Some(end), inclusive, .. }
+                    if range.contains(next) =>
+                {
+                    State::Count { next, last: end - i128::from(!inclusive), step: 1 }
+                }
+                Range { start: Some(_), .. } => State::Done,
+                Range { start: None, .. } => {
+                    return Err(self.mistyped(span, "a range with a start"));
+                }
+            },
+            _ => return Err(self.mistyped(span, "something to iterate over")),
+        };
+        self.iter(state, span)
+    }
+
+    fn duplicate(&mut self, iter: &Iter, span: SpanId) -> Flow<Iter> {
+        let before = live_links();
+        let copy = iter.clone();
+        self.spend(live_links() - before, span)?;
+        self.link(span).map(|_| copy)
+    }
+
+    /// Runs `work`, in which the method `name` leaves the calls of closures unspecified.
+    pub(super) fn unordered<T>(
+        &mut self,
+        name: &'static str,
+        work: impl FnOnce(&mut Self) -> Flow<T>,
+    ) -> Flow<T> {
+        let outer = self.unordered_by.replace(name);
+        let result = work(self);
+        self.unordered_by = outer;
+        result
+    }
+
+    pub(super) fn adapt(
+        &mut self,
+        adapter: Adapter,
+        source: Value,
+        [argument, _]: [Value; 2],
+        call: Call,
+    ) -> Flow {
+        let Call { name, span, .. } = call;
+        let mut source = Box::new(self.iterate(source, span)?);
+        let state = match adapter {
+            Adapter::IntoIter => source.state,
+            Adapter::Rev => {
+                self.reverse(&mut source, span)?;
+                source.state
+            }
+            Adapter::StepBy => step_by(source, self.nonzero(&argument, call)?),
+            Adapter::Skip => {
+                State::Stride { source, pending: self.size(&argument, span)?, between: 0, name }
+            }
+            Adapter::Take => State::Take(source, self.size(&argument, span)?),
+            Adapter::Map => State::Each(source, Each::Map, argument),
+            Adapter::Filter => State::Each(source, Each::Filter, argument),
+            Adapter::FilterMap => State::Each(source, Each::FilterMap, argument),
+            Adapter::FlatMap => {
+                let source = Box::new(self.iter(State::Each(source, Each::Map, argument), span)?);
+                State::Flatten { source, current: None }
+            }
+            Adapter::Flatten => State::Flatten { source, current: None },
+            Adapter::TakeWhile => State::TakeWhile(source, argument),
+            Adapter::SkipWhile => State::SkipWhile(source, Some(argument)),
+            Adapter::Enumerate => State::Enumerate(source, 0),
+            Adapter::Zip => State::Zip(source, Box::new(self.iterate(argument, span)?)),
+            Adapter::Chain => State::Chain(source, Box::new(self.iterate(argument, span)?)),
+            Adapter::Cycle => {
+                State::Cycle { current: Box::new(self.duplicate(&source, span)?), original: source }
+            }
+        };
+        Ok(Value::Iter(Rc::new(self.iter(state, span)?)))
+    }
+
+    fn reverse(&mut self, iter: &mut Iter, span: SpanId) -> Flow<()> {
+        self.nested(span, |this| {
+            match &mut iter.state {
+                State::Done => {}
+                State::Count { next, last, step } => (*next, *last, *step) = (*last, *next, -*step),
+                State::Items { backwards, .. } => *backwards = !*backwards,
+                State::Each(source, ..) => this.reverse(source, span)?,
+                State::Chain(first, second) => {
+                    std::mem::swap(first, second);
+                    this.reverse(first, span)?;
+                    this.reverse(second, span)?;
+                }
+                // Without side effects, it makes no difference when the items are computed.
+                state => {
+                    let source = this.iter(std::mem::replace(state, State::Done), span)?;
+                    let mut list = List::new(Vec::new());
+                    this.unordered("rev", |this| this.drain_into(&mut list, source, span))?;
+                    *state =
+                        State::Items { left: 0..list.len(), list: Rc::new(list), backwards: true };
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn nested<T>(&mut self, span: SpanId, work: impl FnOnce(&mut Self) -> Flow<T>) -> Flow<T> {
+        if self.budget.steps_left == 0 || self.budget.depth_left == 0 {
+            return Err(self.exhausted(span));
+        }
+        self.budget.steps_left -= 1;
+        self.budget.depth_left -= 1;
+        let result = work(self);
+        self.budget.depth_left += 1;
+        result
+    }
+
+    /// `Iterator::next`
+    pub(super) fn pull(&mut self, iter: &mut Iter, span: SpanId) -> Flow<Option<Value>> {
+        self.nested(span, |this| this.advance(&mut iter.state, span))
+    }
+
+    fn advance(&mut self, state: &mut State, span: SpanId) -> Flow<Option<Value>> {
+        match state {
+            State::Done | State::Take(_, 0) => Ok(None),
+            State::Count { next, last, step } => {
+                let item = *next;
+                if item == *last {
+                    *state = State::Done
+                } else {
+                    *next += *step
+                }
+                Ok(Some(Value::Int(item)))
+            }
+            State::CountUp { next, ty } => {
+                let item = Value::Int(*next);
+                let following = self.operate(IntOp::Add, &item, &Value::Int(1), *ty, span)?;
+                *next = self.integer(&following, span)?;
+                Ok(Some(item))
+            }
+            State::Items { list, left, backwards } => {
+                let index = if *backwards { left.next_back() } else { left.next() };
+                Ok(index.map(|index| list[index].clone()))
+            }
+            State::Each(source, each, function) => self.next_of_each(source, *each, function, span),
+            State::Chain(first, second) => match self.pull(first, span)? {
+                None => self.pull(second, span),
+                item => Ok(item),
+            },
+            State::Stride { source, pending, between, name } => {
+                let dropped = std::mem::replace(pending, *between);
+                self.unordered(name, |this| this.nth(source, dropped, span))
+            }
+            State::Take(source, left) => {
+                *left -= 1;
+                self.pull(source, span)
+            }
+            State::TakeWhile(source, predicate) => match self.pull(source, span)? {
+                Some(item) if self.holds(predicate, &item, span)? => Ok(Some(item)),
+                _ => {
+                    *state = State::Done;
+                    Ok(None)
+                }
+            },
+            State::SkipWhile(source, predicate) => {
+                let predicate = predicate.take();
+                loop {
+                    match (self.pull(source, span)?, &predicate) {
+                        (Some(item), Some(predicate)) if self.holds(predicate, &item, span)? => {}
+                        (item, _) => return Ok(item),
+                    }
+                }
+            }
+            State::Flatten { source, current } => loop {
+                if let Some(inner) = current
+                    && let Some(item) = self.pull(inner, span)?
+                {
+                    return Ok(Some(item));
+                }
+                let Some(inner) = self.pull(source, span)? else { return Ok(None) };
+                *current = Some(Box::new(self.iterate(inner, span)?));
+            },
+            State::Enumerate(source, count) => {
+                let Some(item) = self.pull(source, span)? else { return Ok(None) };
+                *count += 1;
+                Ok(Some(Value::list(vec![Value::size(*count - 1), item])))
+            }
+            State::Zip(left, right) => self.unordered("zip", |this| {
+                let Some(left) = this.pull(left, span)? else { return Ok(None) };
+                Ok(this.pull(right, span)?.map(|right| Value::list(vec![left, right])))
+            }),
+            State::Cycle { original, current } => match self.pull(current, span)? {
+                None => {
+                    **current = self.duplicate(original, span)?;
+                    self.pull(current, span)
+                }
+                item => Ok(item),
+            },
+        }
+    }
+
+    fn next_of_each(
+        &mut self,
+        source: &mut Iter,
+        each: Each,
+        function: &Value,
+        span: SpanId,
+    ) -> Flow<Option<Value>> {
+        while let Some(item) = self.pull(source, span)? {
+            let kept = match each {
+                Each::Map => Some(self.invoke(function, &mut [item], span)?),
+                Each::Filter => self.holds(function, &item, span)?.then_some(item),
+                Each::FilterMap => {
+                    let result = self.invoke(function, &mut [item], span)?;
+                    self.optional(result, span)?
+                }
+            };
+            if kept.is_some() {
+                return Ok(kept);
+            }
+            self.turn();
+        }
+        Ok(None)
+    }
+
+    pub(super) fn nth(
+        &mut self,
+        iter: &mut Iter,
+        dropped: usize,
+        span: SpanId,
+    ) -> Flow<Option<Value>> {
+        for _ in 0..dropped {
+            if self.pull(iter, span)?.is_none() {
+                return Ok(None);
+            }
+        }
+        self.pull(iter, span)
+    }
+}
+
+fn step_by(source: Box<Iter>, stride: usize) -> State {
+    if let State::Count { next, last, step } = source.state
+        && let (Some(distance), Some(step)) =
+            (last.checked_sub(next), step.checked_mul(stride as i128))
+        && step != i128::MIN
+    {
+        return State::Count { next, last: last - distance % step, step };
+    }
+    State::Stride { source, pending: 0, between: stride - 1, name: "step_by" }
+}

@@ -1,0 +1,222 @@
+//! Runs a [`Tree`] against a recorder.
+//!
+//! An operation's site is just its number, and nothing is kept for it. Evaluation is
+//! deterministic, so when the compiler blames a site, a second run stops there and looks around.
+//!
+//! This runs unoptimised inside the macro, so the common paths avoid layers of small functions.
+
+mod budget;
+mod chunk;
+mod consume;
+mod control;
+mod expr;
+mod iter;
+mod list;
+mod method;
+mod value;
+
+use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::{Recorder, Shape, Site};
+
+use self::budget::Budget;
+pub(crate) use self::budget::on_large_stack;
+use self::value::Value;
+use crate::int::IntType;
+use crate::tree::{Body, BodyId, Label, SpanId, Tree, Variable};
+
+pub(crate) enum Failure {
+    /// The function panicked, passed a limit, or did what cannot be evaluated.
+    Evaluation(Problem),
+    /// The recorder, a pass or the verifier refused.
+    Compiler(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Compiler(error)
+    }
+}
+
+pub(crate) struct Problem {
+    pub(crate) message: String,
+    pub(crate) position: Position,
+}
+
+/// A moment in an evaluation.
+#[derive(Clone)]
+pub(crate) struct Position {
+    pub(crate) span: SpanId,
+    /// `name = value` for the enclosing loops and calls, outermost first.
+    pub(crate) variables: Vec<String>,
+}
+
+/// The value of the attribute's `chunks`.
+pub(crate) fn chunks(tree: &Tree, ranks: usize) -> Result<usize, Failure> {
+    let mut machine = Machine::new(tree, None);
+    let count = machine.run(tree.chunks, Value::size(ranks));
+    let span = tree.bodies[tree.chunks.0].value.span;
+    finish(count.and_then(|count| machine.size(&count, span))).map(Option::unwrap_or_default)
+}
+
+/// The operations of one variant.
+pub(crate) fn record(tree: &Tree, shape: Shape) -> Result<Recorder, Failure> {
+    let mut machine = Machine::new(tree, Some(shape));
+    finish(machine.run(tree.main, Value::Program))?;
+    Ok(machine.recording.map_or_else(|| Recorder::new(shape), |recording| recording.recorder))
+}
+
+/// Where the variant was at each of `sites`.
+pub(crate) fn locate(tree: &Tree, shape: Shape, sites: &[Site]) -> Vec<Option<Position>> {
+    let mut machine = Machine::new(tree, Some(shape));
+    machine.watched = sites.iter().map(|&site| (site, None)).collect();
+    if sites.iter().any(|site| matches!(site, Site::Evaluated(_))) {
+        // It ends as it did the first time, which has been reported.
+        let _ = machine.run(tree.main, Value::Program);
+    }
+    machine.watched.into_iter().map(|(_, position)| position).collect()
+}
+
+fn finish<T>(outcome: Flow<T>) -> Result<Option<T>, Failure> {
+    match outcome {
+        Err(Exit::Fail(failure)) => Err(*failure),
+        outcome => Ok(outcome.ok()),
+    }
+}
+
+type Flow<T = Value> = Result<T, Exit>;
+
+/// Why an expression has no value. That of a `break` or `return` is in `Machine::carried`.
+enum Exit {
+    Break(Label),
+    Continue(Label),
+    Return,
+    Fail(Box<Failure>),
+}
+
+/// A loop or call under way.
+struct Activation<'t> {
+    span: SpanId,
+    shown: &'t [Variable],
+    frame: usize,
+    /// Always 0 for a call.
+    turns: u64,
+}
+
+struct Recording {
+    shape: Shape,
+    recorder: Recorder,
+    sites: u32,
+}
+
+struct Machine<'t> {
+    bodies: &'t [Body],
+    int_types: &'t [IntType],
+    /// `None` while evaluating the attribute.
+    recording: Option<Recording>,
+    /// The variables of all calls under way.
+    stack: Vec<Value>,
+    /// Where in `stack` those of the innermost call begin.
+    frame: usize,
+    activations: Vec<Activation<'t>>,
+    carried: Value,
+    budget: Budget,
+    /// The method under way, if `std` leaves open which of its closures' calls happen, or when.
+    unordered_by: Option<&'static str>,
+    watched: Vec<(Site, Option<Position>)>,
+}
+
+impl<'t> Machine<'t> {
+    fn new(tree: &'t Tree, shape: Option<Shape>) -> Self {
+        Self {
+            bodies: &tree.bodies,
+            int_types: &tree.int_types,
+            recording: shape.map(|shape| Recording {
+                shape,
+                recorder: Recorder::new(shape),
+                sites: 0,
+            }),
+            stack: Vec::new(),
+            frame: 0,
+            activations: Vec::new(),
+            carried: Value::Unit,
+            budget: Budget::new(shape),
+            unordered_by: None,
+            watched: Vec::new(),
+        }
+    }
+
+    fn run(&mut self, body: BodyId, argument: Value) -> Flow {
+        self.enter(body, &[], &mut [argument], self.bodies[body.0].value.span)
+    }
+
+    /// Runs `work` as a loop or call, for errors and the budget to point at.
+    fn activate<T>(
+        &mut self,
+        span: SpanId,
+        shown: &'t [Variable],
+        work: impl FnOnce(&mut Self) -> Flow<T>,
+    ) -> Flow<T> {
+        self.activations.push(Activation { span, shown, frame: self.frame, turns: 0 });
+        let result = work(self);
+        self.activations.pop();
+        result
+    }
+
+    fn position(&self, span: SpanId, activations: &[Activation<'_>]) -> Position {
+        const MOST_VARIABLES: usize = 8;
+        let mut variables = Vec::new();
+        let mut names = Vec::new();
+        for activation in activations.iter().rev() {
+            for Variable { name, slot } in activation.shown.iter().rev() {
+                let value = &self.stack[activation.frame + slot.0];
+                // In a recursion, the innermost call is the one that matters.
+                if value.is_plain() && !names.contains(&name) && names.len() < MOST_VARIABLES {
+                    names.push(name);
+                    variables.insert(0, format!("{name} = {value}"));
+                }
+            }
+        }
+        Position { span, variables }
+    }
+
+    fn fail(&self, span: SpanId, message: impl Into<String>) -> Exit {
+        failure(message.into(), self.position(span, &self.activations))
+    }
+
+    /// For a type error that inference lets through. rustc would not.
+    fn mistyped(&self, span: SpanId, expected: &str) -> Exit {
+        self.fail(span, format!("expected {expected} here"))
+    }
+
+    fn integer(&self, value: &Value, span: SpanId) -> Flow<i128> {
+        match value {
+            Value::Int(value) => Ok(*value),
+            _ => Err(self.mistyped(span, "an integer")),
+        }
+    }
+
+    fn size(&self, value: &Value, span: SpanId) -> Flow<usize> {
+        match value {
+            Value::Int(value) => Ok(*value as usize),
+            _ => Err(self.mistyped(span, "a `usize`")),
+        }
+    }
+
+    fn truth(&self, value: &Value, span: SpanId) -> Flow<bool> {
+        match value {
+            Value::Bool(value) => Ok(*value),
+            _ => Err(self.mistyped(span, "a `bool`")),
+        }
+    }
+
+    fn optional(&self, value: Value, span: SpanId) -> Flow<Option<Value>> {
+        match value {
+            Value::Option(item) => Ok(item.map(std::rc::Rc::unwrap_or_clone)),
+            _ => Err(self.mistyped(span, "an `Option`")),
+        }
+    }
+}
+
+fn failure(message: String, position: Position) -> Exit {
+    Exit::Fail(Box::new(Failure::Evaluation(Problem { message, position })))
+}

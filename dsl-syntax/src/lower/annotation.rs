@@ -1,0 +1,128 @@
+//! Types as the user writes them.
+
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
+use syn::{GenericArgument, PathArguments, ReturnType, Token, Type, TypeParamBound};
+
+use super::types::Head;
+use super::{Lowerer, unsupported};
+use crate::fault::{Fault, Result};
+use crate::int::IntType;
+use crate::tree::TypeId;
+
+const USE_SUPPORTED: &str =
+    "use integers, `bool`, `Chunk`, tuples, arrays, `Vec`, `Option`, ranges or closures";
+pub(super) const MUT_IS_FOR_HELPERS: &str =
+    "`&mut` can only be passed straight to a helper `fn`; elsewhere, change the variable itself";
+
+impl Lowerer {
+    pub(super) fn annotation(&mut self, ty: &Type) -> Result<TypeId> {
+        match ty {
+            Type::Paren(inner) => self.annotation(&inner.elem),
+            Type::Group(inner) => self.annotation(&inner.elem),
+            Type::Infer(_) => Ok(self.types.unknown()),
+            Type::Reference(shared) if shared.mutability.is_none() => self.annotation(&shared.elem),
+            Type::Reference(_) => unsupported(ty, "`&mut` here", MUT_IS_FOR_HELPERS),
+            Type::Array(array) => self.compound(Head::List, [&*array.elem]),
+            Type::Slice(slice) => self.compound(Head::List, [&*slice.elem]),
+            Type::Tuple(tuple) => self.compound(Head::Tuple, &tuple.elems),
+            Type::FnPtr(function) => {
+                self.function_type(function.inputs.iter().map(|input| &input.ty), &function.output)
+            }
+            Type::ImplTrait(opaque) => self.bounded(&opaque.bounds),
+            Type::TraitObject(object) => self.bounded(&object.bounds),
+            Type::Path(path) if path.qself.is_none() => match path.path.segments.last() {
+                Some(last) => self.named_type(last),
+                None => unsupported(ty, "this type", USE_SUPPORTED),
+            },
+            _ => unsupported(ty, "this type", USE_SUPPORTED),
+        }
+    }
+
+    pub(super) fn result_type(&mut self, output: &ReturnType) -> Result<TypeId> {
+        match output {
+            ReturnType::Default => Ok(self.types.unit()),
+            ReturnType::Type(_, ty) => self.annotation(ty),
+        }
+    }
+
+    pub(super) fn function_type<'t>(
+        &mut self,
+        inputs: impl Iterator<Item = &'t Type>,
+        output: &ReturnType,
+    ) -> Result<TypeId> {
+        let mut parts = inputs.map(|ty| self.annotation(ty)).collect::<Result<Vec<_>>>()?;
+        parts.push(self.result_type(output)?);
+        Ok(self.types.make(Head::Function, &parts))
+    }
+
+    fn compound<'t>(
+        &mut self,
+        head: Head,
+        parts: impl IntoIterator<Item = &'t Type>,
+    ) -> Result<TypeId> {
+        let parts = parts.into_iter().map(|ty| self.annotation(ty)).collect::<Result<Vec<_>>>()?;
+        Ok(self.types.make(head, &parts))
+    }
+
+    pub(super) fn named_type(&mut self, segment: &syn::PathSegment) -> Result<TypeId> {
+        let name = segment.ident.to_string();
+        if let Some(int) = IntType::named(&name) {
+            return Ok(self.types.plain(Head::Int(int)));
+        }
+        let head = match &*name {
+            "bool" => return Ok(self.types.plain(Head::Bool)),
+            "Chunk" => return Ok(self.types.plain(Head::Chunk)),
+            "Program" => return Ok(self.types.plain(Head::Program)),
+            "Vec" => Head::List,
+            "Option" => Head::Option,
+            "Range" | "RangeInclusive" => Head::Iter,
+            _ => {
+                let what = format!("the type `{name}`");
+                return Err(
+                    Fault::unsupported(segment.span(), &what, USE_SUPPORTED).or_invalid_rust()
+                );
+            }
+        };
+        let item = match &segment.arguments {
+            PathArguments::AngleBracketed(arguments) => self.type_argument(arguments)?,
+            _ => self.types.unknown(),
+        };
+        Ok(self.types.make(head, &[item]))
+    }
+
+    /// The `T` of `<T>` or `<Item = T>`.
+    pub(super) fn type_argument(
+        &mut self,
+        list: &syn::AngleBracketedGenericArguments,
+    ) -> Result<TypeId> {
+        match list.args.first() {
+            Some(
+                GenericArgument::Type(ty) | GenericArgument::AssocType(syn::AssocType { ty, .. }),
+            ) if list.args.len() == 1 => self.annotation(ty),
+            _ => unsupported(list, "these generic arguments", "give one type"),
+        }
+    }
+
+    /// `impl Fn(…)`, `impl Iterator<Item = …>` and the like.
+    fn bounded(&mut self, bounds: &Punctuated<TypeParamBound, Token![+]>) -> Result<TypeId> {
+        let traits = bounds.iter().filter_map(|bound| match bound {
+            TypeParamBound::Trait(bound) => bound.path.segments.last(),
+            _ => None,
+        });
+        for segment in traits {
+            match (&*segment.ident.to_string(), &segment.arguments) {
+                ("Fn" | "FnMut" | "FnOnce", PathArguments::Parenthesized(call)) => {
+                    return self
+                        .function_type(call.inputs.iter().map(|input| &input.ty), &call.output);
+                }
+                ("Iterator" | "DoubleEndedIterator", PathArguments::AngleBracketed(item)) => {
+                    let item = self.type_argument(item)?;
+                    return Ok(self.types.make(Head::Iter, &[item]));
+                }
+                _ => {}
+            }
+        }
+        unsupported(bounds, "this trait", "name the type, or use `Fn(…)` or `Iterator<Item = …>`")
+    }
+}

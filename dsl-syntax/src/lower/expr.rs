@@ -1,0 +1,377 @@
+//! Expressions that compute values: literals, names, operators and indexing.
+
+use proc_macro2::Span;
+use syn::spanned::Spanned;
+use syn::{BinOp, Expr as Syntax, Lit, UnOp};
+
+use super::annotation::MUT_IS_FOR_HELPERS;
+use super::scope::{Meaning, unknown_name};
+use super::types::Head;
+use super::{Lowerer, Typed, unsupported};
+use crate::fault::{Fault, Result};
+use crate::int::{IntOp, IntType};
+use crate::tree::{Comparison, Expr, Kind, TypeId};
+
+/// `expr` without its parentheses.
+pub(super) fn peel(mut expr: &Syntax) -> &Syntax {
+    loop {
+        expr = match expr {
+            Syntax::Paren(inner) => &inner.expr,
+            Syntax::Group(inner) => &inner.expr,
+            _ => return expr,
+        }
+    }
+}
+
+/// The name that `expr` consists of.
+pub(super) fn bare_name(expr: &Syntax) -> Option<&syn::Ident> {
+    match peel(expr) {
+        Syntax::Path(path) if path.qself.is_none() => path.path.get_ident(),
+        _ => None,
+    }
+}
+
+/// The segments of `path` joined by `::`, without their generic arguments.
+pub(super) fn path_text(path: &syn::Path) -> String {
+    let names: Vec<_> = path.segments.iter().map(|segment| segment.ident.to_string()).collect();
+    names.join("::")
+}
+
+impl Lowerer {
+    pub(super) fn expr(&mut self, expr: &Syntax) -> Result<Typed> {
+        match peel(expr) {
+            Syntax::Lit(literal) => self.literal(&literal.lit, false),
+            Syntax::Path(path) => self.path(path),
+            Syntax::Tuple(tuple) => self.tuple(tuple),
+            Syntax::Array(array) => self.list(array.elems.iter(), array.bracket_token.span.join()),
+            Syntax::Repeat(repeat) => {
+                self.repeat(&repeat.expr, &repeat.len, repeat.bracket_token.span.join())
+            }
+            Syntax::Range(range) => self.range(range),
+            Syntax::Field(field) => self.field(field),
+            Syntax::Index(index) => self.index(index),
+            Syntax::Reference(shared) if shared.mutability.is_none() => self.operand(&shared.expr),
+            Syntax::Unary(unary) => self.unary(unary),
+            Syntax::Binary(binary) => self.binary(binary),
+            Syntax::Cast(cast) => self.cast(cast),
+            Syntax::Assign(assign) => self.assign(assign),
+            Syntax::Block(block) => self.labelled_block(block),
+            Syntax::If(branch) => self.branch(branch),
+            Syntax::Let(test) => self.let_test(test),
+            Syntax::Match(choice) => self.choice(choice),
+            Syntax::ForLoop(each) => self.for_loop(each),
+            Syntax::While(repeat) => self.while_loop(repeat),
+            Syntax::Loop(repeat) => self.forever(repeat),
+            Syntax::Break(leave) => self.break_to(leave),
+            Syntax::Continue(next) => self.continue_to(next),
+            Syntax::Return(leave) => self.return_from(leave),
+            Syntax::Closure(closure) => self.closure(closure, None),
+            Syntax::Call(call) => self.call(call),
+            Syntax::MethodCall(call) => self.method_call(call),
+            Syntax::Macro(call) => self.macro_call(&call.mac),
+            other => Err(refusal(other)),
+        }
+    }
+
+    /// Lowers an expression that is looked through, so that it may be a `&mut` parameter.
+    pub(super) fn operand(&mut self, expr: &Syntax) -> Result<Typed> {
+        if let Some(name) = bare_name(expr)
+            && let Some(slot) = self.local_named(name)?
+        {
+            return Ok(self.typed(Kind::Local(slot), self.frame.locals[slot.0].ty, name.span()));
+        }
+        self.expr(expr)
+    }
+
+    pub(super) fn literal(&mut self, literal: &Lit, negated: bool) -> Result<Typed> {
+        let span = literal.span();
+        match literal {
+            Lit::Bool(flag) if !negated => Ok(self.plain(Kind::Bool(flag.value), Head::Bool, span)),
+            Lit::Int(int) if int.suffix().is_empty() || IntType::named(int.suffix()).is_some() => {
+                let sign = if negated { "-" } else { "" };
+                let Ok(value) = format!("{sign}{}", int.base10_digits()).parse() else {
+                    return unsupported(int, "numbers from 2^127 up", "use a smaller one");
+                };
+                let head = IntType::named(int.suffix()).map_or(Head::AnyInt, Head::Int);
+                let typed = self.plain(Kind::Int(value), head, span);
+                self.literals.push((value, typed.ty, span));
+                Ok(typed)
+            }
+            Lit::Int(_) | Lit::Float(_) => unsupported(
+                literal,
+                "floating-point numbers",
+                "use integer methods such as `ilog2`, `isqrt` and `div_ceil`",
+            ),
+            _ => unsupported(literal, "text", "use integers"),
+        }
+    }
+
+    pub(super) fn path(&mut self, path: &syn::ExprPath) -> Result<Typed> {
+        let span = path.span();
+        let Some(name) = path.path.get_ident().filter(|_| path.qself.is_none()) else {
+            return self.associated_constant(path);
+        };
+        if let Some(slot) = self.local_named(name)? {
+            let local = &self.frame.locals[slot.0];
+            if local.is_borrowed {
+                let instead = format!("write `*{name}` or `&*{name}`");
+                return unsupported(name, "a `&mut` reference as a value", &instead);
+            }
+            return Ok(self.typed(Kind::Local(slot), local.ty, span));
+        }
+        match self.item_named(name) {
+            Some(Meaning::Const(body, ty)) => {
+                let value = Box::new(self.node(Kind::Function(body), span));
+                Ok(self.typed(Kind::Call(value, Vec::new()), ty, span))
+            }
+            Some(Meaning::Function { borrows, .. }) if borrows.contains(&true) => unsupported(
+                name,
+                "a function with `&mut` parameters as a value",
+                "call it directly",
+            ),
+            Some(Meaning::Function { body, ty, .. }) => {
+                Ok(self.typed(Kind::Function(body), ty, span))
+            }
+            _ if name == "None" => {
+                let item = self.types.unknown();
+                let ty = self.types.make(Head::Option, &[item]);
+                Ok(self.typed(Kind::Option(None), ty, span))
+            }
+            _ if name == "Some" => unsupported(name, "`Some` as a value", "write `|x| Some(x)`"),
+            _ => Err(unknown_name(&name.to_string(), span)),
+        }
+    }
+
+    fn associated_constant(&mut self, path: &syn::ExprPath) -> Result<Typed> {
+        let (text, span) = (path_text(&path.path), path.span());
+        let (owner, name) = text.split_once("::").unwrap_or_default();
+        let (value, int) = match (IntType::named(owner), name) {
+            (Some(int), "MIN") => (int.min(), int),
+            (Some(int), "MAX") if !int.is_u128() => (int.max(), int),
+            (Some(int), "BITS") => (int.bits.into(), IntType::U32),
+            _ => {
+                let instead = "write a closure, or a `const` or `fn` inside the body";
+                return Err(
+                    Fault::unsupported(span, &format!("`{text}`"), instead).or_invalid_rust()
+                );
+            }
+        };
+        Ok(self.plain(Kind::Int(value), Head::Int(int), span))
+    }
+
+    fn tuple(&mut self, tuple: &syn::ExprTuple) -> Result<Typed> {
+        let items = tuple.elems.iter().map(|item| self.expr(item)).collect::<Result<Vec<_>>>()?;
+        let (items, types): (_, Vec<_>) =
+            items.into_iter().map(|item| (item.expr, item.ty)).unzip();
+        let ty = self.types.make(Head::Tuple, &types);
+        Ok(self.typed(Kind::List(items), ty, tuple.paren_token.span.join()))
+    }
+
+    pub(super) fn list<'e>(
+        &mut self,
+        items: impl Iterator<Item = &'e Syntax>,
+        span: Span,
+    ) -> Result<Typed> {
+        let item_type = self.types.unknown();
+        let items = items.map(|item| self.check(item, item_type)).collect::<Result<_>>()?;
+        let ty = self.types.make(Head::List, &[item_type]);
+        Ok(self.typed(Kind::List(items), ty, span))
+    }
+
+    pub(super) fn repeat(&mut self, item: &Syntax, count: &Syntax, span: Span) -> Result<Typed> {
+        let item = self.expr(item)?;
+        let count = Box::new(self.check_plain(count, Head::Int(IntType::USIZE))?);
+        let ty = self.types.make(Head::List, &[item.ty]);
+        Ok(self.typed(Kind::Repeat { item: Box::new(item.expr), count }, ty, span))
+    }
+
+    fn range(&mut self, range: &syn::ExprRange) -> Result<Typed> {
+        let int = self.types.plain(Head::AnyInt);
+        let (start, end) = (self.optional(&range.start, int)?, self.optional(&range.end, int)?);
+        let inclusive = matches!(range.limits, syn::RangeLimits::Closed(_));
+        let ty = self.types.make(Head::Iter, &[int]);
+        Ok(self.typed(Kind::Range { start, end, inclusive, ty: int }, ty, range.limits.span()))
+    }
+
+    pub(super) fn optional(
+        &mut self,
+        expr: &Option<Box<Syntax>>,
+        ty: TypeId,
+    ) -> Result<Option<Box<Expr>>> {
+        expr.as_ref().map(|expr| self.check(expr, ty).map(Box::new)).transpose()
+    }
+
+    fn field(&mut self, field: &syn::ExprField) -> Result<Typed> {
+        let base = self.operand(&field.base)?;
+        let span = field.member.span();
+        match (&field.member, self.types.head(base.ty)) {
+            (syn::Member::Unnamed(position), Head::Tuple)
+                if let Some(&ty) = self.types.parts(base.ty).get(position.index as usize) =>
+            {
+                Ok(self.typed(Kind::Field(Box::new(base.expr), position.index as usize), ty, span))
+            }
+            (syn::Member::Named(name), Head::Iter) if name == "start" || name == "end" => {
+                self.apply(base, name, None, &[])
+            }
+            _ => Err(self.types.unexpected("a tuple or range with this field", base.ty, span)),
+        }
+    }
+
+    fn index(&mut self, index: &syn::ExprIndex) -> Result<Typed> {
+        let span = index.bracket_token.span.join();
+        let first = self.frame.effects.len();
+        let base = self.operand(&index.expr)?;
+        let second = self.frame.effects.len();
+        let at = self.expr(&index.index)?;
+        self.require_independent(first, second, span)?;
+        let item = self.types.split(base.ty, Head::List, 1, span)?[0];
+        self.require_position(at.ty, span)?;
+        let (list, position) = (Box::new(base.expr), Box::new(at.expr));
+        Ok(match self.types.head(at.ty) {
+            Head::Iter => self.typed(Kind::Slice(list, position), base.ty, span),
+            _ => self.typed(Kind::Index(list, position), item, span),
+        })
+    }
+
+    /// Requires a `usize` or a range of them.
+    pub(super) fn require_position(&mut self, ty: TypeId, span: Span) -> Result<()> {
+        let int = if self.types.head(ty) == Head::Iter { self.types.item(ty, span)? } else { ty };
+        self.types.require(Head::Int(IntType::USIZE), int, span)
+    }
+
+    fn unary(&mut self, unary: &syn::ExprUnary) -> Result<Typed> {
+        let span = unary.op.span();
+        match (&unary.op, peel(&unary.expr)) {
+            (UnOp::Deref(_), inner) => self.operand(inner),
+            (UnOp::Neg(_), Syntax::Lit(literal)) => self.literal(&literal.lit, true),
+            (UnOp::Neg(_), inner) => {
+                let ty = self.types.plain(Head::AnyInt);
+                let (zero, value) = (self.node(Kind::Int(0), span), self.check(inner, ty)?);
+                Ok(self.typed(
+                    Kind::Binary(IntOp::Sub, Box::new(zero), Box::new(value), ty),
+                    ty,
+                    span,
+                ))
+            }
+            (UnOp::Not(_), inner) => {
+                let Typed { expr, ty } = self.expr(inner)?;
+                Ok(self.typed(Kind::Not(Box::new(expr), ty), ty, span))
+            }
+            _ => Err(refusal(&unary.expr)),
+        }
+    }
+
+    fn binary(&mut self, binary: &syn::ExprBinary) -> Result<Typed> {
+        let span = binary.op.span();
+        let comparison = match binary.op {
+            BinOp::And(_) | BinOp::Or(_) => return self.short_circuit(binary),
+            BinOp::Eq(_) => Comparison::Eq,
+            BinOp::Ne(_) => Comparison::Ne,
+            BinOp::Lt(_) => Comparison::Lt,
+            BinOp::Le(_) => Comparison::Le,
+            BinOp::Gt(_) => Comparison::Gt,
+            BinOp::Ge(_) => Comparison::Ge,
+            _ => return self.arithmetic(binary),
+        };
+        let left = self.expr(&binary.left)?;
+        let right = self.check(&binary.right, left.ty)?;
+        Ok(self.plain(
+            Kind::Compare(comparison, Box::new(left.expr), Box::new(right)),
+            Head::Bool,
+            span,
+        ))
+    }
+
+    fn short_circuit(&mut self, binary: &syn::ExprBinary) -> Result<Typed> {
+        let (span, is_or) = (binary.op.span(), matches!(binary.op, BinOp::Or(_)));
+        let condition = Box::new(self.check_plain(&binary.left, Head::Bool)?);
+        let right = Box::new(self.check_plain(&binary.right, Head::Bool)?);
+        let settled = Box::new(self.node(Kind::Bool(is_or), span));
+        let (then, otherwise) = if is_or { (settled, right) } else { (right, settled) };
+        Ok(self.plain(Kind::If { condition, then, otherwise: Some(otherwise) }, Head::Bool, span))
+    }
+
+    fn arithmetic(&mut self, binary: &syn::ExprBinary) -> Result<Typed> {
+        let span = binary.op.span();
+        let Some((op, assigns)) = int_operator(&binary.op) else {
+            return unsupported(&binary.op, "this operator", "use integer methods");
+        };
+        let first = self.frame.effects.len();
+        let Typed { expr: left, ty } = self.expr(&binary.left)?;
+        if !matches!(op, IntOp::And | IntOp::Or | IntOp::Xor) {
+            self.types.require(Head::AnyInt, ty, span)?;
+        }
+        let second = self.frame.effects.len();
+        let right = Box::new(match op {
+            IntOp::Shl | IntOp::Shr => self.check_plain(&binary.right, Head::AnyInt)?,
+            _ => self.check(&binary.right, ty)?,
+        });
+        if !assigns {
+            return Ok(self.typed(Kind::Binary(op, Box::new(left), right, ty), ty, span));
+        }
+        // Which side runs first depends on whether the right one is a reference.
+        self.require_independent(first, second, span)?;
+        self.require_one_call(first, second, span)?;
+        let place = self.assigned_place(left)?;
+        Ok(self.plain(Kind::Update(op, place, right, ty), Head::Tuple, span))
+    }
+
+    fn cast(&mut self, cast: &syn::ExprCast) -> Result<Typed> {
+        let span = cast.as_token.span;
+        let (value, ty) = (self.expr(&cast.expr)?, self.annotation(&cast.ty)?);
+        if !matches!(self.types.head(ty), Head::Int(_)) {
+            return unsupported(&cast.ty, "this cast", "name an integer type");
+        }
+        // rustc gives a bare literal the type it is cast to, and learns nothing else from a cast.
+        if is_literal(&cast.expr) && self.types.head(value.ty) == Head::AnyInt {
+            self.types.unify(ty, value.ty, span)?;
+        }
+        Ok(self.typed(Kind::Cast(Box::new(value.expr), ty), ty, span))
+    }
+}
+
+fn is_literal(expr: &Syntax) -> bool {
+    match peel(expr) {
+        Syntax::Unary(unary) => is_literal(&unary.expr),
+        other => matches!(other, Syntax::Lit(_)),
+    }
+}
+
+/// The operation, and whether it assigns.
+fn int_operator(op: &BinOp) -> Option<(IntOp, bool)> {
+    Some(match op {
+        BinOp::Add(_) => (IntOp::Add, false),
+        BinOp::Sub(_) => (IntOp::Sub, false),
+        BinOp::Mul(_) => (IntOp::Mul, false),
+        BinOp::Div(_) => (IntOp::Div, false),
+        BinOp::Rem(_) => (IntOp::Rem, false),
+        BinOp::BitAnd(_) => (IntOp::And, false),
+        BinOp::BitOr(_) => (IntOp::Or, false),
+        BinOp::BitXor(_) => (IntOp::Xor, false),
+        BinOp::Shl(_) => (IntOp::Shl, false),
+        BinOp::Shr(_) => (IntOp::Shr, false),
+        BinOp::AddAssign(_) => (IntOp::Add, true),
+        BinOp::SubAssign(_) => (IntOp::Sub, true),
+        BinOp::MulAssign(_) => (IntOp::Mul, true),
+        BinOp::DivAssign(_) => (IntOp::Div, true),
+        BinOp::RemAssign(_) => (IntOp::Rem, true),
+        BinOp::BitAndAssign(_) => (IntOp::And, true),
+        BinOp::BitOrAssign(_) => (IntOp::Or, true),
+        BinOp::BitXorAssign(_) => (IntOp::Xor, true),
+        BinOp::ShlAssign(_) => (IntOp::Shl, true),
+        BinOp::ShrAssign(_) => (IntOp::Shr, true),
+        _ => return None,
+    })
+}
+
+fn refusal(expr: &Syntax) -> Fault {
+    let (what, instead) = match expr {
+        Syntax::Reference(_) => ("`&mut` here", MUT_IS_FOR_HELPERS),
+        Syntax::Struct(_) => ("structs", "use a tuple"),
+        Syntax::Try(_) => ("`?`", "use `let … else` or `match`"),
+        Syntax::Unsafe(_) => ("`unsafe`", "remove it"),
+        Syntax::Const(_) => ("`const` blocks", "declare a `const` item"),
+        _ => ("this kind of expression", "compute with integers, loops and closures"),
+    };
+    Fault::unsupported(expr.span(), what, instead)
+}

@@ -1,0 +1,153 @@
+//! Writing to variables, by assignment or through `&mut`.
+
+use proc_macro2::Span;
+use syn::Expr as Syntax;
+
+use super::expr::peel;
+use super::scope::{Access, Effect, Local};
+use super::types::Head;
+use super::{Lowerer, Typed};
+use crate::fault::{Fault, Result};
+use crate::method::{Method, RangeMethod};
+use crate::tree::{Argument, Expr, Kind, MethodCall, Pattern, Place, Slot, TypeId};
+
+/// The variable that `expr` is, or is a part of.
+fn root(expr: &Expr) -> Option<Slot> {
+    match &expr.kind {
+        Kind::Local(slot) => Some(*slot),
+        Kind::Field(base, _) | Kind::Index(base, _) | Kind::Slice(base, _) => root(base),
+        Kind::Method(call) => match &**call {
+            MethodCall {
+                method: Method::Range(RangeMethod::Start | RangeMethod::End),
+                receiver: Argument::Value(range),
+                ..
+            } => root(range),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+impl Lowerer {
+    pub(super) fn assign(&mut self, assign: &syn::ExprAssign) -> Result<Typed> {
+        let span = assign.eq_token.span;
+        if !matches!(peel(&assign.left), Syntax::Tuple(_) | Syntax::Infer(_)) {
+            let target = self.expr(&assign.left)?;
+            let value = Box::new(self.check(&assign.right, target.ty)?);
+            let place = self.assigned_place(target.expr)?;
+            return Ok(self.plain(Kind::Assign(place, value), Head::Tuple, span));
+        }
+        // `(a, b) = value` is `let (x, y) = value; a = x; b = y;`.
+        let Typed { expr, ty } = self.expr(&assign.right)?;
+        let mut statements = Vec::new();
+        let pattern = self.destructure(&assign.left, ty, &mut statements, span)?;
+        let split = Kind::Let { pattern, value: Box::new(expr), otherwise: None };
+        statements.insert(0, self.node(split, span));
+        Ok(self.plain(Kind::Block { statements, value: None }, Head::Tuple, span))
+    }
+
+    fn destructure(
+        &mut self,
+        target: &Syntax,
+        ty: TypeId,
+        writes: &mut Vec<Expr>,
+        span: Span,
+    ) -> Result<Pattern> {
+        match peel(target) {
+            Syntax::Infer(_) => Ok(Pattern::Wild),
+            Syntax::Tuple(tuple) => {
+                let types = self.types.split(ty, Head::Tuple, tuple.elems.len(), span)?;
+                let items = tuple.elems.iter().zip(types);
+                let items = items.map(|(item, ty)| self.destructure(item, ty, writes, span));
+                Ok(Pattern::List { items: items.collect::<Result<_>>()?, rest: None })
+            }
+            target => {
+                let (target, slot) = (self.check(target, ty)?, self.temporary(ty));
+                let value = Box::new(self.node(Kind::Local(slot), span));
+                let write = Kind::Assign(self.assigned_place(target)?, value);
+                writes.push(self.node(write, span));
+                Ok(Pattern::Bind(slot))
+            }
+        }
+    }
+
+    pub(super) fn assigned_place(&mut self, target: Expr) -> Result<Place> {
+        let span = self.span_of(&target);
+        match self.borrow(target)? {
+            Argument::Borrowed(place) => Ok(place),
+            Argument::Value(_) => {
+                let instead = "assign to a variable, an element, a field, or a tuple of those";
+                Err(Fault::unsupported(span, "this assignment", instead).or_invalid_rust())
+            }
+        }
+    }
+
+    /// `&mut target`. Changes to a temporary are lost, so that is passed by value.
+    pub(super) fn borrow(&mut self, mut target: Expr) -> Result<Argument> {
+        let Some(slot) = root(&target) else { return Ok(Argument::Value(target)) };
+        let span = self.span_of(&target);
+        let Local { name, access, .. } = &self.frame.locals[slot.0];
+        match access {
+            Access::Mutable | Access::Borrowed => {}
+            Access::Immutable => {
+                let message = format!("`{name}` is changed here: declare it `mut`");
+                return Err(Fault::new(span, message).or_invalid_rust());
+            }
+            Access::Captured => {
+                let what = format!("a closure that changes `{name}`, which it captures");
+                let instead = "use a `for` loop, `fold`, or a helper `fn` that takes `&mut`";
+                return Err(Fault::unsupported(span, &what, instead));
+            }
+        }
+        let mut path = Vec::new();
+        loop {
+            let (base, step) = match target.kind {
+                Kind::Local(_) => break,
+                Kind::Index(base, index) => (base, *index),
+                Kind::Field(base, position) => (base, Kind::Int(position as i128).at(target.span)),
+                _ => {
+                    let what = "a change to a sub-slice or to one end of a range";
+                    let instead = "assign elements one by one, or the whole value";
+                    return Err(Fault::unsupported(span, what, instead));
+                }
+            };
+            path.insert(0, step);
+            target = *base;
+        }
+        self.frame.effects.push(Effect::Write(slot));
+        Ok(Argument::Borrowed(Place { slot, path }))
+    }
+
+    /// The effects of two operands, which began at `first` and `second`.
+    fn operand_effects(&self, first: usize, second: usize) -> (&[Effect], &[Effect]) {
+        self.frame.effects[first..].split_at(second - first)
+    }
+
+    /// Refuses two operands of which one changes a variable that the other uses.
+    pub(super) fn require_independent(
+        &self,
+        first: usize,
+        second: usize,
+        span: Span,
+    ) -> Result<()> {
+        let (left, right) = self.operand_effects(first, second);
+        let disturbs = |writer: &[Effect], reader: &[Effect]| {
+            writer.iter().any(|effect| matches!(*effect, Effect::Write(slot) if reader.contains(&Effect::Read(slot))))
+        };
+        if disturbs(left, right) || disturbs(right, left) {
+            let what = "an operand that changes a variable of the other operand";
+            return Err(Fault::unsupported(span, what, "compute it first, with `let`"));
+        }
+        Ok(())
+    }
+
+    /// Refuses two operands that could both move chunks.
+    pub(super) fn require_one_call(&self, first: usize, second: usize, span: Span) -> Result<()> {
+        let (left, right) = self.operand_effects(first, second);
+        if left.contains(&Effect::Call) && right.contains(&Effect::Call) {
+            let what = "calls on both sides of a compound assignment";
+            return Err(Fault::unsupported(span, what, "compute the index first, with `let`"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! Names: what each refers to, and what closures capture.
+
+use proc_macro2::Span;
+use syn::Ident;
+use syn::ext::IdentExt;
+
+use super::Lowerer;
+use crate::fault::{Fault, Result};
+use crate::tree::{Body, BodyId, Capture, Expr, Pattern, Slot, TypeId, Variable};
+
+pub(super) struct Binding {
+    name: String,
+    meaning: Meaning,
+    /// How many bodies enclose the one that declares it.
+    depth: usize,
+}
+
+#[derive(Clone)]
+pub(super) enum Meaning {
+    Local(Slot),
+    Const(BodyId, TypeId),
+    /// `borrows` says which parameters are `&mut`.
+    Function {
+        body: BodyId,
+        ty: TypeId,
+        borrows: Vec<bool>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Immutable,
+    Mutable,
+    /// A `&mut` parameter.
+    Borrowed,
+    /// A closure's copy of a variable.
+    Captured,
+}
+
+#[derive(Clone)]
+pub(super) struct Local {
+    pub(super) name: String,
+    pub(super) ty: TypeId,
+    pub(super) access: Access,
+    /// Whether it is a `&mut` parameter, or a closure's copy of one. Its slot holds the referent.
+    pub(super) is_borrowed: bool,
+}
+
+/// Something an expression does whose order can matter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    Read(Slot),
+    Write(Slot),
+    Call,
+}
+
+/// A loop or labelled block that `break` can leave.
+pub(super) struct Target {
+    pub(super) name: Option<Ident>,
+    pub(super) is_loop: bool,
+    pub(super) ty: TypeId,
+}
+
+/// The state of one body while it is lowered.
+pub(super) struct Frame {
+    /// By `Slot`.
+    pub(super) locals: Vec<Local>,
+    /// By `Label`.
+    pub(super) targets: Vec<Target>,
+    /// In source order.
+    pub(super) effects: Vec<Effect>,
+    pub(super) result: TypeId,
+    is_closure: bool,
+    captures: Vec<Capture>,
+}
+
+impl Frame {
+    pub(super) fn new(result: TypeId, is_closure: bool) -> Self {
+        Self {
+            locals: Vec::new(),
+            targets: Vec::new(),
+            effects: Vec::new(),
+            result,
+            is_closure,
+            captures: Vec::new(),
+        }
+    }
+
+    pub(super) fn add(&mut self, name: String, ty: TypeId, access: Access) -> Slot {
+        self.locals.push(Local { name, ty, access, is_borrowed: access == Access::Borrowed });
+        Slot(self.locals.len() - 1)
+    }
+
+    pub(super) fn variables(&self, slots: impl Iterator<Item = Slot>) -> Vec<Variable> {
+        slots.map(|slot| Variable { name: self.locals[slot.0].name.clone(), slot }).collect()
+    }
+
+    fn capture(&mut self, outer: Slot, local: &Local) -> Slot {
+        if let Some(capture) = self.captures.iter().find(|capture| capture.outer == outer) {
+            return capture.inner;
+        }
+        let inner = self.add(local.name.clone(), local.ty, Access::Captured);
+        self.locals[inner.0].is_borrowed = local.is_borrowed;
+        self.captures.push(Capture { outer, inner });
+        inner
+    }
+}
+
+impl Lowerer {
+    pub(super) fn define(&mut self, name: &Ident, meaning: Meaning) {
+        let depth = self.outer_frames.len();
+        self.names.push(Binding { name: name.unraw().to_string(), meaning, depth });
+    }
+
+    pub(super) fn define_local(
+        &mut self,
+        name: &Ident,
+        ty: TypeId,
+        access: Access,
+    ) -> Result<Slot> {
+        self.types.check_size(ty, name.span())?;
+        let slot = self.frame.add(name.unraw().to_string(), ty, access);
+        self.define(name, Meaning::Local(slot));
+        Ok(slot)
+    }
+
+    pub(super) fn temporary(&mut self, ty: TypeId) -> Slot {
+        self.frame.add(String::new(), ty, Access::Immutable)
+    }
+
+    /// Forgets the names that `lower` defines.
+    pub(super) fn scoped<T>(&mut self, lower: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = self.names.len();
+        let result = lower(self);
+        self.names.truncate(outer);
+        result
+    }
+
+    fn binding(&self, name: &Ident) -> Option<&Binding> {
+        let name = name.unraw().to_string();
+        self.names.iter().rev().find(|binding| binding.name == name)
+    }
+
+    /// The constant or function that `name` refers to.
+    pub(super) fn item_named(&self, name: &Ident) -> Option<Meaning> {
+        let meaning = &self.binding(name)?.meaning;
+        (!matches!(meaning, Meaning::Local(_))).then(|| meaning.clone())
+    }
+
+    /// The variable that `name` refers to, captured into this body if need be.
+    pub(super) fn local_named(&mut self, name: &Ident) -> Result<Option<Slot>> {
+        let Some(&Binding { meaning: Meaning::Local(mut slot), depth, .. }) = self.binding(name)
+        else {
+            return Ok(None);
+        };
+        let local = self.outer_frames.get(depth).unwrap_or(&self.frame).locals[slot.0].clone();
+        for frame in self.outer_frames.iter_mut().chain([&mut self.frame]).skip(depth + 1) {
+            if !frame.is_closure {
+                let message =
+                    format!("a `fn` or `const` cannot see `{name}`: pass it as an argument");
+                return Err(Fault::new(name.span(), message).or_invalid_rust());
+            }
+            slot = frame.capture(slot, &local);
+        }
+        self.frame.effects.push(Effect::Read(slot));
+        Ok(Some(slot))
+    }
+
+    pub(super) fn declare_body(&mut self) -> BodyId {
+        self.bodies.push(None);
+        BodyId(self.bodies.len() - 1)
+    }
+
+    /// Lowers the parameters and then the value of body `id`, in a frame of its own.
+    pub(super) fn define_body(
+        &mut self,
+        id: BodyId,
+        frame: Frame,
+        parameters: impl FnOnce(&mut Self) -> Result<Vec<Pattern>>,
+        value: impl FnOnce(&mut Self) -> Result<Expr>,
+    ) -> Result<()> {
+        self.outer_frames.push(std::mem::replace(&mut self.frame, frame));
+        let (parameters, shown, value) = self.scoped(|this| {
+            let parameters = parameters(this)?;
+            let shown = this.frame.variables((0..this.frame.locals.len()).map(Slot));
+            Ok((parameters, shown, value(this)?))
+        })?;
+        let outer = self.outer_frames.pop().expect("pushed above");
+        let Frame { locals, captures, .. } = std::mem::replace(&mut self.frame, outer);
+        self.frame.effects.extend(captures.iter().map(|capture| Effect::Read(capture.outer)));
+        let borrowed =
+            parameters.iter().enumerate().filter_map(|(position, pattern)| match *pattern {
+                Pattern::Bind(slot) if locals[slot.0].access == Access::Borrowed => {
+                    Some((position, slot))
+                }
+                _ => None,
+            });
+        let (borrowed, slots) = (borrowed.collect(), locals.len());
+        self.bodies[id.0] = Some(Body { parameters, borrowed, captures, slots, shown, value });
+        Ok(())
+    }
+}
+
+pub(super) fn unknown_name(name: &str, span: Span) -> Fault {
+    let message = format!(
+        "`{name}` is not defined inside this function, and the attribute sees nothing else: \
+         move its `const` or `fn` into the body"
+    );
+    Fault::new(span, message).or_invalid_rust()
+}

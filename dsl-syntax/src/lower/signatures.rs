@@ -1,0 +1,243 @@
+//! The name and type of every method that can be evaluated.
+
+use ringsmith_compiler::internal::Buffer;
+
+use self::Sig::{
+    At, Bool, Chunk, Fn, Int, Iter, Iterable, List, Opt, Pair, Same, T, Text, U, U32, Unit,
+    Unsigned, Usize,
+};
+use super::types::Head;
+use crate::int::IntOp;
+use crate::method::{
+    Adapter, AnyMethod, ChunkMethod, Consumer, IntMethod, ListEdit, ListMethod, Method,
+    OptionMethod, ProgramMethod, RangeMethod, Search,
+};
+
+/// A type in a method's signature. References are left out.
+#[derive(Clone, Copy)]
+pub(super) enum Sig {
+    /// The receiver's type.
+    Same,
+    /// The receiver's items.
+    T,
+    /// The method's own type parameter.
+    U,
+    /// The receiver's items, which must be integers.
+    Int,
+    /// The unsigned type as wide as the receiver.
+    Unsigned,
+    Usize,
+    U32,
+    Bool,
+    Unit,
+    Chunk,
+    /// A `usize` or a range of them.
+    At,
+    /// A string literal.
+    Text,
+    Opt(&'static Sig),
+    List(&'static Sig),
+    Iter(&'static Sig),
+    /// Anything that a `for` loop accepts.
+    Iterable(&'static Sig),
+    Pair(&'static Sig, &'static Sig),
+    /// Parameters, then the result.
+    Fn(&'static [Sig]),
+}
+
+pub(super) struct Signature {
+    pub(super) name: &'static str,
+    pub(super) method: Method,
+    pub(super) parameters: &'static [Sig],
+    pub(super) result: Sig,
+}
+
+pub(super) fn find(receiver: Head, name: &str) -> Option<&'static Signature> {
+    let tables: &[&[Signature]] = match receiver {
+        Head::Program => &[PROGRAM],
+        Head::Chunk => &[CHUNK, CLONE],
+        Head::Int(_) | Head::AnyInt => &[INT, ORD, CLONE],
+        Head::Bool => &[BOOL, CLONE],
+        Head::Tuple => &[ORD, CLONE],
+        Head::Option => &[OPTION, CLONE],
+        Head::List => &[LIST, CLONE],
+        Head::Iter => &[ITERATOR, CLONE],
+        Head::Function => &[CLONE],
+        Head::Unknown => &[],
+    };
+    tables.iter().copied().flatten().find(|signature| signature.name == name)
+}
+
+macro_rules! signatures {
+    ($($name:ident($($parameter:expr),*) -> $result:expr => $family:ident($method:expr);)+) => {
+        &[$(Signature {
+            name: stringify!($name),
+            method: Method::$family($method),
+            parameters: &[$($parameter),*],
+            result: $result,
+        }),+]
+    };
+}
+
+const PREDICATE: Sig = Fn(&[T, Bool]);
+
+const PROGRAM: &[Signature] = signatures! {
+    ranks() -> Usize => Program(ProgramMethod::Ranks);
+    chunks() -> Usize => Program(ProgramMethod::Chunks);
+    in_place() -> Bool => Program(ProgramMethod::InPlace);
+    input(Usize, At) -> Chunk => Program(ProgramMethod::Take(Buffer::Input));
+    output(Usize, At) -> Chunk => Program(ProgramMethod::Take(Buffer::Output));
+    scratch(Usize, At) -> Chunk => Program(ProgramMethod::Take(Buffer::Scratch));
+};
+
+const CHUNK: &[Signature] = signatures! {
+    copy_to(Chunk) -> Chunk => Chunk(ChunkMethod::CopyTo);
+    reduce(Chunk) -> Chunk => Chunk(ChunkMethod::Reduce);
+};
+
+const CLONE: &[Signature] = signatures! {
+    clone() -> Same => Any(AnyMethod::Clone);
+};
+
+const ORD: &[Signature] = signatures! {
+    min(Same) -> Same => Any(AnyMethod::Min);
+    max(Same) -> Same => Any(AnyMethod::Max);
+    clamp(Same, Same) -> Same => Any(AnyMethod::Clamp);
+};
+
+const BOOL: &[Signature] = signatures! {
+    then(Fn(&[U])) -> Opt(&U) => Any(AnyMethod::Then);
+    then_some(U) -> Opt(&U) => Any(AnyMethod::ThenSome);
+};
+
+const INT: &[Signature] = signatures! {
+    checked_add(Same) -> Opt(&Same) => Int(IntMethod::Checked(IntOp::Add));
+    checked_sub(Same) -> Opt(&Same) => Int(IntMethod::Checked(IntOp::Sub));
+    checked_mul(Same) -> Opt(&Same) => Int(IntMethod::Checked(IntOp::Mul));
+    checked_div(Same) -> Opt(&Same) => Int(IntMethod::Checked(IntOp::Div));
+    checked_rem(Same) -> Opt(&Same) => Int(IntMethod::Checked(IntOp::Rem));
+    wrapping_add(Same) -> Same => Int(IntMethod::WrappingAdd);
+    wrapping_sub(Same) -> Same => Int(IntMethod::WrappingSub);
+    wrapping_mul(Same) -> Same => Int(IntMethod::WrappingMul);
+    wrapping_neg() -> Same => Int(IntMethod::WrappingNeg);
+    saturating_add(Same) -> Same => Int(IntMethod::SaturatingAdd);
+    saturating_sub(Same) -> Same => Int(IntMethod::SaturatingSub);
+    saturating_mul(Same) -> Same => Int(IntMethod::SaturatingMul);
+    pow(U32) -> Same => Int(IntMethod::Pow);
+    isqrt() -> Same => Int(IntMethod::Isqrt);
+    ilog(Same) -> U32 => Int(IntMethod::Ilog);
+    ilog2() -> U32 => Int(IntMethod::Ilog2);
+    abs() -> Same => Int(IntMethod::Abs);
+    unsigned_abs() -> Unsigned => Int(IntMethod::UnsignedAbs);
+    abs_diff(Same) -> Unsigned => Int(IntMethod::AbsDiff);
+    signum() -> Same => Int(IntMethod::Signum);
+    div_euclid(Same) -> Same => Int(IntMethod::DivEuclid);
+    rem_euclid(Same) -> Same => Int(IntMethod::RemEuclid);
+    div_ceil(Same) -> Same => Int(IntMethod::DivCeil);
+    next_multiple_of(Same) -> Same => Int(IntMethod::NextMultipleOf);
+    is_multiple_of(Same) -> Bool => Int(IntMethod::IsMultipleOf);
+    is_power_of_two() -> Bool => Int(IntMethod::IsPowerOfTwo);
+    next_power_of_two() -> Same => Int(IntMethod::NextPowerOfTwo);
+    count_ones() -> U32 => Int(IntMethod::CountOnes);
+    count_zeros() -> U32 => Int(IntMethod::CountZeros);
+    leading_zeros() -> U32 => Int(IntMethod::LeadingZeros);
+    trailing_zeros() -> U32 => Int(IntMethod::TrailingZeros);
+    trailing_ones() -> U32 => Int(IntMethod::TrailingOnes);
+    reverse_bits() -> Same => Int(IntMethod::ReverseBits);
+};
+
+const OPTION: &[Signature] = signatures! {
+    is_some() -> Bool => Option(OptionMethod::IsSome);
+    is_none() -> Bool => Option(OptionMethod::IsNone);
+    is_some_and(PREDICATE) -> Bool => Option(OptionMethod::IsSomeAnd);
+    unwrap() -> T => Option(OptionMethod::Unwrap);
+    expect(Text) -> T => Option(OptionMethod::Unwrap);
+    unwrap_or(T) -> T => Option(OptionMethod::UnwrapOr);
+    unwrap_or_else(Fn(&[T])) -> T => Option(OptionMethod::UnwrapOrElse);
+    map(Fn(&[T, U])) -> Opt(&U) => Option(OptionMethod::Map);
+    map_or(U, Fn(&[T, U])) -> U => Option(OptionMethod::MapOr);
+    and_then(Fn(&[T, Opt(&U)])) -> Opt(&U) => Option(OptionMethod::AndThen);
+    filter(PREDICATE) -> Same => Option(OptionMethod::Filter);
+    or(Same) -> Same => Option(OptionMethod::Or);
+    take() -> Same => Option(OptionMethod::Take);
+    copied() -> Same => Any(AnyMethod::Clone);
+    cloned() -> Same => Any(AnyMethod::Clone);
+    iter() -> Iter(&T) => Adapter(Adapter::IntoIter);
+    into_iter() -> Iter(&T) => Adapter(Adapter::IntoIter);
+};
+
+const LIST: &[Signature] = signatures! {
+    len() -> Usize => List(ListMethod::Len);
+    is_empty() -> Bool => List(ListMethod::IsEmpty);
+    first() -> Opt(&T) => List(ListMethod::First);
+    last() -> Opt(&T) => List(ListMethod::Last);
+    get(Usize) -> Opt(&T) => List(ListMethod::Get);
+    contains(T) -> Bool => List(ListMethod::Contains);
+    split_at(Usize) -> Pair(&Same, &Same) => List(ListMethod::SplitAt);
+    chunks(Usize) -> Iter(&Same) => List(ListMethod::Chunks);
+    windows(Usize) -> Iter(&Same) => List(ListMethod::Windows);
+    to_vec() -> Same => Any(AnyMethod::Clone);
+    as_slice() -> Same => Any(AnyMethod::Clone);
+    iter() -> Iter(&T) => Adapter(Adapter::IntoIter);
+    into_iter() -> Iter(&T) => Adapter(Adapter::IntoIter);
+    push(T) -> Unit => Edit(ListEdit::Push);
+    pop() -> Opt(&T) => Edit(ListEdit::Pop);
+    insert(Usize, T) -> Unit => Edit(ListEdit::Insert);
+    remove(Usize) -> T => Edit(ListEdit::Remove);
+    swap(Usize, Usize) -> Unit => Edit(ListEdit::Swap);
+    reverse() -> Unit => Edit(ListEdit::Reverse);
+    rotate_left(Usize) -> Unit => Edit(ListEdit::RotateLeft);
+    rotate_right(Usize) -> Unit => Edit(ListEdit::RotateRight);
+    sort() -> Unit => Edit(ListEdit::Sort);
+    sort_unstable() -> Unit => Edit(ListEdit::Sort);
+    sort_by_key(Fn(&[T, U])) -> Unit => Edit(ListEdit::SortByKey);
+    retain(PREDICATE) -> Unit => Edit(ListEdit::Retain);
+    extend(Iterable(&T)) -> Unit => Edit(ListEdit::Extend);
+    extend_from_slice(Same) -> Unit => Edit(ListEdit::Extend);
+    truncate(Usize) -> Unit => Edit(ListEdit::Truncate);
+    clear() -> Unit => Edit(ListEdit::Clear);
+};
+
+const ITERATOR: &[Signature] = signatures! {
+    start() -> T => Range(RangeMethod::Start);
+    end() -> T => Range(RangeMethod::End);
+    len() -> Usize => Range(RangeMethod::Len);
+    is_empty() -> Bool => Range(RangeMethod::IsEmpty);
+    contains(T) -> Bool => Range(RangeMethod::Contains);
+    into_iter() -> Same => Any(AnyMethod::Clone);
+    copied() -> Same => Any(AnyMethod::Clone);
+    cloned() -> Same => Any(AnyMethod::Clone);
+    rev() -> Same => Adapter(Adapter::Rev);
+    step_by(Usize) -> Same => Adapter(Adapter::StepBy);
+    skip(Usize) -> Same => Adapter(Adapter::Skip);
+    take(Usize) -> Same => Adapter(Adapter::Take);
+    map(Fn(&[T, U])) -> Iter(&U) => Adapter(Adapter::Map);
+    filter(PREDICATE) -> Same => Adapter(Adapter::Filter);
+    filter_map(Fn(&[T, Opt(&U)])) -> Iter(&U) => Adapter(Adapter::FilterMap);
+    flat_map(Fn(&[T, Iterable(&U)])) -> Iter(&U) => Adapter(Adapter::FlatMap);
+    flatten() -> Iter(&U) => Adapter(Adapter::Flatten);
+    take_while(PREDICATE) -> Same => Adapter(Adapter::TakeWhile);
+    skip_while(PREDICATE) -> Same => Adapter(Adapter::SkipWhile);
+    enumerate() -> Iter(&Pair(&Usize, &T)) => Adapter(Adapter::Enumerate);
+    zip(Iterable(&U)) -> Iter(&Pair(&T, &U)) => Adapter(Adapter::Zip);
+    chain(Iterable(&T)) -> Same => Adapter(Adapter::Chain);
+    cycle() -> Same => Adapter(Adapter::Cycle);
+    collect() -> List(&T) => Consumer(Consumer::Collect);
+    count() -> Usize => Consumer(Consumer::Count);
+    last() -> Opt(&T) => Consumer(Consumer::Last);
+    sum() -> Int => Consumer(Consumer::Sum);
+    product() -> Int => Consumer(Consumer::Product);
+    min() -> Opt(&T) => Consumer(Consumer::Min);
+    max() -> Opt(&T) => Consumer(Consumer::Max);
+    min_by_key(Fn(&[T, U])) -> Opt(&T) => Consumer(Consumer::MinByKey);
+    max_by_key(Fn(&[T, U])) -> Opt(&T) => Consumer(Consumer::MaxByKey);
+    fold(U, Fn(&[U, T, U])) -> U => Consumer(Consumer::Fold);
+    reduce(Fn(&[T, T, T])) -> Opt(&T) => Consumer(Consumer::Reduce);
+    for_each(Fn(&[T, Unit])) -> Unit => Consumer(Consumer::ForEach);
+    next() -> Opt(&T) => Search(Search::Next);
+    nth(Usize) -> Opt(&T) => Search(Search::Nth);
+    any(PREDICATE) -> Bool => Search(Search::Any);
+    all(PREDICATE) -> Bool => Search(Search::All);
+    find(PREDICATE) -> Opt(&T) => Search(Search::Find);
+    position(PREDICATE) -> Opt(&Usize) => Search(Search::Position);
+};

@@ -1,0 +1,190 @@
+//! The methods that can be evaluated. `lower::signatures` has their names and types.
+
+use ringsmith_compiler::internal::Buffer;
+
+use crate::int::IntOp;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Method {
+    Program(ProgramMethod),
+    Chunk(ChunkMethod),
+    Int(IntMethod),
+    Any(AnyMethod),
+    Option(OptionMethod),
+    Range(RangeMethod),
+    List(ListMethod),
+    Edit(ListEdit),
+    Adapter(Adapter),
+    Consumer(Consumer),
+    Search(Search),
+}
+
+impl Method {
+    /// Whether it takes `&mut self`.
+    pub(crate) fn mutates(self) -> bool {
+        matches!(self, Self::Edit(_) | Self::Search(_) | Self::Option(OptionMethod::Take))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ProgramMethod {
+    Ranks,
+    Chunks,
+    InPlace,
+    Take(Buffer),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ChunkMethod {
+    CopyTo,
+    Reduce,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum IntMethod {
+    Checked(IntOp),
+    WrappingAdd,
+    WrappingSub,
+    WrappingMul,
+    WrappingNeg,
+    SaturatingAdd,
+    SaturatingSub,
+    SaturatingMul,
+    Pow,
+    Isqrt,
+    Ilog,
+    Ilog2,
+    Abs,
+    UnsignedAbs,
+    AbsDiff,
+    Signum,
+    DivEuclid,
+    RemEuclid,
+    DivCeil,
+    NextMultipleOf,
+    IsMultipleOf,
+    IsPowerOfTwo,
+    NextPowerOfTwo,
+    CountOnes,
+    CountZeros,
+    LeadingZeros,
+    TrailingZeros,
+    TrailingOnes,
+    ReverseBits,
+}
+
+/// Methods of `Clone`, `Ord` and `bool`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum AnyMethod {
+    Clone,
+    Min,
+    Max,
+    Clamp,
+    Then,
+    ThenSome,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum OptionMethod {
+    IsSome,
+    IsNone,
+    IsSomeAnd,
+    Unwrap,
+    UnwrapOr,
+    UnwrapOrElse,
+    Map,
+    MapOr,
+    AndThen,
+    Filter,
+    Or,
+    Take,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum RangeMethod {
+    Start,
+    End,
+    Len,
+    IsEmpty,
+    Contains,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ListMethod {
+    Len,
+    IsEmpty,
+    First,
+    Last,
+    Get,
+    Contains,
+    SplitAt,
+    Chunks,
+    Windows,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ListEdit {
+    Push,
+    Pop,
+    Insert,
+    Remove,
+    Swap,
+    Reverse,
+    RotateLeft,
+    RotateRight,
+    Sort,
+    SortByKey,
+    Retain,
+    Extend,
+    Truncate,
+    Clear,
+}
+
+/// Methods that return an iterator.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Adapter {
+    IntoIter,
+    Rev,
+    StepBy,
+    Skip,
+    Take,
+    Map,
+    Filter,
+    FilterMap,
+    FlatMap,
+    Flatten,
+    TakeWhile,
+    SkipWhile,
+    Enumerate,
+    Zip,
+    Chain,
+    Cycle,
+}
+
+/// Methods that run an iterator to its end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Consumer {
+    Collect,
+    Count,
+    Last,
+    Sum,
+    Product,
+    Min,
+    Max,
+    MinByKey,
+    MaxByKey,
+    Fold,
+    Reduce,
+    ForEach,
+}
+
+/// Methods that advance an iterator and leave the rest of it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Search {
+    Next,
+    Nth,
+    Any,
+    All,
+    Find,
+    Position,
+}
