@@ -9,6 +9,10 @@ use std::path::Path;
 use crate::finding::Finding;
 
 pub(super) fn say(message: impl Display) {
+    if cfg!(test) {
+        // The test harness captures only this.
+        return eprintln!("ptx-exec: {message}");
+    }
     // With standard error closed, there is nowhere left to complain.
     let _ = io::stderr().write_all(format!("ptx-exec: {message}\n").as_bytes());
 }

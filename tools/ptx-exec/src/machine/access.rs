@@ -5,7 +5,7 @@
 
 use super::block::Commons;
 use super::interpret::Turn;
-use super::spin::{Poll, Spin};
+use super::spin::Poll;
 use super::{Checked, Fault};
 use crate::finding::Kind;
 use crate::memory::{
@@ -41,6 +41,10 @@ impl Target {
     fn lane(self, op: MemoryOp, lane: u8) -> Self {
         let size = u64::from(op.element.bytes());
         Self { address: self.address + u64::from(lane) * size, size, ..self }
+    }
+
+    fn poll(self, value: u64) -> Poll {
+        Poll { line: self.line, space: self.space, address: self.address, size: self.size, value }
     }
 
     #[inline]
@@ -229,16 +233,33 @@ impl Turn<'_> {
                 site.value().ok_or_else(|| target.uninitialised())
             }
             (_, Some(scope)) => (0..op.lanes).try_fold(0, |lanes, lane| {
-                let (target, prefer_stale) =
-                    (target.lane(op, lane), self.world.rng.u8(..STALE_ODDS) == 0);
-                let value = self.site(target)?.strong_read(scope, true, prefer_stale)?;
-                if op.semantics.acquires() {
-                    self.thread.order.acquire(scope, Some(target.address));
-                }
-                note_poll(&mut self.thread.spin, target, value);
+                let value = self.strong_load(op, scope, target.lane(op, lane))?;
                 Ok(lanes | u128::from(value) << (lane * op.element.bits))
             }),
         }
+    }
+
+    fn strong_load(&mut self, op: MemoryOp, scope: Scope, target: Target) -> Checked<u64> {
+        // A time-out is thousands of polls away for every waiting thread, and none has news to check.
+        if let Some(value) = self.thread.spin.idle_repeat(target.line, target.address)
+            && current_value(
+                &mut self.world.memory,
+                &self.commons.shared,
+                target.space,
+                target.address,
+                target.size,
+            ) == Some(value)
+        {
+            self.thread.spin.note_repeat();
+            return Ok(value);
+        }
+        let prefer_stale = self.world.rng.u8(..STALE_ODDS) == 0;
+        let value = self.site(target)?.strong_read(scope, true, prefer_stale)?;
+        if op.semantics.acquires() {
+            self.thread.order.acquire(scope, Some(target.address));
+        }
+        self.thread.spin.note_poll(target.poll(value));
+        Ok(value)
     }
 
     #[inline]
@@ -290,7 +311,7 @@ impl Turn<'_> {
         if new.is_some_and(|new| new != old) {
             self.note_write();
         } else {
-            note_poll(&mut self.thread.spin, target, old);
+            self.thread.spin.note_poll(target.poll(old));
         }
         Ok(old)
     }
@@ -330,20 +351,25 @@ impl Turn<'_> {
     /// Whether any location the thread has polled now holds something else.
     pub(super) fn forget_outdated_polls(&mut self) -> bool {
         let (memory, shared) = (&mut self.world.memory, &self.commons.shared);
-        self.thread
-            .spin
-            .forget_outdated(|poll| current_value(memory, shared, poll) == Some(poll.value.into()))
+        self.thread.spin.forget_outdated(|poll| {
+            current_value(memory, shared, poll.space, poll.address, poll.size) == Some(poll.value)
+        })
     }
 }
 
-fn note_poll(spin: &mut Spin, Target { space, address, size, line }: Target, value: u64) {
-    spin.note_poll(Poll { line, space, address, size, value });
-}
-
-fn current_value(memory: &mut Memory, shared: &Storage, poll: &Poll) -> Option<u128> {
-    if poll.space == Space::Shared {
-        return shared.contents.read(poll.address, poll.size);
-    }
-    let (allocation, offset) = memory.find(poll.address, poll.size).ok()?;
-    allocation.storage.contents.read(offset, poll.size)
+fn current_value(
+    memory: &mut Memory,
+    shared: &Storage,
+    space: Space,
+    address: u64,
+    size: u64,
+) -> Option<u64> {
+    let (storage, offset) = match space {
+        Space::Shared => (shared, address),
+        _ => memory
+            .find(address, size)
+            .ok()
+            .map(|(allocation, offset)| (&allocation.storage, offset))?,
+    };
+    storage.contents.read(offset, size).map(|value| value as u64)
 }

@@ -12,7 +12,7 @@ use super::{BlockSlot, Capacity, Fault, Launch, World};
 use crate::finding::Kind;
 use crate::memory::{Contents, Storage};
 use crate::order::{Actor, BlockOrder, Clock, Knowledge, ThreadOrder, Time};
-use crate::ptx::{Barrier, Instruction, Reduction, Reg};
+use crate::ptx::{Barrier, Reduction, Reg};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -25,6 +25,8 @@ enum State {
 pub(super) struct Thread {
     /// The next instruction.
     pub pc: usize,
+    /// The line of the instruction that ended its last turn.
+    pub line: u32,
     pub returns: Vec<usize>,
     pub order: ThreadOrder,
     pub spin: Spin,
@@ -87,6 +89,7 @@ impl Block {
         }
         let new_thread = |index| Thread {
             pc: launch.kernel().start as usize,
+            line: 0,
             returns: Vec::new(),
             order: ThreadOrder::new(order.actor().with_thread(index)),
             spin: Spin::default(),
@@ -156,15 +159,8 @@ impl Block {
         thread(State::Runnable).or_else(|| thread(State::Parked)).map(|index| self.culprit(index))
     }
 
-    fn last_instruction(&self, index: usize) -> &Instruction {
-        &self.launch.program().code[self.threads[index].pc.saturating_sub(1)]
-    }
-
     fn culprit(&self, index: usize) -> Culprit {
-        Culprit {
-            actor: self.threads[index].order.actor(),
-            line: self.last_instruction(index).line,
-        }
+        Culprit { actor: self.threads[index].order.actor(), line: self.threads[index].line }
     }
 
     /// Gives some threads a turn each. Returns roughly how many branches they took, leaving out

@@ -60,18 +60,17 @@ impl Turn<'_> {
                 Op::Convert(conversion, rounding) => conversion.apply(rounding, a),
                 Op::Branch(target) => {
                     if a & 1 != 0 {
+                        pc = target as usize;
+                        self.fuel -= 1;
                         if self.fuel == 0 {
-                            // The next turn has fuel, and takes this branch.
-                            self.thread.pc = pc - 1;
+                            (self.thread.pc, self.thread.line) = (pc, instruction.line);
                             return Ok(Pause::Yield);
                         }
-                        self.fuel -= 1;
-                        pc = target as usize;
                     }
                     continue;
                 }
                 _ => {
-                    self.thread.pc = pc;
+                    (self.thread.pc, self.thread.line) = (pc, instruction.line);
                     if let Some(pause) = self.step(instruction, registers, a, b)? {
                         return Ok(pause);
                     }

@@ -97,8 +97,11 @@ impl Scheduler {
             _ => Policy::Ranked(rng.u64(..)),
         };
         let preempt = rng.u8(..3) == 0;
-        self.pace =
-            Pace { turns: if preempt { 8 } else { 128 }, branches: 64 << rng.u8(..6), preempt };
+        self.pace = Pace {
+            turns: if preempt { 1 << rng.u8(..4) } else { 128 },
+            branches: 64 << rng.u8(..6),
+            preempt,
+        };
         self.picks_left = 1 << rng.u8(6..16);
         Some(())
     }

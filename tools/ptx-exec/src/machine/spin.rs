@@ -31,6 +31,8 @@ pub(super) struct Spin {
 
 impl Spin {
     const MAX_POLLS: usize = 64;
+    /// The repeats that make a spin.
+    const SPINNING: usize = 2;
     /// Enough to act on the time just read.
     const PATIENCE_AFTER_TIMER: u32 = 8;
 
@@ -54,6 +56,17 @@ impl Spin {
         &self.polls
     }
 
+    /// What this read got last time, if the thread is only polling its way to a time-out.
+    pub(super) fn idle_repeat(&self, line: u32, address: u64) -> Option<u64> {
+        if self.patience == 0 || self.repeats < Self::SPINNING {
+            return None;
+        }
+        self.polls
+            .iter()
+            .rfind(|poll| (poll.line, poll.address) == (line, address))
+            .map(|poll| poll.value)
+    }
+
     pub(super) fn note_poll(&mut self, poll: Poll) {
         if self.polls.contains(&poll) {
             return self.note_repeat();
@@ -73,14 +86,14 @@ impl Spin {
         }
     }
 
-    fn note_repeat(&mut self) {
+    pub(super) fn note_repeat(&mut self) {
         self.repeats += 1;
         self.patience = self.patience.saturating_sub(1);
     }
 
     #[inline]
     pub(super) fn is_spinning(&self) -> bool {
-        self.patience == 0 && self.repeats >= 2
+        self.patience == 0 && self.repeats >= Self::SPINNING
     }
 
     /// Forgets the reads that would now get something else, and says whether there were any.

@@ -22,7 +22,7 @@ struct Attempt {
 }
 
 const fn attempt(after: Duration, timer_jump: Duration) -> Attempt {
-    Attempt { after, timer_jump, patience: 1 << 14 }
+    Attempt { after, timer_jump, patience: 1 << 13 }
 }
 
 const fn in_real_time(milliseconds: u64) -> Attempt {

@@ -16,6 +16,9 @@ const GROUP: u64 = CELL * CELLS_PER_GROUP as u64;
 const REGION: u64 = 64 << 10;
 /// Bounds the cost of a word that every thread reads. It exceeds a read and a write per byte.
 const MAX_ACCESSES: usize = 40;
+/// How many threads of a block stand for all that made the same weak read. Two are enough for a
+/// missing barrier, since the writer can be only one of them.
+const WITNESSES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -122,10 +125,7 @@ impl Cell {
             }
             index += 1;
         }
-        if self.accesses.len() >= MAX_ACCESSES {
-            self.evict_for(&new);
-        }
-        self.accesses.push(new);
+        self.push(new);
         if new.writes()
             && new.strength == Strength::WEAK
             && let Some(signals) = &mut self.signals
@@ -133,6 +133,42 @@ impl Cell {
             signals.retain(|signal| signal.bytes & new.bytes == 0);
         }
         Ok(())
+    }
+
+    /// The commonest access by far, as whole blocks read the same state again and again.
+    #[inline]
+    fn record_weak_read(&mut self, new: Access, view: Viewpoint<'_>) -> Result<(), Access> {
+        let (mut superseded, mut witnesses, mut oldest) = (None, 0, (new.time, 0));
+        for (index, old) in self.accesses.iter().enumerate() {
+            if old.bytes & new.bytes == 0 {
+                continue;
+            }
+            if old.writes() {
+                if !view.follows(old.actor, old.time) && !self.observed_before(old, view) {
+                    return Err(*old);
+                }
+            } else if old.bytes == new.bytes && old.strength == Strength::WEAK {
+                if view.plainly_follows(old.actor, old.time) {
+                    superseded = Some(index);
+                } else if old.actor.whole_block() == new.actor.whole_block() {
+                    witnesses += 1;
+                    oldest = oldest.min((old.time, index));
+                }
+            }
+        }
+        match superseded.or((witnesses >= WITNESSES).then_some(oldest.1)) {
+            Some(index) => self.accesses[index] = new,
+            None => self.push(new),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, new: Access) {
+        if self.accesses.len() >= MAX_ACCESSES {
+            self.evict_for(&new);
+        }
+        self.accesses.push(new);
     }
 
     /// A strong write is also ordered before whatever follows a read that observed it.
@@ -149,6 +185,7 @@ impl Cell {
     }
 
     /// Drops the oldest of the accesses most like the new one, so every block keeps a witness.
+    #[cold]
     fn evict_for(&mut self, new: &Access) {
         let unlikeness = |old: &Access| {
             (
@@ -246,7 +283,12 @@ impl History {
     ) -> Result<(), Access> {
         let region = &mut self.regions[(offset / REGION) as usize];
         region.check_bulk(&(offset..offset + size), &new, view)?;
-        region.cell(offset).record(new, view)
+        let cell = region.cell(offset);
+        if new.strength == Strength::WEAK && !new.writes() {
+            cell.record_weak_read(new, view)
+        } else {
+            cell.record(new, view)
+        }
     }
 
     /// Records one side of a copy or a fill.
