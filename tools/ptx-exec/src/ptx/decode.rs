@@ -211,50 +211,74 @@ impl Parser<'_> {
     fn call(&mut self) -> Parsed<()> {
         let mut results = Vec::new();
         if self.tokens.eat("(") {
-            results = self.list(")", Self::call_param)?;
+            results = self.list(")", |parser| {
+                parser.call_operand(|parser| parser.destination().map(Operand::from))
+            })?;
             self.tokens.expect(",")?;
         }
         let callee = self.tokens.name()?;
         let mut arguments = Vec::new();
         if self.tokens.eat(",") {
             self.tokens.expect("(")?;
-            arguments = self.list(")", Self::call_param)?;
+            arguments = self.list(")", |parser| parser.call_operand(Self::source))?;
         }
         let function = self
             .functions
             .get(callee)
             .ok_or_else(|| format!("unknown function `{callee}`"))?
             .clone();
-        self.copy_params(&arguments, &function.params)?;
+        for (argument, param) in pair_words(&arguments, &function.params)? {
+            self.emit(Op::Move, &[param], &[argument]);
+        }
         self.calls.push(CallSite {
             caller: self.current_function,
             callee,
             instruction: self.program.code.len(),
         });
         self.emit(Op::Call(0), &[], &[]);
-        self.copy_params(&function.results, &results)
-    }
-
-    fn call_param(&mut self) -> Parsed<Param> {
-        let name = self.tokens.name()?;
-        match self.names.find(name)? {
-            Symbol::Param(param) => Ok(param),
-            _ => Err(format!("`{name}` is not a `.param` variable")),
-        }
-    }
-
-    fn copy_params(&mut self, from: &[Param], to: &[Param]) -> Parsed<()> {
-        if !from.iter().map(|param| param.bytes).eq(to.iter().map(|param| param.bytes)) {
-            return Err("the call does not match the function's parameters".into());
-        }
-        for (from, to) in from.iter().zip(to) {
-            for word in 0..from.bytes.div_ceil(8) {
-                let source: Reg = from.first.plus(word);
-                self.emit(Op::Move, &[to.first.plus(word)], &[source.into()]);
-            }
+        for (result, param) in pair_words(&results, &function.results)? {
+            self.emit(Op::Move, &[result.reg], &[param.into()]);
         }
         Ok(())
     }
+
+    fn call_operand(&mut self, scalar: fn(&mut Self) -> Parsed<Operand>) -> Parsed<CallOperand> {
+        match self.names.find(self.tokens.peek()) {
+            Ok(Symbol::Param(param)) => {
+                self.tokens.take();
+                Ok(CallOperand::Param(param))
+            }
+            _ => scalar(self).map(CallOperand::Scalar),
+        }
+    }
+}
+
+enum CallOperand {
+    Param(Param),
+    /// A register or a number.
+    Scalar(Operand),
+}
+
+/// Each word of a call's operands, with the register that holds it in the callee.
+fn pair_words(operands: &[CallOperand], params: &[Param]) -> Parsed<Vec<(Operand, Reg)>> {
+    let mismatch = || Err("the call does not match the function's parameters".into());
+    if operands.len() != params.len() {
+        return mismatch();
+    }
+    let mut pairs = Vec::new();
+    for (operand, param) in operands.iter().zip(params) {
+        match *operand {
+            CallOperand::Scalar(value) if param.bytes <= 8 => pairs.push((value, param.first)),
+            CallOperand::Param(own) if own.bytes == param.bytes => {
+                pairs.extend(
+                    (0..own.bytes.div_ceil(8))
+                        .map(|word| (own.first.plus(word).into(), param.first.plus(word))),
+                );
+            }
+            _ => return mismatch(),
+        }
+    }
+    Ok(pairs)
 }
 
 fn boolean_op(name: &str) -> Option<Op> {

@@ -40,8 +40,8 @@ fn calls_pass_scalars_and_structures_and_keep_the_callers_registers() {
             st.param.b32 [result+4], %r1; st.param.b32 [result], %r0; st.param.b32 [result+8], %r2;
         }";
     let body = "{ .param .b64 x; .param .b32 y; st.param.b64 [x], 0x400000003; call (y), outer, (x); ld.param.b32 %r0, [y]; }
-        st.u32 [%a], %r0; call.uni stop, (); st.u32 [%a], 0;";
-    assert_eq!(words(functions, body)[0], 1042);
+        call (%r1), outer, (5); st.v2.u32 [%a], {%r0, %r1}; call.uni stop, (); st.u32 [%a], 0;";
+    assert_eq!(words(functions, body)[..2], [1042, 1004]);
 }
 
 #[test]
