@@ -3,6 +3,7 @@
 use proc_macro_crate::FoundCrate;
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
+use ringsmith_compiler::Plan;
 use ringsmith_compiler::internal::ptx_entry;
 use ringsmith_syntax::{Attribute, Fault, Function};
 use syn::ext::IdentExt;
@@ -41,7 +42,24 @@ fn root(arguments: TokenStream) -> TokenStream {
     quote!(::#name)
 }
 
-/// The body of `algorithm()`, or the first mistake in any variant.
+/// Every listed variant, or one fault: the first that blames a line, or else the first.
+fn plans(attribute: &Attribute, function: &Function<'_>) -> Result<Vec<Plan>, Fault> {
+    let (mut plans, mut vague_fault) = (Vec::new(), None);
+    for &(ranks, _) in &attribute.ranks {
+        for &in_place in attribute.placement.variants() {
+            match function.compile(ranks, in_place, function.settings()) {
+                Ok(plan) => plans.push(plan),
+                Err(fault) if fault.is_about_whole_function() => {
+                    vague_fault.get_or_insert(fault);
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+    }
+    vague_fault.map_or(Ok(plans), Err)
+}
+
+/// The body of `algorithm()`.
 fn algorithm(
     attribute: &Attribute,
     header: &Header,
@@ -49,17 +67,15 @@ fn algorithm(
     root: &TokenStream,
 ) -> Result<TokenStream, Fault> {
     let function = Function::parse(attribute, item.clone())?;
-    let mut embedded = Vec::new();
-    for &(ranks, _) in &attribute.ranks {
-        for &in_place in attribute.placement.variants() {
-            let plan = function.compile(ranks, in_place, function.settings())?;
-            let entry = ptx_entry(&plan).map_err(|error| {
-                syn::Error::new(header.name.span(), format!("{error}\nwith {ranks} ranks"))
-            })?;
-            let json = plan.to_json();
-            embedded.push(quote!(#root::internal::Embedded::new(#ranks, #in_place, #json, #entry)));
-        }
-    }
+    let embed = |plan: Plan| {
+        let (ranks, in_place, json) = (plan.ranks(), plan.in_place(), plan.to_json());
+        let entry = ptx_entry(&plan).map_err(|error| {
+            syn::Error::new(header.name.span(), format!("{error}\nwith {ranks} ranks"))
+        })?;
+        Ok(quote!(#root::internal::Embedded::new(#ranks, #in_place, #json, #entry)))
+    };
+    let embedded = plans(attribute, &function)?.into_iter().map(embed);
+    let embedded = embedded.collect::<syn::Result<Vec<_>>>()?;
 
     let Header { name, summary, .. } = header;
     let Attribute { instances, chunks, ranks_variable, .. } = attribute;

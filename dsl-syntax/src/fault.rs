@@ -22,6 +22,8 @@ pub struct Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     Function,
+    /// The result is wrong, and no one operation is to blame.
+    WholeFunction,
     /// An unknown name or a type error, which rustc may refuse too.
     MaybeInvalidRust,
     Ranks,
@@ -44,6 +46,11 @@ impl Fault {
 
     pub(crate) fn or_invalid_rust(self) -> Self {
         self.because(Cause::MaybeInvalidRust)
+    }
+
+    /// Whether it points at the function's name for want of a line to blame.
+    pub fn is_about_whole_function(&self) -> bool {
+        self.cause == Cause::WholeFunction
     }
 
     /// Whether the function may simply not be valid Rust, which rustc explains better.

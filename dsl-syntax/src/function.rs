@@ -118,7 +118,7 @@ impl<'a> Function<'a> {
         };
         let mut message = format!("{message}\nwith {}{placement}", count(shape.ranks()));
         let Some(Position { span, variables }) = position else {
-            return Fault::new(self.name_span, message);
+            return Fault::new(self.name_span, message).because(Cause::WholeFunction);
         };
         if !variables.is_empty() {
             message += &format!(", where {}", variables.join(", "));

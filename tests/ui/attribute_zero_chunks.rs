@@ -1,0 +1,8 @@
+use ringsmith::prelude::*;
+
+#[collective(AllReduce, ranks = 2, in_place, chunks = ranks / 4)]
+fn faulty(p: &Program) {
+    p.input(0, 0).reduce(p.input(1, 0)).copy_to(p.output(1, 0));
+}
+
+fn main() {}

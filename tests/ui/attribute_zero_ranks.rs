@@ -1,0 +1,8 @@
+use ringsmith::prelude::*;
+
+#[collective(AllReduce, ranks = [2, 0], in_place)]
+fn faulty(p: &Program) {
+    p.input(0, 0).reduce(p.input(1, 0)).copy_to(p.output(1, 0));
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use ringsmith::prelude::*;
+
+#[collective(AllReduce, ranks = 2)]
+struct Ring;
+
+fn main() {}
