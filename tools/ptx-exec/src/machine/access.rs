@@ -14,8 +14,9 @@ use crate::memory::{
 use crate::order::{BlockOrder, Scope, ThreadOrder, Time, Viewpoint};
 use crate::ptx::{Layout, MemoryOp, Space};
 
-/// One in this many strong loads that may be stale is.
-const STALE_ODDS: u8 = 3;
+/// One in this many strong loads that may be stale is, when threads interleave finely and when they
+/// do not. Each costs a waiting thread another poll.
+const STALE_ODDS: (u8, u8) = (2, 16);
 
 /// An aligned range of bytes in a known state space.
 #[derive(Clone, Copy)]
@@ -230,7 +231,9 @@ impl Turn<'_> {
                 let mut site = self.site(target)?;
                 let read = site.access(Action::Read, Strength::WEAK);
                 site.record(read)?;
-                site.value().ok_or_else(|| target.uninitialised())
+                let value = site.value().ok_or_else(|| target.uninitialised())?;
+                self.commons.broadcasts.note_load(op, address, value as u64, read.actor);
+                Ok(value)
             }
             (_, Some(scope)) => (0..op.lanes).try_fold(0, |lanes, lane| {
                 let value = self.strong_load(op, scope, target.lane(op, lane))?;
@@ -253,7 +256,8 @@ impl Turn<'_> {
             self.thread.spin.note_repeat();
             return Ok(value);
         }
-        let prefer_stale = self.world.rng.u8(..STALE_ODDS) == 0;
+        let prefer_stale =
+            self.world.rng.u8(..if self.preempt { STALE_ODDS.0 } else { STALE_ODDS.1 }) == 0;
         let value = self.site(target)?.strong_read(scope, true, prefer_stale)?;
         if op.semantics.acquires() {
             self.thread.order.acquire(scope, Some(target.address));
@@ -278,14 +282,14 @@ impl Turn<'_> {
                 let write = site.access(Action::Write, Strength::WEAK);
                 site.record(write)?;
                 site.storage.contents.write(site.offset, target.size, lanes);
-                self.note_write();
+                self.note_write(target);
             }
             (_, Some(scope)) => {
                 for lane in 0..op.lanes {
                     let value = (lanes >> (lane * op.element.bits)) as u64 & op.element.mask();
                     self.strong_write(op, scope, target.lane(op, lane), value, false)?;
                 }
-                self.note_write();
+                self.note_write(target);
             }
         }
         Ok(())
@@ -309,7 +313,7 @@ impl Turn<'_> {
             self.strong_write(op, scope, target, new, true)?;
         }
         if new.is_some_and(|new| new != old) {
-            self.note_write();
+            self.note_write(target);
         } else {
             self.thread.spin.note_poll(target.poll(old));
         }
@@ -342,7 +346,10 @@ impl Turn<'_> {
     }
 
     #[inline]
-    fn note_write(&mut self) {
+    fn note_write(&mut self, target: Target) {
+        if target.space == Space::Shared {
+            self.commons.broadcasts.note_write();
+        }
         self.world.progress += 1;
         self.commons.wrote_since_barrier = true;
         self.thread.spin.reset();

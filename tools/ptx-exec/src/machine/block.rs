@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::broadcast::Broadcasts;
 use super::diagnose::Culprit;
 use super::interpret::{Pause, Turn};
 use super::launch::coordinates;
@@ -38,6 +39,7 @@ pub(super) struct Thread {
 pub(super) struct Commons {
     pub order: BlockOrder,
     pub shared: Storage,
+    pub broadcasts: Broadcasts,
     /// What the block's `fence.sc` instructions have ordered.
     pub fences: Knowledge,
     pub wrote_since_barrier: bool,
@@ -102,6 +104,7 @@ impl Block {
             commons: Commons {
                 order,
                 shared,
+                broadcasts: Broadcasts::default(),
                 fences: Knowledge::default(),
                 wrote_since_barrier: false,
             },
@@ -277,6 +280,7 @@ impl Block {
 
     fn release(&mut self, gathering: &Gathering, now: Time) {
         self.commons.order.gather(self.threads.iter_mut().map(|thread| &mut thread.order), now);
+        self.commons.broadcasts.note_barrier();
         let result = gathering.barrier.reduction.map(|reduction| match reduction {
             Reduction::And => (gathering.votes == gathering.arrived).into(),
             Reduction::Or => (gathering.votes > 0).into(),

@@ -58,6 +58,9 @@ impl Turn<'_> {
                 Op::Integer(op, ty) => op.apply(ty, a, b, c.read(registers)),
                 Op::Float(op, ty) => op.apply(ty, a, b, c.read(registers)),
                 Op::Convert(conversion, rounding) => conversion.apply(rounding, a),
+                Op::Load(op) if let Some(value) = self.commons.broadcasts.get(op, a) => {
+                    op.element.extend(value)
+                }
                 Op::Branch(target) => {
                     if a & 1 != 0 {
                         pc = target as usize;

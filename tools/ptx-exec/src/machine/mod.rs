@@ -2,6 +2,7 @@
 
 mod access;
 mod block;
+mod broadcast;
 mod diagnose;
 mod interpret;
 mod launch;

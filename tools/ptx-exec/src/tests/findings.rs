@@ -116,6 +116,26 @@ fn a_race_names_both_accesses() {
 }
 
 #[test]
+fn a_word_that_the_whole_block_reads_needs_a_barrier_on_each_side() {
+    let twice = |before: &str, after: &str, seed| {
+        let round = |value| {
+            format!(
+                "@%p0 st.shared.u32 [next], {value}; {before} ld.shared.u32 %r0, [next]; ld.shared.u32 %r0, [next]; red.add.u32 [%a], %r0; {after}\n"
+            )
+        };
+        let body = format!("setp.eq.u32 %p0, %t, 0; {}{}", round(1), round(2));
+        run(&kernel(VARIABLES, &body), grid(1, 64), seed)
+            .map(|words| words[0])
+            .map_err(|finding| finding.kind)
+    };
+    for seed in 0..32 {
+        assert_eq!(twice("bar.sync 0;", "bar.sync 0;", seed), Ok(3 * 64));
+        assert_eq!(twice("bar.sync 0;", "", seed), Err(Kind::Race));
+        assert!(matches!(twice("", "bar.sync 0;", seed), Err(Kind::Race | Kind::Uninitialised)));
+    }
+}
+
+#[test]
 fn one_unordered_block_is_found_among_many_readers() {
     let body = "ld.u32 %r0, [%a]; bar.sync 0; setp.ne.u32 %p0, %t, 0; @%p0 ret;
         setp.eq.u32 %p0, %c, 0; @%p0 bra last;
