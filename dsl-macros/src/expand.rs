@@ -113,7 +113,7 @@ fn companion(header: &Header, root: &TokenStream, algorithm: &TokenStream) -> To
     name.set_span(Span::call_site().located_at(name.span()));
     let about = format!("The plans of the collective `{}`.", name.unraw());
     let ranks = Ident::new("ranks", Span::mixed_site());
-    let usize = quote!(::core::primitive::usize);
+    let (usize, result) = (quote!(::core::primitive::usize), quote!(::core::result::Result));
     quote! {
         #[doc = #about]
         #[derive(::core::clone::Clone, ::core::marker::Copy, ::core::fmt::Debug)]
@@ -125,7 +125,7 @@ fn companion(header: &Header, root: &TokenStream, algorithm: &TokenStream) -> To
             /// # Errors
             ///
             /// If the attribute does not list this number of ranks.
-            #visibility fn plan(#ranks: #usize) -> ::core::result::Result<&'static #root::Plan, #root::Error> {
+            #visibility fn plan(#ranks: #usize) -> #result<&'static #root::Plan, #root::Error> {
                 Self::with(#ranks).plan()
             }
 
@@ -134,7 +134,7 @@ fn companion(header: &Header, root: &TokenStream, algorithm: &TokenStream) -> To
             /// # Errors
             ///
             /// If the function is wrong for this number of ranks.
-            #visibility fn compile(#ranks: #usize) -> ::core::result::Result<#root::Plan, #root::Error> {
+            #visibility fn compile(#ranks: #usize) -> #result<#root::Plan, #root::Error> {
                 Self::with(#ranks).compile()
             }
 

@@ -5,7 +5,7 @@ use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
 use crate::fault::{Fault, Result};
 
 /// What rustc's own stack holds with room to spare, when syn is built unoptimised.
-pub(crate) const MAX_NESTING: usize = 512;
+pub(crate) const MAX_NESTING: usize = 320;
 /// A bracket takes syn about as much stack as this many operators.
 const BRACKET_NESTING: usize = 8;
 
@@ -54,7 +54,12 @@ impl Level {
                 ',' if !self.comma_may_nest => self.restart(),
                 ',' | '#' => {}
                 symbol => {
-                    self.operators += 1;
+                    // These can open a type, whose parser has the largest frames.
+                    self.operators += match symbol {
+                        '<' => 4,
+                        '&' | '*' => 2,
+                        _ => 1,
+                    };
                     self.comma_may_nest |= matches!(symbol, '<' | '|');
                     if symbol == '=' && punct.spacing() == Spacing::Joint {
                         self.previous = Previous::JointEquals;

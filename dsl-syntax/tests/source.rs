@@ -100,7 +100,6 @@ fn a_wrong_result_comes_with_findings() {
 fn a_ring_of_1024_ranks_fits_the_budget() {
     let text = RING.replace("    }\n}", "    }\n    panic!(\"finished\");\n}");
     let result = compile_source(&text, &Request { ranks: Some(1024), ..Request::default() });
-    assert!(
-        matches!(result, Err(SourceError::Faulty { diagnostics, .. }) if diagnostics[0].message.contains("finished"))
-    );
+    let Err(SourceError::Faulty { diagnostics, .. }) = result else { panic!("it never panicked") };
+    assert!(diagnostics[0].message.contains("finished"), "{diagnostics:?}");
 }

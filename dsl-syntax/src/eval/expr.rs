@@ -193,7 +193,8 @@ impl<'t> Machine<'t> {
             }
             _ => Err(self.fail(
                 span,
-                "a collective can compare only integers, `bool`s, and tuples, lists and `Option`s of them",
+                "a collective can compare only integers, `bool`s, \
+                 and tuples, lists and `Option`s of them",
             )),
         }
     }

@@ -158,8 +158,8 @@ impl<'t> Machine<'t> {
         let Call { name, span, .. } = call;
         let Value::Range(range) = receiver else {
             let message = format!(
-                "a collective can use `{name}` only on a list, or on a range that has not been advanced: \
-                 `collect` first"
+                "a collective can use `{name}` only on a list, or on a range that has not been \
+                 advanced: `collect` first"
             );
             return Err(self.fail(span, message));
         };

@@ -96,10 +96,9 @@ impl Lowerer {
         &mut self,
         list: &syn::AngleBracketedGenericArguments,
     ) -> Result<TypeId> {
-        match list.args.first() {
-            Some(
-                GenericArgument::Type(ty) | GenericArgument::AssocType(syn::AssocType { ty, .. }),
-            ) if list.args.len() == 1 => self.annotation(ty),
+        match (list.args.first(), list.args.len()) {
+            (Some(GenericArgument::Type(ty)), 1) => self.annotation(ty),
+            (Some(GenericArgument::AssocType(item)), 1) => self.annotation(&item.ty),
             _ => unsupported(list, "these generic arguments", "give one type"),
         }
     }

@@ -132,7 +132,10 @@ impl Lowerer {
     ) -> Result<()> {
         let (left, right) = self.operand_effects(first, second);
         let disturbs = |writer: &[Effect], reader: &[Effect]| {
-            writer.iter().any(|effect| matches!(*effect, Effect::Write(slot) if reader.contains(&Effect::Read(slot))))
+            writer.iter().any(|effect| match *effect {
+                Effect::Write(slot) => reader.contains(&Effect::Read(slot)),
+                Effect::Read(_) | Effect::Call => false,
+            })
         };
         if disturbs(left, right) || disturbs(right, left) {
             let what = "an operand that changes a variable of the other operand";
