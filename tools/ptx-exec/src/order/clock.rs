@@ -58,8 +58,9 @@ pub(crate) struct Knowledge {
 }
 
 impl Knowledge {
-    const MAX_CLOCKS: usize = 8;
-    const MAX_ENTRIES: usize = 32;
+    // Enough for a chain of many blocks, whose threads would otherwise each merge their own copy.
+    const MAX_CLOCKS: usize = 48;
+    const MAX_ENTRIES: usize = 128;
 
     pub(crate) fn is_empty(&self) -> bool {
         self.clocks.is_empty() && self.entries.is_empty()
@@ -95,6 +96,14 @@ impl Knowledge {
             let merged = std::mem::take(self).into_clock();
             self.clocks.push(merged);
         }
+    }
+
+    /// Like [`add`](Self::add), for a union of many that is merged straight afterwards.
+    pub(crate) fn heap_up(&mut self, other: Self) {
+        for clock in &other.clocks {
+            self.add_clock(clock);
+        }
+        self.entries.extend(other.entries);
     }
 
     pub(crate) fn into_clock(self) -> Rc<Clock> {

@@ -34,7 +34,7 @@ impl BlockOrder {
     ) -> &Rc<Clock> {
         let mut pooled = Knowledge::default();
         for thread in threads.filter(|thread| !thread.acquired.is_empty()) {
-            pooled.add(&std::mem::take(&mut thread.acquired));
+            pooled.heap_up(std::mem::take(&mut thread.acquired));
         }
         if !pooled.is_empty() {
             pooled.add_clock(&self.clock);

@@ -253,6 +253,27 @@ fn a_counter_gathers_the_releases_of_many_threads() {
     }
 }
 
+/// Long enough that what a thread knows has to be merged along the way.
+#[test]
+fn a_chain_of_threads_orders_its_own_lane_and_no_other() {
+    let chain = |lane_read: &str| {
+        let body = format!(
+            "mul.wide.u32 %d0, %t, 4; add.u64 %d0, %d0, %a; {lane_read}
+            again: ld.relaxed.gpu.u32 %r0, [%d0]; setp.ne.u32 %p0, %r0, %c; @%p0 bra again;
+            fence.acq_rel.gpu; ld.u32 %r1, [%d1+128]; add.u32 %r1, %r1, 1; st.u32 [%d1+128], %r1;
+            add.u32 %r0, %r0, 1; fence.acq_rel.gpu; st.relaxed.gpu.u32 [%d0], %r0;"
+        );
+        run(&kernel("", &body), grid(100, 2), 0)
+            .map(|words| words[32])
+            .map_err(|finding| finding.kind)
+    };
+    assert_eq!(chain("mov.u64 %d1, %d0;"), Ok(100));
+    assert_eq!(
+        chain("setp.eq.u32 %p0, %c, 99; xor.b64 %d2, %d0, 4; selp.b64 %d1, %d2, %d0, %p0;"),
+        Err(Kind::Race)
+    );
+}
+
 #[test]
 fn relaxed_message_passing_can_see_the_flag_without_the_data() {
     let test = |store, load| {
