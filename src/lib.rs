@@ -5,6 +5,16 @@ pub use ringsmith_compiler::{
     Operator, Plan, Program, Protocol, Variant,
 };
 pub use ringsmith_macros::collective;
+#[cfg(feature = "runtime")]
+pub use ringsmith_runtime::{
+    AbortHandle, CudaBuffer, CudaBufferMut, CudaGroup, CudaOp, Element, HostGroup,
+    PreMulSumOnDevice, ReduceOp, cudarc, float8, half,
+};
+
+/// The built-in algorithms.
+pub mod algorithms {
+    pub use ringsmith_library::*;
+}
 
 #[doc(hidden)]
 pub use ringsmith_compiler::internal;
@@ -12,4 +22,6 @@ pub use ringsmith_compiler::internal;
 /// Everything needed to write and run a collective.
 pub mod prelude {
     pub use crate::{Chunk, Collective, Plan, Program, Protocol, collective};
+    #[cfg(feature = "runtime")]
+    pub use crate::{CudaGroup, HostGroup, ReduceOp};
 }

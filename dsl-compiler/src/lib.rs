@@ -34,5 +34,5 @@ pub mod internal {
     pub use crate::language::{Definition, Embedded, Placement, Recorder, Settings};
     pub use crate::plan::WeakPlan;
     pub use crate::ptx::{KERNEL_NAME, Scope, entry as ptx_entry, module as ptx_module};
-    pub use crate::shape::Shape;
+    pub use crate::shape::{Shape, check_ranks};
 }

@@ -4,7 +4,7 @@ use crate::Error;
 use crate::ir::{Buffer, Rank, Slot};
 use crate::named::named_enum;
 
-pub(crate) const MAX_RANKS: usize = 4096;
+const MAX_RANKS: usize = 4096;
 pub(crate) const MAX_INSTANCES: usize = 256;
 /// In any one buffer of one rank.
 pub(crate) const MAX_BUFFER_CHUNKS: usize = 1 << 20;
@@ -83,7 +83,7 @@ impl Shape {
         chunks: usize,
         in_place: bool,
     ) -> Result<Self, Error> {
-        check_range("ranks", ranks, MAX_RANKS)?;
+        check_ranks(ranks)?;
         let (inputs, outputs) = (collective.input_shares(ranks), collective.output_shares(ranks));
         let most_chunks = (MAX_BUFFER_CHUNKS / inputs.max(outputs))
             .min(MAX_TOTAL_CHUNKS / (ranks * (inputs + outputs)));
@@ -167,6 +167,11 @@ impl Shape {
     pub(crate) fn cell_count(self, scratch: u32) -> usize {
         self.input_chunks() + self.output_chunks() + scratch as usize
     }
+}
+
+/// Refuses a number of ranks that no plan can have.
+pub fn check_ranks(ranks: usize) -> Result<(), Error> {
+    check_range("ranks", ranks, MAX_RANKS)
 }
 
 pub(crate) fn check_range(what: &str, value: usize, most: usize) -> Result<(), Error> {

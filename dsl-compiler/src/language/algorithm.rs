@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::{Program, Settings, program};
-use crate::shape::{MAX_RANKS, Shape, check_range};
+use crate::shape::{Shape, check_ranks};
 use crate::{Collective, Error, Plan, Protocol};
 
 /// Which placements the attribute asks for.
@@ -157,7 +157,7 @@ impl Variant {
     pub fn compile(self) -> Result<Plan, Error> {
         let Definition { collective, chunks, body, .. } = *self.definition;
         let (ranks, in_place) = (self.ranks, self.chosen_placement()?);
-        check_range("ranks", ranks, MAX_RANKS)?;
+        check_ranks(ranks)?;
         let chunks = std::panic::catch_unwind(|| chunks(ranks)).map_err(|_| {
             Error::invalid(format!("the attribute's `chunks` has no value for {ranks} ranks"))
         })?;

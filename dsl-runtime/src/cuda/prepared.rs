@@ -1,0 +1,185 @@
+//! What a plan needs on the GPUs before it can be launched: connections, tables and kernels.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ringsmith_compiler::internal::{Channel, ExecutableBlock, Rank, Scope, ptx_module};
+use ringsmith_compiler::{DataType, Error, ErrorKind, Operator, Plan, Protocol};
+use ringsmith_kernels::abi::{CONTROL_BYTES, End, Links, MAX_THREADS, PADDING_BYTES, PROGRESS_BYTES};
+
+use super::device::{Device, Devices};
+use super::driver::{Allocation, Kernel};
+use crate::cache::Pool;
+use crate::element::Reduction;
+use crate::layout::{Pipeline, Tuning};
+
+pub(super) const WARP: u32 = 32;
+
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct ConnectionKey {
+    from: Rank,
+    to: Rank,
+    channel: Channel,
+    instance: usize,
+    /// LL would take Simple's data for flags, so each has its own memory.
+    simple: bool,
+    fifo_bytes: usize,
+}
+
+pub(super) struct Connection {
+    /// On the receiver: its control memory, then the FIFO.
+    receiver: Allocation,
+    sender_control: Allocation,
+}
+
+pub(super) type Connections = Pool<ConnectionKey, Connection>;
+
+impl Connection {
+    fn sending_end(&self) -> End {
+        let peer_control = self.receiver.address();
+        End { fifo: peer_control + CONTROL_BYTES, control: self.sender_control.address(), peer_control }
+    }
+
+    fn receiving_end(&self) -> End {
+        let End { fifo, control, peer_control } = self.sending_end();
+        End { fifo, control: peer_control, peer_control: control }
+    }
+}
+
+pub(super) struct Prepared {
+    pub(super) pipeline: Pipeline,
+    /// The most chunks that any connection carries in one tile.
+    pub(super) most_chunks_sent: usize,
+    /// The most chunks in one step.
+    pub(super) longest_run: usize,
+    /// By device.
+    pub(super) grids: Vec<Grid>,
+    kernels: HashMap<(DataType, Operator), Vec<Resident>>,
+}
+
+/// One device's part of a plan.
+pub(super) struct Grid {
+    pub(super) size: (u32, u32, u32),
+    pub(super) links: Allocation,
+    pub(super) progress: Allocation,
+    pub(super) padding: Allocation,
+    _connections: Vec<Arc<Connection>>,
+}
+
+/// A kernel, and the largest blocks with which its whole grid is resident at once.
+pub(super) struct Resident {
+    pub(super) kernel: Kernel,
+    pub(super) threads: u32,
+}
+
+impl Prepared {
+    pub(super) fn new(plan: &Plan, devices: &Devices, tuning: Tuning, pool: &mut Connections) -> Result<Self, Error> {
+        let pipeline = tuning.pipeline(plan);
+        // No GPU holds more blocks than this, and finding out later would take gigabytes of FIFOs.
+        for device in &devices.all {
+            check_fits(plan, device, 32)?;
+        }
+        let grid = |device| Grid::new(plan, device, devices, pipeline, pool);
+        let grids = devices.all.iter().map(grid).collect::<Result<_, _>>()?;
+        // A peer may write to a connection as soon as it is launched, so the zeros must be there.
+        devices.synchronize()?;
+        let blocks = plan.executable().ranks.iter().flatten();
+        let counts = blocks.clone().flat_map(|block| &block.instructions).map(|step| step.count);
+        let longest_run = counts.max().unwrap_or(1) as usize;
+        let most_chunks_sent = blocks.map(ExecutableBlock::chunks_sent).max().unwrap_or(0) as usize;
+        Ok(Self { pipeline, most_chunks_sent, longest_run, grids, kernels: HashMap::new() })
+    }
+
+    pub(super) fn load_kernels(&mut self, plan: &Plan, devices: &Devices, reduction: Reduction) -> Result<(), Error> {
+        let key @ (data_type, operator) = specialisation(plan, reduction);
+        if !self.kernels.contains_key(&key) {
+            let scope = if devices.all.len() == 1 { Scope::Gpu } else { Scope::System };
+            let ptx = ptx_module(plan, data_type, operator, scope)?;
+            let loaded = devices.all.iter().map(|device| Resident::load(plan, device, &ptx));
+            self.kernels.insert(key, loaded.collect::<Result<_, _>>()?);
+        }
+        Ok(())
+    }
+
+    /// By device; empty unless they were loaded.
+    pub(super) fn kernels(&self, plan: &Plan, reduction: Reduction) -> &[Resident] {
+        self.kernels.get(&specialisation(plan, reduction)).map_or(&[], Vec::as_slice)
+    }
+}
+
+fn specialisation(plan: &Plan, reduction: Reduction) -> (DataType, Operator) {
+    (reduction.data_type, if plan.collective().reduces() { reduction.operator } else { Operator::Sum })
+}
+
+fn grid_blocks(plan: &Plan, device: &Device) -> usize {
+    plan.executable().blocks_per_rank() * plan.instances() * device.ranks.len()
+}
+
+fn check_fits(plan: &Plan, device: &Device, blocks_per_multiprocessor: usize) -> Result<(), Error> {
+    let (needed, held) = (grid_blocks(plan, device), blocks_per_multiprocessor * device.multiprocessors);
+    if needed <= held {
+        return Ok(());
+    }
+    let message = format!(
+        "`{}` needs {needed} thread blocks resident together, but GPU {} holds at most {held}: \
+         use fewer instances, or fewer ranks on each GPU",
+        plan.name(),
+        device.context().ordinal(),
+    );
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
+
+impl Resident {
+    fn load(plan: &Plan, device: &Device, ptx: &str) -> Result<Self, Error> {
+        let kernel = Kernel::load(device.context(), ptx)?;
+        let mut threads = MAX_THREADS;
+        loop {
+            match check_fits(plan, device, kernel.blocks_per_multiprocessor(threads)?) {
+                Err(_) if threads > WARP => threads /= 2,
+                fits => return fits.map(|()| Self { kernel, threads }),
+            }
+        }
+    }
+}
+
+impl Grid {
+    fn new(plan: &Plan, device: &Device, devices: &Devices, pipeline: Pipeline, pool: &mut Connections) -> Result<Self, Error> {
+        let executable = plan.executable();
+        let (blocks_per_rank, instances) = (executable.blocks_per_rank(), plan.instances());
+        let (simple, fifo_bytes) = (plan.protocol() == Protocol::Simple, pipeline.fifo_bytes);
+        let mut connections = Vec::new();
+        let mut connect = |from, to, channel, instance| {
+            let key = ConnectionKey { from, to, channel, instance, simple, fifo_bytes };
+            let connection = pool.get_or_open(key, || {
+                let control = CONTROL_BYTES as usize;
+                Ok(Connection {
+                    receiver: Allocation::zeroed(&devices.of(to).stream, control + 2 * fifo_bytes)?,
+                    sender_control: Allocation::zeroed(&devices.of(from).stream, control)?,
+                })
+            })?;
+            connections.push(connection.clone());
+            Ok::<_, Error>(connection)
+        };
+
+        let mut links = vec![Links::default(); grid_blocks(plan, device)];
+        let copies = device.ranks.iter().flat_map(|&rank| (0..instances).map(move |instance| (rank, instance)));
+        for ((rank, instance), links) in copies.zip(links.chunks_mut(blocks_per_rank)) {
+            for (block, links) in executable.ranks[rank.index()].iter().zip(links) {
+                if let Some(peer) = block.send_to {
+                    links.send = connect(rank, peer, block.channel, instance)?.sending_end();
+                }
+                if let Some(peer) = block.recv_from {
+                    links.recv = connect(peer, rank, block.channel, instance)?.receiving_end();
+                }
+            }
+        }
+        let padded_chunks = device.ranks.len() * instances * executable.shape.buffer_chunks();
+        Ok(Self {
+            size: (blocks_per_rank as u32, instances as u32, device.ranks.len() as u32),
+            progress: Allocation::zeroed(&device.stream, links.len() * PROGRESS_BYTES as usize)?,
+            padding: Allocation::zeroed(&device.stream, padded_chunks * PADDING_BYTES as usize)?,
+            links: Allocation::holding(&device.stream, &links)?,
+            _connections: connections,
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! Time-outs and aborts. Both leave connections in an unknown state, so both poison the group.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use ringsmith_compiler::{Error, ErrorKind, Plan};
+use ringsmith_kernels::abi::{Stall, Status, Wait};
+
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Memory that holds a group's [`Status`].
+pub(crate) trait StatusWord: Send + Sync {
+    fn word(&self) -> &AtomicU64;
+
+    fn status(&self) -> Status {
+        Status(self.word().load(Ordering::Relaxed))
+    }
+
+    /// Keeps an earlier failure, which is the cause of this one.
+    fn fail(&self, status: Status) {
+        let running = Status::RUNNING.0;
+        let _ = self.word().compare_exchange(running, status.0, Ordering::Relaxed, Ordering::Relaxed);
+    }
+}
+
+impl StatusWord for AtomicU64 {
+    fn word(&self) -> &AtomicU64 {
+        self
+    }
+}
+
+/// Aborts a group's calls from another thread.
+#[derive(Clone)]
+pub struct AbortHandle(pub(crate) Arc<dyn StatusWord>);
+
+impl AbortHandle {
+    /// Makes a call that is waiting, and every later one, fail with [`ErrorKind::Aborted`].
+    pub fn abort(&self) {
+        self.0.fail(Status::ABORTED);
+    }
+}
+
+impl std::fmt::Debug for AbortHandle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("AbortHandle")
+    }
+}
+
+pub(crate) fn check_not_poisoned(status: Status) -> Result<(), Error> {
+    if status == Status::RUNNING {
+        return Ok(());
+    }
+    let cause = if status.stall().is_some() { "timed out earlier" } else { "was aborted" };
+    Err(Error::new(ErrorKind::Aborted, format!("the group {cause}, and cannot be used again")))
+}
+
+/// How running `plans` went, from the status that they left.
+pub(crate) fn outcome(status: Status, plans: &[&Plan], timeout: Duration) -> Result<(), Error> {
+    let Some(Stall { rank, block, instruction, wait }) = status.stall() else {
+        return check_not_poisoned(status);
+    };
+    let in_plan = |plan: &&Plan| {
+        let blocks = plan.executable().ranks.get(usize::from(rank))?;
+        let stalled = blocks.get(block as usize)?;
+        let at = stalled.instructions.get(instruction as usize)?;
+        let awaited = match wait {
+            Wait::Data => format!("data from rank {}", stalled.recv_from?),
+            Wait::Room => format!("rank {} to take what was sent", stalled.send_to?),
+            Wait::Dependence => {
+                let others: Vec<_> = at.after.iter().map(|other| other.block.to_string()).collect();
+                format!("block {} of its rank", others.join(" or "))
+            }
+        };
+        Some(format!("`{}`: rank {rank} block {block} step {} waited for {awaited}", plan.name(), at.step))
+    };
+    let stall = plans.iter().find_map(in_plan).unwrap_or_else(|| format!("rank {rank} waited"));
+    Err(Error::new(ErrorKind::Timeout, format!("{stall} for more than {timeout:?}")))
+}

@@ -1,0 +1,223 @@
+//! One rank's thread: it goes round its blocks, and takes each as far as it can go without waiting.
+//!
+//! Instances gain nothing on one thread, so a block runs them one after another, like tiles.
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use ringsmith_compiler::internal::{ExecutableBlock, Rank};
+use ringsmith_compiler::{Error, Plan};
+use ringsmith_kernels::abi::{PADDING_BYTES, Stall, Status, Wait};
+
+use super::arithmetic::Arithmetic;
+use super::fifo::{Fifo, Fifos, Receiver, Sender};
+use super::memory::Memory;
+use super::sleep::Sleeper;
+use super::transfer::{Buffers, Piece};
+use crate::cache::PlanCache;
+use crate::failure::StatusWord;
+use crate::layout::{Layout, Tuning};
+
+/// How soon a sleeping rank notices an abort.
+const LONGEST_NAP: Duration = Duration::from_millis(20);
+
+/// What all ranks of a call share.
+pub(super) struct Job<'a> {
+    pub(super) share_bytes: usize,
+    pub(super) arithmetic: Arithmetic,
+    pub(super) status: &'a AtomicU64,
+    pub(super) timeout: Duration,
+}
+
+/// The group's status says why.
+pub(super) struct GaveUp;
+
+#[repr(align(128))]
+pub(super) struct RankState {
+    rank: Rank,
+    /// The current call's buffers, and dangling between calls.
+    pub(super) input: *const [u8],
+    pub(super) output: *mut [u8],
+    scratch: Option<Memory>,
+    plans: PlanCache<Prepared>,
+}
+
+// SAFETY: the pointers are to plain bytes, and are used only while a call borrows those.
+unsafe impl Send for RankState {}
+// SAFETY: a shared reference does nothing with them.
+unsafe impl Sync for RankState {}
+
+struct Prepared {
+    blocks: Vec<BlockState>,
+    peers: Vec<usize>,
+    tile_bytes: usize,
+    padding: Memory,
+    /// One tile, for a scaled operand.
+    temporary: Memory,
+}
+
+#[repr(align(128))]
+struct BlockState {
+    sender: Option<Sender>,
+    receiver: Option<Receiver>,
+    at: Cursor,
+}
+
+/// The next piece that a block will move. Later ones compare greater.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Cursor {
+    instance: usize,
+    tile_offset: usize,
+    instruction: u32,
+    chunk: u32,
+}
+
+impl RankState {
+    pub(super) fn new(rank: Rank) -> Self {
+        let none = std::ptr::slice_from_raw_parts_mut(std::ptr::null_mut(), 0);
+        Self { rank, input: none, output: none, scratch: None, plans: PlanCache::new() }
+    }
+
+    /// Allocates whatever running `plan` at this size needs.
+    pub(super) fn prepare(&mut self, plan: &Plan, share_bytes: usize, tuning: Tuning, fifos: &mut Fifos) -> Result<(), Error> {
+        self.plans.get_or_prepare(plan, || Prepared::new(plan, self.rank, tuning, fifos))?;
+        let needed = Layout::new(plan, share_bytes).scratch_bytes(plan);
+        if needed > self.scratch.as_ref().map_or(0, Memory::len) {
+            self.scratch = None;
+            self.scratch = Some(Memory::new(needed)?);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// `input` and `output` must be live and as long as the plan and the job imply, and all ranks
+    /// must have been prepared for, and now run, the same plans in the same order.
+    pub(super) unsafe fn run(&mut self, plan: &Plan, job: &Job<'_>, sleeper: &mut Sleeper) -> Result<(), GaveUp> {
+        let prepared = self.plans.get(plan).ok_or(GaveUp)?;
+        let buffers = Buffers {
+            input: self.input.cast(),
+            output: self.output.cast(),
+            scratch: self.scratch.as_ref().map_or(std::ptr::null_mut(), Memory::start),
+            padding: prepared.padding.start(),
+            temporary: prepared.temporary.start(),
+            layout: Layout::new(plan, job.share_bytes),
+            executable: plan.executable(),
+            instances: plan.instances(),
+        };
+        let blocks = &plan.executable().ranks[self.rank.index()];
+        for (state, block) in prepared.blocks.iter_mut().zip(blocks) {
+            let has_work = job.share_bytes > 0 && !block.instructions.is_empty();
+            state.at = Cursor { instance: if has_work { 0 } else { buffers.instances }, ..Cursor::default() };
+        }
+        loop {
+            let (mut moved, mut stuck) = (false, None);
+            for (id, block) in blocks.iter().enumerate() {
+                while prepared.blocks[id].at.instance < buffers.instances {
+                    // SAFETY: `buffers` is built from what the caller vouches for and `prepare` made.
+                    match unsafe { prepared.move_piece(id, block, &buffers, &job.arithmetic) } {
+                        Ok(()) => moved = true,
+                        Err(wait) => {
+                            // A wait for a peer says more than one for a block that waits for it.
+                            if stuck.is_none() || wait != Wait::Dependence {
+                                stuck = Some((id, wait));
+                            }
+                            break;
+                        }
+                    }
+                }
+            }
+            if moved {
+                sleeper.reset();
+                sleeper.bells.wake(prepared.peers.iter().copied());
+            }
+            let Some((block, wait)) = stuck else { return Ok(()) };
+            if !moved && sleeper.pause(LONGEST_NAP.min(job.timeout)).is_some_and(|slept| slept > job.timeout) {
+                let (rank, instruction) = (self.rank.0 as u16, prepared.blocks[block].at.instruction);
+                job.status.fail(Status::timed_out(Stall { rank, block: block as u32, instruction, wait }));
+            }
+            if job.status.status() != Status::RUNNING {
+                sleeper.reset();
+                return Err(GaveUp);
+            }
+        }
+    }
+}
+
+impl Prepared {
+    fn new(plan: &Plan, rank: Rank, tuning: Tuning, fifos: &mut Fifos) -> Result<Self, Error> {
+        let executable = plan.executable();
+        let pipeline = tuning.pipeline(plan);
+        let (mut blocks, mut peers) = (Vec::new(), Vec::new());
+        for block in &executable.ranks[rank.index()] {
+            let mut open = |from, to| {
+                let key = (from, to, block.channel, pipeline.fifo_bytes);
+                fifos.get_or_open(key, || Fifo::new(pipeline.fifo_bytes))
+            };
+            let sender = block.send_to.map(|peer| open(rank, peer)).transpose()?.map(Sender::new);
+            let receiver = block.recv_from.map(|peer| open(peer, rank)).transpose()?.map(Receiver::new);
+            blocks.push(BlockState { sender, receiver, at: Cursor::default() });
+            peers.extend(block.send_to.into_iter().chain(block.recv_from).map(Rank::index));
+        }
+        peers.sort_unstable();
+        peers.dedup();
+        let padding = executable.shape.buffer_chunks() * plan.instances() * PADDING_BYTES as usize;
+        Ok(Self {
+            blocks,
+            peers,
+            tile_bytes: pipeline.tile_bytes,
+            padding: Memory::new(padding)?,
+            temporary: Memory::new(pipeline.tile_bytes)?,
+        })
+    }
+
+    /// Moves one tile of one chunk, or says what that waits for.
+    ///
+    /// # Safety
+    ///
+    /// `buffers` must be valid for the plan that this was prepared for, and `block` be its `id`th.
+    unsafe fn move_piece(
+        &mut self,
+        id: usize,
+        block: &ExecutableBlock,
+        buffers: &Buffers<'_>,
+        arithmetic: &Arithmetic,
+    ) -> Result<(), Wait> {
+        let at = self.blocks[id].at;
+        let instruction = &block.instructions[at.instruction as usize];
+        for other in &instruction.after {
+            let once_over = Cursor { instruction: other.step + 1, chunk: 0, ..at };
+            if self.blocks[other.block.index()].at < once_over {
+                return Err(Wait::Dependence);
+            }
+        }
+        let BlockState { sender, receiver, at: next } = &mut self.blocks[id];
+        let mut sender = sender.as_mut().filter(|_| instruction.sends);
+        let mut receiver = receiver.as_mut().filter(|_| instruction.receives);
+        let bytes = self.tile_bytes.min(buffers.layout.chunk_bytes - at.tile_offset);
+        let piece = Piece {
+            instruction,
+            instance: at.instance,
+            chunk: at.chunk,
+            offset: at.tile_offset,
+            bytes,
+            incoming: receiver.as_mut().map(|end| end.arrival(bytes).ok_or(Wait::Data)).transpose()?,
+            outgoing: sender.as_mut().map(|end| end.room(bytes).ok_or(Wait::Room)).transpose()?,
+        };
+        // SAFETY: the FIFOs have lent `bytes` each, and the verifier proved the operands in bounds.
+        unsafe { piece.transfer(buffers, arithmetic) };
+        sender.into_iter().for_each(|end| end.publish(bytes));
+        receiver.into_iter().for_each(|end| end.release(bytes));
+
+        *next = if at.chunk + 1 < instruction.count {
+            Cursor { chunk: at.chunk + 1, ..at }
+        } else if at.instruction as usize + 1 < block.instructions.len() {
+            Cursor { instruction: at.instruction + 1, chunk: 0, ..at }
+        } else if at.tile_offset + bytes < buffers.layout.chunk_bytes {
+            Cursor { instance: at.instance, tile_offset: at.tile_offset + bytes, ..Cursor::default() }
+        } else {
+            Cursor { instance: at.instance + 1, ..Cursor::default() }
+        };
+        Ok(())
+    }
+}

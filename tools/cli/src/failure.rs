@@ -1,0 +1,58 @@
+//! Why a command failed, and the exit status that says so.
+
+use std::process::ExitCode;
+
+use ringsmith::{Error, ErrorKind, Finding};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Status {
+    /// Whoever read the output has stopped, as `head` does.
+    OutputClosed = 0,
+    /// A faulty plan, a wrong result or a failed run.
+    Failed = 1,
+    /// Unusable arguments or an unreadable file.
+    Unusable = 2,
+}
+
+pub(crate) struct Failure {
+    pub(crate) status: Status,
+    /// Each with its position, where there is one.
+    pub(crate) messages: Vec<String>,
+    pub(crate) findings: Vec<Finding>,
+}
+
+impl Failure {
+    pub(crate) fn new(status: Status, message: impl Into<String>) -> Self {
+        Self { status, messages: vec![message.into()], findings: Vec::new() }
+    }
+
+    pub(crate) fn about(mut self, file: &str) -> Self {
+        self.messages.iter_mut().for_each(|message| *message = format!("{file}: {message}"));
+        self
+    }
+
+    pub(crate) fn report(&self) -> ExitCode {
+        self.messages.iter().for_each(|message| eprintln!("error: {message}"));
+        ExitCode::from(self.status as u8)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let unusable = matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::Format);
+        let status = if unusable { Status::Unusable } else { Status::Failed };
+        Self { findings: error.findings().to_vec(), ..Self::new(status, error.to_string()) }
+    }
+}
+
+/// For errors in writing to standard output.
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::BrokenPipe => {
+                Self { status: Status::OutputClosed, messages: Vec::new(), findings: Vec::new() }
+            }
+            _ => Self::new(Status::Failed, format!("cannot write the output: {error}")),
+        }
+    }
+}

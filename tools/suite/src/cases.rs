@@ -1,0 +1,298 @@
+//! The cases. Each makes its own groups, so they can run in any order or side by side.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use ringsmith::algorithms::{self, allreduce_allpairs, allreduce_oneshot, allreduce_ring};
+use ringsmith::cudarc::driver::CudaContext;
+use ringsmith::prelude::*;
+use ringsmith::{Algorithm, DataType, ErrorKind, Operator, PreMulSumOnDevice};
+use ringsmith_runtime::internal::{Sample, Sequence, Tuning, op_for, upload};
+use ringsmith_runtime::with_element_type;
+
+use crate::compare::{Backends, Size, download, ensure_same};
+use crate::{plans, random};
+
+const PROTOCOLS: [Protocol; 2] = [Protocol::Simple, Protocol::LL];
+/// Makes a few kilobytes many tiles and many laps of a FIFO, and gives a warp its main loop.
+const TINY_FIFOS: Tuning = Tuning { fifo_bytes: 2048, fifo_tiles: 2 };
+
+/// What the cases run on.
+#[derive(Clone, Debug)]
+pub struct Rig {
+    /// The name of device 0.
+    pub name: String,
+    /// The number of devices.
+    pub gpus: usize,
+    /// Whether to keep to sizes that the executor or a sanitizer gets through quickly.
+    pub small: bool,
+}
+
+impl Rig {
+    /// Asks the driver.
+    pub fn find(small: bool) -> Result<Self> {
+        let name = CudaGroup::new(1)?.device_names()[0].to_owned();
+        let mut rig = Self { name, gpus: CudaContext::device_count()? as usize, small };
+        rig.small |= !rig.is_hardware();
+        Ok(rig)
+    }
+
+    /// False on the PTX executor.
+    pub fn is_hardware(&self) -> bool {
+        !self.name.contains("not a GPU")
+    }
+
+    fn backends(&self, ranks: usize) -> Result<Backends> {
+        Backends::new(ranks, self.gpus, Some(TINY_FIFOS))
+    }
+}
+
+/// How a case ended, if it did not fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It ran.
+    Passed,
+    /// It cannot run here, for this reason.
+    Skipped(&'static str),
+}
+
+type Check = dyn Fn(&Rig) -> Result<Outcome> + Sync;
+
+/// A named check.
+pub struct Case {
+    /// Starts with its family, such as `builtin/`.
+    pub name: String,
+    /// Runs it.
+    pub check: Box<Check>,
+}
+
+fn case(name: impl Into<String>, check: impl Fn(&Rig) -> Result<()> + Sync + 'static) -> Case {
+    Case { name: name.into(), check: Box::new(move |rig| check(rig).map(|()| Outcome::Passed)) }
+}
+
+fn large_case(name: impl Into<String>, check: impl Fn(&Rig) -> Result<()> + Sync + 'static) -> Case {
+    let check = move |rig: &Rig| match rig.small {
+        true => Ok(Outcome::Skipped("needs the speed of a GPU")),
+        false => check(rig).map(|()| Outcome::Passed),
+    };
+    Case { name: name.into(), check: Box::new(check) }
+}
+
+/// Every case.
+pub fn all() -> Vec<Case> {
+    let mut cases = vec![large_case("large/over-4-gib", over_4_gib)];
+    for protocol in PROTOCOLS {
+        for &algorithm in algorithms::ALL {
+            let name = format!("{}/{protocol}", algorithm.name());
+            cases.push(case(format!("builtin/{name}"), move |rig| built_in(rig, algorithm, protocol)));
+            cases.push(large_case(format!("large/{name}"), move |rig| full_size(rig, algorithm, protocol)));
+        }
+        for &data_type in DataType::ALL {
+            let check = move |rig: &Rig| with_element_type!(data_type, T => arithmetic::<T>(rig, protocol));
+            cases.push(case(format!("arithmetic/{data_type}/{protocol}"), check));
+        }
+        cases.extend([
+            case(format!("ordering/through-peer/{protocol}"), move |rig| ordered_through_peer(rig, protocol)),
+            case(format!("ordering/long-runs/{protocol}"), move |rig| long_runs(rig, protocol)),
+            case(format!("random/{protocol}"), move |rig| random_programs(rig, protocol)),
+            case(format!("failure/timeout/{protocol}"), move |rig| timeout(rig, protocol)),
+        ]);
+    }
+    cases.extend([
+        case("ordering/back-to-back", back_to_back),
+        case("api/embedded-plan-on-vecs", embedded_plan_on_vecs),
+        case("api/scalar-on-device", scalar_on_device),
+        case("api/one-rank", one_rank),
+        case("failure/wrong-length", wrong_length),
+        case("failure/too-many-blocks", too_many_blocks),
+        case("failure/abort", abort),
+    ]);
+    cases
+}
+
+/// From nothing to several tiles, ragged and not, aligned and not.
+fn small_sizes(plan: &Plan) -> [Size; 6] {
+    let chunks = plan.executable().shape.chunks() * plan.instances();
+    [(0, 0), (1, 0), (7, 1), (chunks * 64, 0), (chunks * 1300 + 3, 0), (chunks * 300 + 1, 3)]
+        .map(|(count, skew)| Size { count, skew })
+}
+
+fn compare_small_sizes(backends: &mut Backends, plan: &Plan) -> Result<()> {
+    small_sizes(plan).into_iter().try_for_each(|size| backends.compare(plan, size, ReduceOp::<f32>::Sum))
+}
+
+fn built_in(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> {
+    for (ranks, instances, in_place) in [(2, 1, false), (3, 2, true), (4, 1, false)] {
+        let plan = algorithm.with(ranks).instances(instances).in_place(in_place).protocol(protocol).compile()?;
+        compare_small_sizes(&mut rig.backends(ranks)?, &plan)?;
+    }
+    Ok(())
+}
+
+/// Eight ranks and the default FIFOs, with enough instances that blocks have to shrink.
+fn full_size(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> {
+    let mut backends = Backends::new(8, rig.gpus, None)?;
+    for (instances, in_place) in [(1, true), (6, false)] {
+        let plan = algorithm.with(8).instances(instances).in_place(in_place).protocol(protocol).compile()?;
+        for (count, skew) in [(0, 0), (1, 0), (7, 0), (1_000_003, 0), (1_000_003, 1), (3 << 20, 0)] {
+            backends.compare(&plan, Size { count, skew }, ReduceOp::<f32>::Sum)?;
+        }
+    }
+    Ok(())
+}
+
+/// The ring has the fused reductions, and all-pairs the one with several sources.
+fn arithmetic<T: Sample>(rig: &Rig, protocol: Protocol) -> Result<()> {
+    let mut backends = rig.backends(3)?;
+    let mut algorithms = vec![allreduce_ring::algorithm()];
+    // Local steps are the same under both protocols.
+    algorithms.extend((protocol == Protocol::Simple).then_some(allreduce_allpairs::algorithm()));
+    for algorithm in algorithms {
+        let plan = algorithm.with(3).in_place(true).protocol(protocol).compile()?;
+        for &operator in Operator::ALL {
+            let count = if rig.small { 3 * 1100 / size_of::<T>() } else { 300_000 } + 5;
+            for size in [Size { count, skew: 0 }, Size { count: 101, skew: 1 }] {
+                let op = op_for(operator, T::from_f64(3.3));
+                backends.compare(&plan, size, op).map_err(|error| error.context(operator))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn ordered_through_peer(rig: &Rig, protocol: Protocol) -> Result<()> {
+    compare_small_sizes(&mut rig.backends(2)?, &plans::ordered_through_peer(protocol)?)
+}
+
+fn long_runs(rig: &Rig, protocol: Protocol) -> Result<()> {
+    for algorithm in [plans::halving_doubling::algorithm(), plans::doubling::algorithm()] {
+        let plan = algorithm.with(4).protocol(protocol).compile()?;
+        compare_small_sizes(&mut rig.backends(4)?, &plan)?;
+        // With room to spare, a step's chunks move together.
+        Backends::new(4, rig.gpus, None)?.compare(&plan, Size { count: 203, skew: 0 }, ReduceOp::<i32>::Avg)?;
+    }
+    Ok(())
+}
+
+fn random_programs(rig: &Rig, protocol: Protocol) -> Result<()> {
+    for seed in 0..if rig.small { 8 } else { 24 } {
+        let plan = random::plan(seed, protocol)?;
+        let mut backends = rig.backends(plan.ranks())?;
+        let op = [ReduceOp::Sum, ReduceOp::Avg, ReduceOp::PreMulSum(0.7_f32)][seed as usize % 3];
+        for count in [5, 2503] {
+            backends.compare(&plan, Size { count, skew: 0 }, op)?;
+        }
+    }
+    Ok(())
+}
+
+/// Different plans and protocols share connections with no pause between them. Wrapping sums carry
+/// any call's mistake through to the end.
+fn back_to_back(rig: &Rig) -> Result<()> {
+    let mut plans = Vec::new();
+    for protocol in PROTOCOLS {
+        for algorithm in [allreduce_ring::algorithm(), allreduce_oneshot::algorithm(), allreduce_allpairs::algorithm()] {
+            plans.push(algorithm.with(3).in_place(true).protocol(protocol).compile()?);
+        }
+    }
+    let sequence = Sequence { plans: &Vec::from_iter(&plans), repeats: if rig.small { 2 } else { 500 } };
+    let mut backends = rig.backends(3)?;
+    [9, 1001].into_iter().try_for_each(|count| backends.compare_sequence(sequence, Size { count, skew: 0 }, ReduceOp::<u32>::Sum))
+}
+
+fn embedded_plan_on_vecs(_: &Rig) -> Result<()> {
+    let inputs = Vec::from_iter((1..=4).map(|rank| Vec::from_iter((0..1001).map(|at| rank * at))));
+    let mut outputs = vec![vec![-1_i32; 1001]; 4];
+    CudaGroup::new(4)?.run(allreduce_ring::plan(4)?, &inputs, &mut outputs, ReduceOp::Sum)?;
+    outputs.iter().try_for_each(|output| ensure_same(output, &Vec::from_iter((0..1001).map(|at| 10 * at))))
+}
+
+fn scalar_on_device(rig: &Rig) -> Result<()> {
+    let group = &mut rig.backends(2)?.cuda;
+    let scalars = upload(group, &vec![vec![0.25_f32]; group.device_names().len()])?;
+    let mut buffers = vec![vec![8.0_f32; 77], vec![4.0; 77]];
+    let plan = allreduce_ring::with(2).in_place(true).plan()?;
+    group.run_in_place(plan, &mut buffers, PreMulSumOnDevice(&scalars))?;
+    buffers.iter().try_for_each(|buffer| ensure_same(buffer, &[3.0; 77]))
+}
+
+fn one_rank(rig: &Rig) -> Result<()> {
+    let mut backends = rig.backends(1)?;
+    for algorithm in [allreduce_ring::algorithm(), algorithms::allgather_ring::algorithm()] {
+        for in_place in [false, true] {
+            let plan = algorithm.with(1).in_place(in_place).compile()?;
+            backends.compare(&plan, Size { count: 1003, skew: 0 }, ReduceOp::PreMulSum(3_i32))?;
+        }
+    }
+    Ok(())
+}
+
+fn over_4_gib(rig: &Rig) -> Result<()> {
+    let mut backends = Backends::new(2, rig.gpus, None)?;
+    // One chunk, so that offsets inside a chunk pass 32 bits as well.
+    let plan = allreduce_oneshot::plan(2)?;
+    backends.compare(plan, Size { count: (1 << 29) + 100_003, skew: 0 }, ReduceOp::<u64>::Sum)
+}
+
+fn expect_failure<T>(result: Result<T, ringsmith::Error>, kind: ErrorKind, words: &[&str]) -> Result<()> {
+    let Err(error) = result else { bail!("the call succeeded") };
+    ensure!(error.kind() == kind && words.iter().all(|word| error.to_string().contains(word)), "{error:?}");
+    Ok(())
+}
+
+fn wrong_length(rig: &Rig) -> Result<()> {
+    let group = &mut rig.backends(2)?.cuda;
+    let before = vec![vec![1_i32; 100], vec![2; 99]];
+    let mut buffers = upload(group, &before)?;
+    let result = group.run_in_place(allreduce_ring::with(2).in_place(true).plan()?, &mut buffers, ReduceOp::Sum);
+    expect_failure(result, ErrorKind::InvalidArgument, &["rank 1", "99"])?;
+    buffers.iter().zip(&before).try_for_each(|(buffer, before)| ensure_same(&download(buffer)?, before))
+}
+
+fn too_many_blocks(_: &Rig) -> Result<()> {
+    let mut group = CudaGroup::on_devices(&[0; 8])?;
+    let mut buffers = vec![vec![1_i32; 64]; 8];
+    let variant = algorithms::alltoall_direct::with(8).in_place(true);
+    let result = group.run_in_place(&variant.instances(256).compile()?, &mut buffers, ReduceOp::Sum);
+    expect_failure(result, ErrorKind::Unsupported, &["14336 thread blocks"])?;
+    // The refusal costs the group nothing.
+    group.run_in_place(allreduce_ring::with(8).in_place(true).plan()?, &mut buffers, ReduceOp::Sum)?;
+    ensure_same(&buffers[7], &[8; 64])
+}
+
+/// Rank 1 has nothing to do until rank 0 has made a long local copy, all in one tile.
+#[collective(AllReduce, ranks = 2, in_place)]
+fn slow_start(p: &Program) {
+    let mut held = p.input(0, 0);
+    for hop in 0..32 {
+        held = held.copy_to(p.scratch(0, hop % 2));
+    }
+    p.input(1, 0).reduce(held).copy_to(p.output(0, 0));
+}
+
+fn timeout(rig: &Rig, protocol: Protocol) -> Result<()> {
+    let count = if rig.small { 1 << 13 } else { 1 << 22 };
+    let group = &mut Backends::new(2, rig.gpus, Some(Tuning { fifo_bytes: 8 * count, fifo_tiles: 2 }))?.cuda;
+    group.set_timeout(Duration::from_nanos(1));
+    let plan = slow_start::with(2).protocol(protocol).compile()?;
+    let mut buffers = vec![vec![1_i32; count]; 2];
+    let result = group.run_in_place(&plan, &mut buffers, ReduceOp::Sum);
+    expect_failure(result, ErrorKind::Timeout, &["rank 1 block 0 step 0 waited for data from rank 0"])?;
+    expect_failure(group.run_in_place(&plan, &mut buffers, ReduceOp::Sum), ErrorKind::Aborted, &["timed out"])
+}
+
+/// Calls go on until the abort lands, in a call or between two.
+fn abort(rig: &Rig) -> Result<()> {
+    let group = &mut rig.backends(2)?.cuda;
+    let mut buffers = upload(group, &vec![vec![0_i32; 1 << 12]; 2])?;
+    let (plan, handle) = (slow_start::plan(2)?, group.abort_handle());
+    group.run_in_place(plan, &mut buffers, ReduceOp::Sum)?;
+    let result = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(Duration::from_millis(20));
+            handle.abort();
+        });
+        (0..100_000).try_for_each(|_| group.run_in_place(plan, &mut buffers, ReduceOp::Sum))
+    });
+    expect_failure(result, ErrorKind::Aborted, &["aborted"])
+}

@@ -1,0 +1,135 @@
+//! Runs plans on both backends from the same random bits, and demands the same bits back.
+
+use anyhow::{Context, Result, bail, ensure};
+use ringsmith::{CudaGroup, DataType, Element, HostGroup, Plan, ReduceOp};
+use ringsmith_runtime::internal::{Sample, Sequence, Tuning, upload};
+
+/// Elements on each side of a buffer that no run may change.
+const CANARY: usize = 32;
+
+/// The same ranks on both backends.
+pub(crate) struct Backends {
+    pub(crate) cuda: CudaGroup,
+    host: HostGroup,
+    rng: fastrand::Rng,
+}
+
+/// The size and alignment of one comparison.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Size {
+    pub(crate) count: usize,
+    /// Buffers start this many elements past an aligned address.
+    pub(crate) skew: usize,
+}
+
+impl Backends {
+    /// Deals the ranks round the first `gpus` GPUs.
+    pub(crate) fn new(ranks: usize, gpus: usize, tuning: Option<Tuning>) -> Result<Self> {
+        let mut cuda = CudaGroup::on_devices(&Vec::from_iter((0..ranks).map(|rank| rank % gpus)))?;
+        cuda.set_timeout(std::time::Duration::from_secs(30));
+        tuning.into_iter().for_each(|tuning| cuda.set_tuning(tuning));
+        Ok(Self { cuda, host: HostGroup::new(ranks)?, rng: fastrand::Rng::with_seed(ranks as u64) })
+    }
+
+    pub(crate) fn compare<T: Sample>(&mut self, plan: &Plan, size: Size, op: ReduceOp<T>) -> Result<()> {
+        self.compare_sequence(Sequence { plans: &[plan], repeats: 1 }, size, op)
+    }
+
+    pub(crate) fn compare_sequence<T: Sample>(&mut self, sequence: Sequence<'_>, size: Size, op: ReduceOp<T>) -> Result<()> {
+        let plan = sequence.plans[0];
+        let (collective, ranks) = (plan.collective(), plan.ranks());
+        let (input, output) = (collective.input_shares(ranks), collective.output_shares(ranks));
+        let output = if plan.in_place() { input.max(output) } else { output };
+        let inputs = (!plan.in_place()).then(|| self.noise(input * size.count, size.skew));
+        let outputs = self.noise(output * size.count, size.skew);
+        self.compare_on(sequence, inputs, outputs, size.skew, op)
+            .with_context(|| format!("{plan}, {}, {size:?}", T::DATA_TYPE))
+    }
+
+    /// Each rank's buffer of `length` random elements, between canaries.
+    pub(crate) fn noise<T: Sample>(&mut self, length: usize, skew: usize) -> Vec<Vec<T>> {
+        let mut buffers = vec![vec![T::zeroed(); length + skew + 2 * CANARY]; self.host.ranks()];
+        for buffer in &mut buffers {
+            self.rng.fill(bytemuck::cast_slice_mut(buffer));
+            // Random bits rarely give floats that are near enough to round when added, or special.
+            let special = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 1.0];
+            for element in buffer.iter_mut().take(1 << 20) {
+                match self.rng.u8(..32) {
+                    0..20 => *element = T::from_f64(self.rng.f64() * 16.0 - 8.0),
+                    20 => *element = T::from_f64(special[self.rng.usize(..special.len())]),
+                    _ => {}
+                }
+            }
+        }
+        buffers
+    }
+
+    /// The buffers have canaries, as those of [`noise`](Self::noise) do.
+    pub(crate) fn compare_on<T: Sample>(
+        &mut self,
+        sequence: Sequence<'_>,
+        inputs: Option<Vec<Vec<T>>>,
+        mut outputs: Vec<Vec<T>>,
+        skew: usize,
+        op: ReduceOp<T>,
+    ) -> Result<()> {
+        let inner = |length: usize| CANARY + skew..length - CANARY;
+        let device_inputs = inputs.as_deref().map(|inputs| upload(&self.cuda, inputs)).transpose()?;
+        let mut device_outputs = upload(&self.cuda, &outputs)?;
+        {
+            let inputs = device_inputs.as_ref().map(|all| Vec::from_iter(all.iter().map(|b| b.slice(inner(b.len())))));
+            let mut outputs = Vec::from_iter(device_outputs.iter_mut().map(|b| b.slice_mut(inner(b.len()))));
+            self.cuda.run_sequence(sequence, inputs.as_deref(), &mut outputs, op)?;
+        }
+        let host_inputs = inputs.as_ref().map(|all| Vec::from_iter(all.iter().map(|b| &b[inner(b.len())])));
+        let length = outputs[0].len();
+        let mut host_outputs = Vec::from_iter(outputs.iter_mut().map(|b| &mut b[inner(length)]));
+        self.host.run_sequence(sequence, host_inputs.as_deref(), &mut host_outputs, op)?;
+
+        let pairs = [("input", device_inputs.unwrap_or_default(), inputs.unwrap_or_default()), ("output", device_outputs, outputs)];
+        for (role, on_device, on_host) in pairs {
+            for (rank, (found, expected)) in on_device.iter().zip(on_host).enumerate() {
+                let found = download(found)?;
+                ensure_same(&found, &expected).with_context(|| format!("rank {rank}'s {role}, counting {} canaries", CANARY + skew))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn download<T: Element>(buffer: &ringsmith::cudarc::driver::CudaSlice<T>) -> Result<Vec<T>> {
+    let values = buffer.stream().clone_dtoh(buffer)?;
+    buffer.stream().synchronize()?;
+    Ok(values)
+}
+
+/// Bit for bit, except that any NaN equals any other.
+pub(crate) fn ensure_same<T: Element>(found: &[T], expected: &[T]) -> Result<()> {
+    ensure!(found.len() == expected.len(), "{} elements, not {}", found.len(), expected.len());
+    if bytemuck::cast_slice::<T, u8>(found) == bytemuck::cast_slice::<T, u8>(expected) {
+        return Ok(());
+    }
+    for (index, (found, expected)) in found.iter().map(bits).zip(expected.iter().map(bits)).enumerate() {
+        if found != expected && !(is_nan(T::DATA_TYPE, found) && is_nan(T::DATA_TYPE, expected)) {
+            bail!("element {index} is {found:#x} on the device and {expected:#x} on the host");
+        }
+    }
+    Ok(())
+}
+
+fn bits<T: Element>(element: &T) -> u64 {
+    bytemuck::bytes_of(element).iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+}
+
+fn is_nan(data_type: DataType, bits: u64) -> bool {
+    let last_number = match data_type {
+        DataType::F8E4M3 => 0x7e,
+        DataType::F8E5M2 => 0x7c,
+        DataType::F16 => 0x7c00,
+        DataType::Bf16 => 0x7f80,
+        DataType::F32 => f32::INFINITY.to_bits().into(),
+        DataType::F64 => f64::INFINITY.to_bits(),
+        _ => return false,
+    };
+    bits & !(1 << (8 * data_type.size() - 1)) > last_number
+}

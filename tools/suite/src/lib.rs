@@ -1,0 +1,8 @@
+//! Checks of the CUDA backend that run unchanged on a GPU and on the PTX executor, and the unusual
+//! plans that they and the host's tests share.
+
+pub mod cases;
+mod compare;
+pub mod plans;
+pub mod random;
+pub mod timings;

@@ -1,0 +1,48 @@
+//! Sound plans of kinds that the built-ins do not produce.
+
+use ringsmith::prelude::*;
+
+/// An in-place allreduce on 2 ranks in which rank 0 has no dependences: only round trips through
+/// rank 1 order its blocks.
+///
+/// One block sends a chunk that a second overwrites; a third reads what the second stored.
+pub fn ordered_through_peer(protocol: Protocol) -> Result<Plan, ringsmith::Error> {
+    Plan::from_json(include_str!("ordered_through_peer.json"))?.with_protocol(protocol)
+}
+
+/// Recursive halving, then doubling: steps of several chunks, which a connection must hold at once.
+#[collective(AllReduce, ranks = [4], chunks = 2 * ranks, in_place)]
+pub fn halving_doubling(p: &Program) {
+    let n = p.ranks();
+    let mut width = n / 2;
+    while width > 0 {
+        for rank in 0..n {
+            let kept = rank / width * width;
+            let half = 2 * kept..2 * (kept + width);
+            p.input(rank, half.clone()).reduce(p.input(rank ^ width, half));
+        }
+        width /= 2;
+    }
+    width = 1;
+    while width < n {
+        for rank in 0..n {
+            let kept = rank / width * width;
+            let half = 2 * kept..2 * (kept + width);
+            p.input(rank, half.clone()).copy_to(p.output(rank ^ width, half));
+        }
+        width *= 2;
+    }
+}
+
+/// Recursive doubling, whose runs of several chunks cross from one share into the next.
+#[collective(AllGather, ranks = [4], in_place)]
+pub fn doubling(p: &Program) {
+    let mut width = 1;
+    while width < p.ranks() {
+        for rank in 0..p.ranks() {
+            let first = rank / width * width;
+            p.output(rank, first..first + width).copy_to(p.output(rank ^ width, first..first + width));
+        }
+        width *= 2;
+    }
+}
