@@ -93,7 +93,8 @@ impl Executable {
             link_dependences(&mut blocks);
             ranks.push(blocks);
         }
-        let scratch_chunks = draft.ranks.iter().map(|rank| rank.scratch as usize).max().unwrap_or(0);
+        let scratch_chunks =
+            draft.ranks.iter().map(|rank| rank.scratch as usize).max().unwrap_or(0);
         Self { shape, scratch_chunks, ranks }
     }
 
@@ -127,7 +128,10 @@ fn lower_block<'a>(
                 after: if done == 0 { step.after.clone() } else { Vec::new() },
                 receives: step.action.receives(),
                 reads: step.action.reads().enumerate().map(read).collect(),
-                writes: step.action.writes().map(|slot| operand(shape, rank, slot.plus(done), false)),
+                writes: step
+                    .action
+                    .writes()
+                    .map(|slot| operand(shape, rank, slot.plus(done), false)),
                 sends: step.action.sends(),
                 count: stretch.count,
                 completes: stretch.completes,
@@ -176,5 +180,10 @@ fn lone_rank_in_place(shape: Shape) -> ExecutableBlock {
         fenced: false,
         awaited: false,
     };
-    ExecutableBlock { send_to: None, recv_from: None, channel: Channel(0), instructions: vec![copy] }
+    ExecutableBlock {
+        send_to: None,
+        recv_from: None,
+        channel: Channel(0),
+        instructions: vec![copy],
+    }
 }

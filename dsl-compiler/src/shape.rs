@@ -12,8 +12,8 @@ pub(crate) const MAX_BUFFER_CHUNKS: usize = 1 << 20;
 pub(crate) const MAX_TOTAL_CHUNKS: usize = 1 << 26;
 /// Chunks read or written by all steps together, which bounds the verifier's work.
 pub(crate) const MAX_CHUNK_ACCESSES: usize = 1 << 27;
-/// Of one `reduce` step. MSCCL has room for no more either.
-pub(crate) const MAX_SOURCES: usize = 16;
+/// Of one `reduce` step, which also reads its destination. MSCCL has room for no more either.
+pub(crate) const MAX_SOURCES: usize = ringsmith_kernels::abi::MAX_READS - 1;
 
 named_enum! {
     /// What a plan computes. `count` below is NCCL's.

@@ -45,7 +45,11 @@ impl<K: Eq + Hash, T> Pool<K, T> {
         Self(HashMap::new())
     }
 
-    pub(crate) fn get_or_open(&mut self, key: K, open: impl FnOnce() -> Result<T, Error>) -> Result<Arc<T>, Error> {
+    pub(crate) fn get_or_open(
+        &mut self,
+        key: K,
+        open: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<Arc<T>, Error> {
         let entry = self.0.entry(key).or_default();
         if let Some(existing) = entry.upgrade() {
             return Ok(existing);

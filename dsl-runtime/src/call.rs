@@ -17,7 +17,12 @@ impl<'a> Sequence<'a> {
     }
 
     /// Checks what can be checked without looking at buffers. In place, there are no `inputs`.
-    pub(crate) fn check(self, ranks: usize, inputs: Option<usize>, outputs: usize) -> Result<Call, Error> {
+    pub(crate) fn check(
+        self,
+        ranks: usize,
+        inputs: Option<usize>,
+        outputs: usize,
+    ) -> Result<Call, Error> {
         let first = self.plans.first().ok_or_else(|| Error::invalid("there is no plan to run"))?;
         let call = Call { collective: first.collective(), ranks, in_place: inputs.is_none() };
         for plan in self.plans {
@@ -35,7 +40,9 @@ impl<'a> Sequence<'a> {
             return Err(Error::invalid(format!("`{}` {problem}", plan.name())));
         }
         match [inputs.unwrap_or(ranks), outputs].into_iter().find(|&buffers| buffers != ranks) {
-            Some(buffers) => Err(Error::invalid(format!("{buffers} buffers were given for {ranks} ranks"))),
+            Some(buffers) => {
+                Err(Error::invalid(format!("{buffers} buffers were given for {ranks} ranks")))
+            }
             None => Ok(call),
         }
     }
@@ -50,7 +57,10 @@ pub(crate) struct Call {
 
 impl Call {
     /// NCCL's `count`, from each rank's (input, output) lengths. In place, both are its one buffer's.
-    pub(crate) fn count(self, lengths: impl Iterator<Item = (usize, usize)>) -> Result<usize, Error> {
+    pub(crate) fn count(
+        self,
+        lengths: impl Iterator<Item = (usize, usize)>,
+    ) -> Result<usize, Error> {
         let Self { collective, ranks, in_place } = self;
         let (inputs, outputs) = (collective.input_shares(ranks), collective.output_shares(ranks));
         let roles = match in_place {

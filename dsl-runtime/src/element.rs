@@ -4,7 +4,9 @@ use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 use ringsmith_compiler::{DataType, Operator};
 
 /// A type that buffers can hold.
-pub trait Element: bytemuck::Pod + DeviceRepr + ValidAsZeroBits + Send + Sync + sealed::Sealed {
+pub trait Element:
+    bytemuck::Pod + DeviceRepr + ValidAsZeroBits + Send + Sync + sealed::Sealed
+{
     /// Its name at run time.
     const DATA_TYPE: DataType;
 }

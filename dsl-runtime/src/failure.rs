@@ -20,7 +20,8 @@ pub(crate) trait StatusWord: Send + Sync {
     /// Keeps an earlier failure, which is the cause of this one.
     fn fail(&self, status: Status) {
         let running = Status::RUNNING.0;
-        let _ = self.word().compare_exchange(running, status.0, Ordering::Relaxed, Ordering::Relaxed);
+        let _ =
+            self.word().compare_exchange(running, status.0, Ordering::Relaxed, Ordering::Relaxed);
     }
 }
 
@@ -72,7 +73,11 @@ pub(crate) fn outcome(status: Status, plans: &[&Plan], timeout: Duration) -> Res
                 format!("block {} of its rank", others.join(" or "))
             }
         };
-        Some(format!("`{}`: rank {rank} block {block} step {} waited for {awaited}", plan.name(), at.step))
+        Some(format!(
+            "`{}`: rank {rank} block {block} step {} waited for {awaited}",
+            plan.name(),
+            at.step
+        ))
     };
     let stall = plans.iter().find_map(in_plan).unwrap_or_else(|| format!("rank {rank} waited"));
     Err(Error::new(ErrorKind::Timeout, format!("{stall} for more than {timeout:?}")))

@@ -45,7 +45,8 @@ impl Group {
     /// Runs `plan` once and counts the wrong elements.
     pub fn check<T: Sample>(&mut self, plan: &Plan, problem: &Problem<T>) -> Result<usize, Error> {
         let mut outputs = problem.outputs(plan.in_place())?;
-        let (once, inputs) = (Sequence::once(&plan), (!plan.in_place()).then_some(&problem.inputs[..]));
+        let (once, inputs) =
+            (Sequence::once(&plan), (!plan.in_place()).then_some(&problem.inputs[..]));
         match self {
             Self::Host(group) => group.run_sequence(once, inputs, &mut outputs, problem.op),
             Self::Cuda(group) => group.run_sequence(once, inputs, &mut outputs, problem.op),
@@ -54,7 +55,12 @@ impl Group {
     }
 
     /// Checks `plan`, then times `calls` back-to-back calls five times, and takes the median.
-    pub fn measure<T: Sample>(&mut self, plan: &Plan, problem: &Problem<T>, calls: Option<usize>) -> Result<Measurement, Error> {
+    pub fn measure<T: Sample>(
+        &mut self,
+        plan: &Plan,
+        problem: &Problem<T>,
+        calls: Option<usize>,
+    ) -> Result<Measurement, Error> {
         let wrong = self.check(plan, problem)?;
         let mut outputs = problem.outputs(plan.in_place())?;
         let inputs = (!plan.in_place()).then_some(&problem.inputs[..]);
@@ -67,7 +73,12 @@ impl Group {
                 let inputs = inputs.map(|inputs| upload(group, inputs)).transpose()?;
                 let mut outputs = upload(group, &outputs)?;
                 median_time(calls, |repeats| {
-                    group.run_sequence(Sequence { plans, repeats }, inputs.as_deref(), &mut outputs, problem.op)
+                    group.run_sequence(
+                        Sequence { plans, repeats },
+                        inputs.as_deref(),
+                        &mut outputs,
+                        problem.op,
+                    )
                 })
             }
         }?;
@@ -76,13 +87,23 @@ impl Group {
 }
 
 /// Copies each rank's buffer to its GPU.
-pub fn upload<T: Sample>(group: &CudaGroup, buffers: &[Vec<T>]) -> Result<Vec<CudaSlice<T>>, Error> {
+pub fn upload<T: Sample>(
+    group: &CudaGroup,
+    buffers: &[Vec<T>],
+) -> Result<Vec<CudaSlice<T>>, Error> {
     let streams = group.streams();
-    buffers.iter().zip(&streams).map(|(buffer, stream)| stream.clone_htod(buffer).doing("copy to the GPU")).collect()
+    buffers
+        .iter()
+        .zip(&streams)
+        .map(|(buffer, stream)| stream.clone_htod(buffer).doing("copy to the GPU"))
+        .collect()
 }
 
 /// The median time of one call. `run` makes so many calls and says how long they took.
-pub fn median_time(calls: Option<usize>, mut run: impl FnMut(usize) -> Result<Duration, Error>) -> Result<Duration, Error> {
+pub fn median_time(
+    calls: Option<usize>,
+    mut run: impl FnMut(usize) -> Result<Duration, Error>,
+) -> Result<Duration, Error> {
     // Finding how many calls fill a timing also warms up.
     let mut enough = 2;
     while run(enough)? < TIMING_LENGTH && enough < calls.unwrap_or(1 << 20) {

@@ -64,16 +64,26 @@ pub struct Problem<T> {
 
 impl<T: Sample> Problem<T> {
     /// `count` is NCCL's.
-    pub fn new(collective: Collective, ranks: usize, count: usize, operator: Operator, seed: u64) -> Result<Self, Error> {
+    pub fn new(
+        collective: Collective,
+        ranks: usize,
+        count: usize,
+        operator: Operator,
+        seed: u64,
+    ) -> Result<Self, Error> {
         let length = count.saturating_mul(collective.input_shares(ranks));
-        let mut inputs = (0..ranks).map(|_| with_capacity(length)).collect::<Result<Vec<_>, _>>()?;
+        let mut inputs =
+            (0..ranks).map(|_| with_capacity(length)).collect::<Result<Vec<_>, _>>()?;
         let operator = if collective.reduces() { operator } else { Operator::Max };
         let mut reduced = with_capacity(if collective.reduces() { length } else { 0 })?;
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut column = vec![0.0; ranks];
         for _ in 0..length {
             draw::<T>(&mut rng, operator, &mut column);
-            inputs.iter_mut().zip(&column).for_each(|(input, &value)| input.push(T::from_f64(value)));
+            inputs
+                .iter_mut()
+                .zip(&column)
+                .for_each(|(input, &value)| input.push(T::from_f64(value)));
             if collective.reduces() {
                 reduced.push(T::from_f64(reduce(operator, &column)));
             }
@@ -103,7 +113,9 @@ impl<T: Sample> Problem<T> {
         let share = |index: usize| index * self.count..(index + 1) * self.count;
         let from_each_rank = |output: &[T], index: usize| -> usize {
             let inputs = self.inputs.iter().enumerate();
-            inputs.map(|(peer, input)| differences(&output[share(peer)], &input[share(index)])).sum()
+            inputs
+                .map(|(peer, input)| differences(&output[share(peer)], &input[share(index)]))
+                .sum()
         };
         let wrong_on = |(rank, output): (usize, &Vec<T>)| match self.collective {
             Collective::AllGather => from_each_rank(output, 0),
@@ -141,7 +153,9 @@ fn with_capacity<T>(length: usize) -> Result<Vec<T>, Error> {
 /// Every rank's value of one element.
 fn draw<T: Sample>(rng: &mut fastrand::Rng, operator: Operator, column: &mut [f64]) {
     let ranks = column.len();
-    let up_to = |rng: &mut fastrand::Rng, most: i64| rng.i64(if T::SIGNED { -most } else { 0 }..=most) as f64;
+    let up_to = |rng: &mut fastrand::Rng, most: i64| {
+        rng.i64(if T::SIGNED { -most } else { 0 }..=most) as f64
+    };
     match operator {
         Operator::Min | Operator::Max => column.fill_with(|| up_to(rng, T::EXACT_UP_TO)),
         Operator::Prod => {
@@ -178,5 +192,9 @@ fn differences<T: Element>(found: &[T], expected: &[T]) -> usize {
     if bytemuck::cast_slice::<T, u8>(found) == bytemuck::cast_slice::<T, u8>(expected) {
         return 0;
     }
-    found.iter().zip(expected).filter(|(a, b)| bytemuck::bytes_of(*a) != bytemuck::bytes_of(*b)).count()
+    found
+        .iter()
+        .zip(expected)
+        .filter(|(a, b)| bytemuck::bytes_of(*a) != bytemuck::bytes_of(*b))
+        .count()
 }

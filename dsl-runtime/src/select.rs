@@ -30,11 +30,17 @@ pub fn select(
     let chunk_bytes = bytes / plan.executable().shape.buffer_chunks();
     let most = (block_budget / plan.blocks_per_rank().max(1)).clamp(1, 256);
     let instances = (chunk_bytes / (4 << 10)).clamp(1, most);
-    let protocol = if chunk_bytes / instances <= 16 << 10 { Protocol::LL } else { Protocol::Simple };
+    let protocol =
+        if chunk_bytes / instances <= 16 << 10 { Protocol::LL } else { Protocol::Simple };
     plan.with_instances(instances)?.with_protocol(protocol)
 }
 
-fn algorithm(machine: Machine, collective: Collective, ranks: usize, bytes: usize) -> Result<Algorithm, Error> {
+fn algorithm(
+    machine: Machine,
+    collective: Collective,
+    ranks: usize,
+    bytes: usize,
+) -> Result<Algorithm, Error> {
     let (oneshot_up_to, allpairs_up_to) = match machine {
         Machine::Host if ranks == 2 => (usize::MAX, 0),
         Machine::Host => (4 << 10, 256 << 10),
@@ -42,7 +48,9 @@ fn algorithm(machine: Machine, collective: Collective, ranks: usize, bytes: usiz
     };
     Ok(match collective {
         Collective::AllReduce if bytes <= oneshot_up_to => library::allreduce_oneshot::algorithm(),
-        Collective::AllReduce if bytes <= allpairs_up_to => library::allreduce_allpairs::algorithm(),
+        Collective::AllReduce if bytes <= allpairs_up_to => {
+            library::allreduce_allpairs::algorithm()
+        }
         Collective::AllReduce => library::allreduce_ring::algorithm(),
         Collective::AllGather => library::allgather_ring::algorithm(),
         Collective::ReduceScatter => library::reducescatter_ring::algorithm(),

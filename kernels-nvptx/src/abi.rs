@@ -8,7 +8,10 @@ pub const VECTOR_BYTES: u64 = 16;
 /// Under Simple, a chunk takes a multiple of this in a FIFO, so that warps touch whole lines.
 pub const LINE_BYTES: u64 = 128;
 /// The entry kernel's register budget is set for two blocks of this size on a multiprocessor.
+/// A block has a power of two of threads, and at least a warp.
 pub const MAX_THREADS: u32 = 512;
+/// The most runs that one step reads.
+pub const MAX_READS: usize = 17;
 /// Kernel parameters are limited to 4 KiB.
 pub const MAX_RANKS_PER_DEVICE: usize = 128;
 
@@ -39,8 +42,6 @@ pub struct Launch {
     pub chunk_bytes: u64,
     /// How much of each chunk one pass over the steps moves. A multiple of [`LINE_BYTES`].
     pub tile_bytes: u64,
-    /// The number of passes.
-    pub tiles: u64,
     /// The data a connection holds. A power of two.
     pub fifo_bytes: u64,
     /// The most chunks that a step moves between two signals.
@@ -92,7 +93,10 @@ pub struct Links {
     pub recv: End,
 }
 
-/// A block's shared memory. Thread 0 fills it before the first barrier; nothing changes it after.
+/// A block's shared memory. Only thread 0 writes it, and a barrier follows before others read.
+///
+/// What outlives a call is kept here, because `ptxas` lets a callee take every register and then
+/// spills the caller's.
 #[derive(Debug)]
 #[repr(C)]
 pub struct BlockState {
@@ -100,23 +104,51 @@ pub struct BlockState {
     pub launch: Launch,
     /// Likewise.
     pub buffers: RankBuffers,
+    /// For the entry kernel: the address of the block's own arguments in the plan's table.
+    pub row: u64,
     pub(crate) links: Links,
-    /// Positions at the start of the launch.
-    pub(crate) sent: u64,
-    pub(crate) received: u64,
     /// The position up to which the outgoing FIFO was known to have room at the start.
     pub(crate) room_until: u64,
     /// Chunks for each tile.
     pub(crate) sends: u64,
     pub(crate) receives: u64,
-    /// What this plan's progress words had reached before the launch.
-    pub(crate) epoch: u64,
     /// Addresses for this rank and instance.
     pub(crate) progress: u64,
     pub(crate) padding: u64,
     pub(crate) scratch: u64,
     /// The scalar, repeated to fill the word.
     pub(crate) scalars: u64,
+    pub(crate) tile: TileState,
+    pub(crate) piece: PieceState,
+}
+
+/// The part of every chunk that the current pass over the steps moves.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct TileState {
+    /// Where it starts in a chunk.
+    pub(crate) offset: u64,
+    pub(crate) bytes: u64,
+    /// How far one chunk's part advances a connection.
+    pub(crate) fifo_bytes: u64,
+    /// The connections' positions, and the plan's progress words, when the pass began.
+    pub(crate) sent: u64,
+    pub(crate) received: u64,
+    pub(crate) epoch: u64,
+}
+
+/// What thread 0 works out about a Simple piece, so that the other threads need not.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct PieceState {
+    /// The bytes that the main loop moves, and their addresses.
+    pub(crate) bulk_bytes: u64,
+    pub(crate) incoming: u64,
+    pub(crate) outgoing: u64,
+    pub(crate) destination: u64,
+    pub(crate) sources: [u64; MAX_READS],
+    /// The vectors in all its chunks.
+    pub(crate) items: u64,
 }
 
 /// How a step's arguments name a chunk: its index, or-ed with these.
@@ -190,6 +222,11 @@ impl Status {
             _ => Wait::Dependence,
         };
         let bits = |from: u32, width: u32| (self.0 >> from) as u32 & ((1 << width) - 1);
-        Some(Stall { rank: bits(50, 12) as u16, block: bits(27, 23), instruction: bits(0, 27), wait })
+        Some(Stall {
+            rank: bits(50, 12) as u16,
+            block: bits(27, 23),
+            instruction: bits(0, 27),
+            wait,
+        })
     }
 }

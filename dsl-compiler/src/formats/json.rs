@@ -148,7 +148,8 @@ pub(crate) fn read(text: &str) -> Result<Draft, Error> {
     let collective = plan.collective.parse().map_err(malformed)?;
     let shape = Shape::new(collective, plan.ranks.len(), plan.chunks, plan.in_place)?;
     let ranks = shape.all_ranks().zip(plan.ranks).map(|(rank, plan)| {
-        let blocks = plan.blocks.into_iter().enumerate().map(|(id, block)| read_block(rank, id, block));
+        let blocks =
+            plan.blocks.into_iter().enumerate().map(|(id, block)| read_block(rank, id, block));
         Ok(ir::RankPlan { scratch: plan.scratch, blocks: blocks.collect::<Result<_, Error>>()? })
     });
     Ok(Draft {
@@ -165,7 +166,8 @@ fn check_header(format: &str, version: u32) -> Result<(), Error> {
         return Err(malformed(format_args!("`format` is {format:?}, not {FORMAT:?}")));
     }
     if version != VERSION {
-        let message = format!("the plan has format version {version}; this Ringsmith reads {VERSION}");
+        let message =
+            format!("the plan has format version {version}; this Ringsmith reads {VERSION}");
         return Err(Error::new(ErrorKind::Format, message));
     }
     Ok(())

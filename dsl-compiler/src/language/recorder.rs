@@ -193,7 +193,9 @@ impl Recorder {
     fn check_pair(&self, src: Chunk, dst: Chunk, site: Site) -> Result<(), Error> {
         let refuse = |message: String| Err(Error::program(site, message));
         if src.recording != self.id || dst.recording != self.id {
-            return refuse("this chunk belongs to another run of a `#[collective]` function".into());
+            return refuse(
+                "this chunk belongs to another run of a `#[collective]` function".into(),
+            );
         }
         let (from, to) = (src.place(), dst.place());
         if src.count != dst.count {

@@ -88,8 +88,10 @@ impl Blocks {
         let untied = |end: Option<End>, tied: &BTreeMap<End, BlockId>| {
             end.filter(|end| !tied.contains_key(end))
         };
-        let incoming: BTreeSet<_> = ends.iter().filter_map(|e| untied(e.0, &this.receiving)).collect();
-        let outgoing: BTreeSet<_> = ends.iter().filter_map(|e| untied(e.1, &this.sending)).collect();
+        let incoming: BTreeSet<_> =
+            ends.iter().filter_map(|e| untied(e.0, &this.receiving)).collect();
+        let outgoing: BTreeSet<_> =
+            ends.iter().filter_map(|e| untied(e.1, &this.sending)).collect();
         for end @ &(channel, peer) in incoming.union(&outgoing) {
             let (receives, sends) = (incoming.contains(end), outgoing.contains(end));
             this.add(channel, receives.then_some(peer), sends.then_some(peer));

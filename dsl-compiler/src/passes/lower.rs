@@ -34,7 +34,14 @@ pub(super) fn lower(shape: Shape, tasks: Vec<Task>) -> Schedule {
                 forwards: timings[position].forwards.and_then(|task| transfer_of[task]),
             });
             let action = Action::Send { src: src.slot };
-            schedule.nodes.push(Node { rank: src.rank, action, count, site, receives: None, sends });
+            schedule.nodes.push(Node {
+                rank: src.rank,
+                action,
+                count,
+                site,
+                receives: None,
+                sends,
+            });
         }
         schedule.nodes.extend(round.iter().map(|&position| {
             let Task { rank, ref action, count, site, .. } = tasks[position];

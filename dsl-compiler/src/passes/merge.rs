@@ -29,7 +29,13 @@ impl From<Operation> for Task {
             (Some(_), false) => Action::Recv { dst },
             (Some(_), true) => Action::RecvReduceCopy { src: dst, dst },
         };
-        Self { rank: operation.dst.rank, action, count: operation.count, remote, site: operation.site }
+        Self {
+            rank: operation.dst.rank,
+            action,
+            count: operation.count,
+            remote,
+            site: operation.site,
+        }
     }
 }
 

@@ -15,7 +15,8 @@ pub(crate) fn replicate(draft: &Draft) -> Result<Draft, Error> {
         shared.any(|slot| slot.index % chunks + step.count > chunks)
     };
     // Both ends of a transfer must be cut alike; cutting every step to single chunks ensures it.
-    let cut = instances > 1 && draft.blocks().any(|(.., block)| block.steps.iter().any(crosses_shares));
+    let cut =
+        instances > 1 && draft.blocks().any(|(.., block)| block.steps.iter().any(crosses_shares));
     let channels = draft.blocks().map(|(.., block)| block.channel.0 + 1).max().unwrap_or(1);
 
     let replicate_rank = |plan: &RankPlan| {

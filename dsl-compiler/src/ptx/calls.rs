@@ -25,7 +25,10 @@ pub(super) enum Function {
     Begin,
     AwaitSteps,
     Step(StepKind),
-    Finish,
+    NextTile,
+    /// Called by steps, like `StoreElements`.
+    LoadElements,
+    StoreElements,
 }
 
 impl fmt::Display for Function {
@@ -33,7 +36,9 @@ impl fmt::Display for Function {
         let kind = match self {
             Self::Begin => return f.write_str("begin"),
             Self::AwaitSteps => return f.write_str("await_steps"),
-            Self::Finish => return f.write_str("finish"),
+            Self::NextTile => return f.write_str("next_tile"),
+            Self::LoadElements => return f.write_str("load_elements"),
+            Self::StoreElements => return f.write_str("store_elements"),
             Self::Step(kind) => kind,
         };
         f.write_str(if kind.ll { "ll" } else { "simple" })?;
@@ -55,7 +60,7 @@ pub(super) enum Argument {
     Column(u32),
 }
 
-/// The code of all blocks that make the same calls. Tile numbers are not among the arguments.
+/// The code of all blocks that make the same calls.
 pub(super) type Routine = Vec<(Function, Vec<Argument>)>;
 
 pub(super) struct Calls {
@@ -77,19 +82,23 @@ impl Calls {
         let mut table = Table { words: directory, lists: HashMap::new() };
         let mut alike = BTreeMap::<Vec<Function>, Members>::new();
         for (rank, blocks) in executable.ranks.iter().enumerate() {
-            for (id, block) in blocks.iter().enumerate().filter(|(_, b)| !b.instructions.is_empty()) {
-                let (functions, arguments) = block_calls(block, plan.protocol(), &mut table).into_iter().unzip();
+            for (id, block) in blocks.iter().enumerate().filter(|(_, b)| !b.instructions.is_empty())
+            {
+                let (functions, arguments) =
+                    block_calls(block, plan.protocol(), &mut table).into_iter().unzip();
                 alike.entry(functions).or_default().push((rank * blocks_per_rank + id, arguments));
             }
         }
         let mut table = table.words;
-        let share = |(number, (functions, members))| share_routine(number, functions, &members, &mut table);
+        let share =
+            |(number, (functions, members))| share_routine(number, functions, &members, &mut table);
         let routines = (1..).zip(alike).map(share).collect();
         Self { routines, table, blocks_per_rank }
     }
 
     pub(super) fn functions(&self) -> BTreeSet<Function> {
-        self.routines.iter().flatten().map(|(function, _)| *function).collect()
+        let called = self.routines.iter().flatten().map(|(function, _)| *function);
+        called.chain([Function::LoadElements, Function::StoreElements]).collect()
     }
 
     /// The table's state space. Constant memory is faster, but holds only 64 KiB.
@@ -98,7 +107,12 @@ impl Calls {
     }
 }
 
-fn share_routine(number: u32, functions: Vec<Function>, members: &Members, table: &mut Vec<u32>) -> Routine {
+fn share_routine(
+    number: u32,
+    functions: Vec<Function>,
+    members: &Members,
+    table: &mut Vec<u32>,
+) -> Routine {
     let mut columns = Vec::new();
     let mut routine = Routine::new();
     for (call, function) in functions.into_iter().enumerate() {
@@ -134,7 +148,11 @@ impl Table {
     }
 }
 
-fn block_calls(block: &ExecutableBlock, protocol: Protocol, table: &mut Table) -> Vec<(Function, Vec<u32>)> {
+fn block_calls(
+    block: &ExecutableBlock,
+    protocol: Protocol,
+    table: &mut Table,
+) -> Vec<(Function, Vec<u32>)> {
     let mut calls = vec![(Function::Begin, vec![block.chunks_sent(), block.chunks_received()])];
     let (mut sent, mut received) = (0, 0);
     for (position, instruction) in (0..).zip(&block.instructions) {
@@ -151,12 +169,13 @@ fn block_calls(block: &ExecutableBlock, protocol: Protocol, table: &mut Table) -
         };
         let flags = if instruction.awaited { step_flags::AWAITED } else { 0 }
             | if instruction.completes { step_flags::COMPLETES } else { 0 };
-        let arguments = vec![position, count, flags, source, writes.map_or(0, encode), sent, received];
+        let arguments =
+            vec![position, count, flags, source, writes.map_or(0, encode), sent, received];
         calls.push((Function::Step(step_kind(instruction, protocol)), arguments));
         sent += if instruction.sends { count } else { 0 };
         received += if instruction.receives { count } else { 0 };
     }
-    calls.push((Function::Finish, Vec::new()));
+    calls.push((Function::NextTile, Vec::new()));
     calls
 }
 

@@ -8,6 +8,8 @@ use ringsmith_kernels::abi::{BlockState, Launch, MAX_RANKS_PER_DEVICE, MAX_THREA
 use super::KERNEL_NAME;
 use super::calls::{Argument, Calls, Function, Routine};
 
+const ROW: usize = offset_of!(BlockState, row);
+
 pub(super) fn write(ranks: usize, calls: &Calls) -> String {
     let mut out = String::new();
     write_entry(&mut out, ranks, calls).expect("writing to a string cannot fail");
@@ -24,7 +26,7 @@ fn write_entry(out: &mut String, ranks: usize, calls: &Calls) -> fmt::Result {
     let (state_size, launch_size) = (size_of::<BlockState>(), size_of::<Launch>());
     let rank_size = size_of::<RankBuffers>();
     let ranks_size = rank_size * ranks.min(MAX_RANKS_PER_DEVICE);
-    let (rank, tiles) = (offset_of!(RankBuffers, rank), offset_of!(Launch, tiles));
+    let rank = offset_of!(RankBuffers, rank);
     let blocks_per_rank = calls.blocks_per_rank;
     write!(
         out,
@@ -36,7 +38,7 @@ fn write_entry(out: &mut String, ranks: usize, calls: &Calls) -> fmt::Result {
 .minnctapersm 2
 {{
 .reg .pred %p;
-.reg .b32 %id, %index, %routine, %tile, %tiles, %argument<8>;
+.reg .b32 %id, %index, %routine, %more, %argument<7>;
 .reg .b64 %buffers, %word, %table, %row;
 mov.u32 %id, %ctaid.z;
 mov.u64 %buffers, ranks;
@@ -49,8 +51,6 @@ mad.wide.u32 %row, %index, 8, %table;
 ld.{space}.u32 %routine, [%row];
 ld.{space}.u32 %index, [%row+4];
 mad.wide.u32 %row, %index, 4, %table;
-ld.param.u32 %tiles, [launch+{tiles}];
-mov.u32 %tile, 0;
 mov.u32 %id, %tid.x;
 setp.ne.u32 %p, %id, 0;
 @%p bra dispatch;
@@ -66,7 +66,7 @@ setp.ne.u32 %p, %id, 0;
             writeln!(out, "st.shared.u64 [block_state+{}], %word;", destination + at)?;
         }
     }
-    writeln!(out, "dispatch:")?;
+    writeln!(out, "st.shared.u64 [block_state+{ROW}], %row;\ndispatch:")?;
     for number in 1..=calls.routines.len() {
         writeln!(out, "setp.eq.u32 %p, %routine, {number};\n@%p bra.uni routine_{number};")?;
     }
@@ -80,15 +80,16 @@ setp.ne.u32 %p, %id, 0;
 fn write_routine(out: &mut String, number: usize, routine: &Routine, space: &str) -> fmt::Result {
     writeln!(out, "routine_{number}:")?;
     for (function, arguments) in routine {
-        if *function == Function::Finish {
-            writeln!(out, "add.u32 %tile, %tile, 1;\nsetp.lt.u32 %p, %tile, %tiles;")?;
-            writeln!(out, "@%p bra.uni tile_{number};\ncall.uni {function};\nret;")?;
+        if *function == Function::NextTile {
+            writeln!(out, "call.uni (%more), {function}, ();\nsetp.ne.u32 %p, %more, 0;")?;
+            writeln!(out, "@%p bra.uni tile_{number};\nret;")?;
             continue;
         }
-        let mut operands = Vec::new();
-        if *function != Function::Begin {
-            operands.push("%tile".to_owned());
+        let has_columns = arguments.iter().any(|argument| matches!(argument, Argument::Column(_)));
+        if has_columns && *function != Function::Begin {
+            writeln!(out, "ld.shared.u64 %row, [block_state+{ROW}];")?;
         }
+        let mut operands = Vec::new();
         for (at, argument) in arguments.iter().enumerate() {
             operands.push(match argument {
                 Argument::Fixed(value) => value.to_string(),

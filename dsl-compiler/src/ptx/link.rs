@@ -38,12 +38,17 @@ pub(super) fn link(entry: &str, calls: &Calls, target: &Target<'_>) -> Result<St
 }
 
 impl Target<'_> {
-    fn constants(&self, calls: &Calls, kind: Option<StepKind>) -> Result<Vec<(&str, String)>, Error> {
+    fn constants(
+        &self,
+        calls: &Calls,
+        kind: Option<StepKind>,
+    ) -> Result<Vec<(&str, String)>, Error> {
         let executable = self.plan.executable();
         let shape = executable.shape;
         let operator = if shape.collective().reduces() { self.operator } else { Operator::Sum };
         let (scales, divides) = (operator == Operator::PreMulSum, operator == Operator::Avg);
-        let fifo_unit = if self.plan.protocol() == Protocol::Simple { LINE_BYTES } else { VECTOR_BYTES };
+        let fifo_unit =
+            if self.plan.protocol() == Protocol::Simple { LINE_BYTES } else { VECTOR_BYTES };
         let longest = executable.ranks.iter().flatten().map(|block| block.instructions.len()).max();
         let mut numbers = vec![
             ("RANKS", shape.ranks()),
@@ -56,7 +61,8 @@ impl Target<'_> {
             ("SCALES", scales.into()),
         ];
         let scope = if self.scope == Scope::Gpu { "gpu" } else { "sys" };
-        let mut texts = vec![("SCOPE", scope.to_owned()), ("TABLE_SPACE", calls.table_space().to_owned())];
+        let mut texts =
+            vec![("SCOPE", scope.to_owned()), ("TABLE_SPACE", calls.table_space().to_owned())];
         if let Some(StepKind { fenced, receives, reads, writes, sends, .. }) = kind {
             let combines = usize::from(receives) + reads > 1;
             numbers.extend([
@@ -85,7 +91,10 @@ impl Target<'_> {
         }
         let name = format!("{}_{operator}", self.data_type);
         let function = template(&name)?;
-        let body = function.find('{').map(|start| function[start..].trim_end()).ok_or_else(|| stale(&name))?;
+        let body = function
+            .find('{')
+            .map(|start| function[start..].trim_end())
+            .ok_or_else(|| stale(&name))?;
         Ok(match body.strip_suffix("ret;\n}") {
             Some(straight) if !straight.contains("ret;") => format!("{straight}}}"),
             _ => format!("{{\n{}\ndone:\n}}", body.replace("ret;", "bra done;")),
@@ -104,12 +113,16 @@ fn substitute(template: &str, constants: &[(&str, String)]) -> Result<String, Er
     for part in parts {
         let length = part.find(|c: char| !c.is_ascii_uppercase() && c != '_').unwrap_or(part.len());
         let (name, rest) = part.split_at(length);
-        let (_, value) = constants.iter().find(|(known, _)| *known == name).ok_or_else(|| stale(name))?;
+        let (_, value) =
+            constants.iter().find(|(known, _)| *known == name).ok_or_else(|| stale(name))?;
         text.extend([value, rest]);
     }
     Ok(text)
 }
 
 fn stale(name: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("compiler and device primitives disagree on `{name}`"))
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("compiler and device primitives disagree on `{name}`"),
+    )
 }

@@ -27,7 +27,12 @@ pub fn entry(plan: &Plan) -> Result<Cow<'static, str>, Error> {
 }
 
 /// A whole module.
-pub fn module(plan: &Plan, data_type: DataType, operator: Operator, scope: Scope) -> Result<String, Error> {
+pub fn module(
+    plan: &Plan,
+    data_type: DataType,
+    operator: Operator,
+    scope: Scope,
+) -> Result<String, Error> {
     let calls = Calls::new(plan);
     let entry = checked_entry(plan, &calls)?;
     link::link(&entry, &calls, &link::Target { plan, data_type, operator, scope })

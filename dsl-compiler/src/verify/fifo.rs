@@ -54,7 +54,9 @@ pub(super) fn pieces_needed(graph: &Graph<'_>, piece_chunks: u32) -> usize {
                 simulation.waiters[node.index()].push(lane);
             }
         }
-        simulation.runnable.extend((0..).zip(&lacks_room).filter(|entry| *entry.1).map(|entry| entry.0));
+        simulation
+            .runnable
+            .extend((0..).zip(&lacks_room).filter(|entry| *entry.1).map(|entry| entry.0));
         if simulation.runnable.is_empty() {
             return simulation.capacity;
         }
@@ -91,7 +93,8 @@ impl Simulation<'_> {
             state.unreceived += downstream.map_or(0, |_| pieces);
             state.moved += pieces;
             if pieces == remaining {
-                *state = Lane { current: NodeId(current.0 + 1), moved: 0, dependences_met: 0, ..*state };
+                *state =
+                    Lane { current: NodeId(current.0 + 1), moved: 0, dependences_met: 0, ..*state };
                 self.runnable.append(&mut self.waiters[current.index()]);
             }
         }

@@ -103,20 +103,70 @@ pub(super) enum Direction {
 
 #[derive(Clone, Debug)]
 pub(super) enum Fault {
-    BadPeer { rank: Rank, block: BlockId, peer: Rank },
-    NoPeer { at: StepAt, direction: Direction },
-    BadDependence { at: StepAt, block: BlockId, step: u32 },
-    EmptyStep { at: StepAt },
-    Bounds { at: StepAt, slot: Slot, count: u32, length: usize },
-    Clobber { at: StepAt, slot: Slot },
-    SharedConnection { rank: Rank, blocks: [BlockId; 2], direction: Direction, peer: Rank, channel: Channel },
-    CountMismatch { send: StepAt, receive: StepAt, counts: [u32; 2] },
-    Unmatched { at: StepAt, direction: Direction, peer: Rank, channel: Channel },
+    BadPeer {
+        rank: Rank,
+        block: BlockId,
+        peer: Rank,
+    },
+    NoPeer {
+        at: StepAt,
+        direction: Direction,
+    },
+    BadDependence {
+        at: StepAt,
+        block: BlockId,
+        step: u32,
+    },
+    EmptyStep {
+        at: StepAt,
+    },
+    Bounds {
+        at: StepAt,
+        slot: Slot,
+        count: u32,
+        length: usize,
+    },
+    Clobber {
+        at: StepAt,
+        slot: Slot,
+    },
+    SharedConnection {
+        rank: Rank,
+        blocks: [BlockId; 2],
+        direction: Direction,
+        peer: Rank,
+        channel: Channel,
+    },
+    CountMismatch {
+        send: StepAt,
+        receive: StepAt,
+        counts: [u32; 2],
+    },
+    Unmatched {
+        at: StepAt,
+        direction: Direction,
+        peer: Rank,
+        channel: Channel,
+    },
     /// Each step waits for the next. The last waits for the first, or for a send that is missing.
-    Deadlock { waits: Vec<StepAt>, is_cycle: bool },
-    Race { first: StepAt, second: StepAt, slot: Slot },
-    Uninit { at: StepAt, slot: Slot },
-    NeverWritten { rank: Rank, chunk: u32, missing: Vec<Origin> },
+    Deadlock {
+        waits: Vec<StepAt>,
+        is_cycle: bool,
+    },
+    Race {
+        first: StepAt,
+        second: StepAt,
+        slot: Slot,
+    },
+    Uninit {
+        at: StepAt,
+        slot: Slot,
+    },
+    NeverWritten {
+        rank: Rank,
+        chunk: u32,
+        missing: Vec<Origin>,
+    },
     WrongValue {
         rank: Rank,
         chunk: u32,
@@ -158,7 +208,9 @@ impl Findings {
             1 => format!("{first} (and 1 more fault)"),
             more => format!("{first} (and {more} more faults)"),
         };
-        Err(Error::new(ErrorKind::Faulty, message).at(first.site()).with_findings(self.kept.clone()))
+        Err(Error::new(ErrorKind::Faulty, message)
+            .at(first.site())
+            .with_findings(self.kept.clone()))
     }
 }
 
@@ -240,7 +292,10 @@ impl fmt::Display for Finding {
                 write!(f, "a wait never ends: {} waits for {last}", steps.join(" waits for "))
             }
             Fault::Race { first, second, slot } => {
-                write!(f, "{first} and {second} race on {slot}: one writes it, and nothing orders them")
+                write!(
+                    f,
+                    "{first} and {second} race on {slot}: one writes it, and nothing orders them"
+                )
             }
             Fault::Uninit { at, slot } => write!(f, "{at} reads {slot} before anything writes it"),
             Fault::NeverWritten { rank, chunk, missing } => write!(

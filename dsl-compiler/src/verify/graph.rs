@@ -108,7 +108,11 @@ impl<'a> Graph<'a> {
     /// The steps that `id` names as its dependences.
     pub(super) fn dependences(&self, id: NodeId) -> impl Iterator<Item = NodeId> + '_ {
         let lanes = &self.lanes[self.first_lanes[self[id].rank.index()] as usize..];
-        self[id].step.after.iter().map(|other| NodeId(lanes[other.block.index()].start + other.step))
+        self[id]
+            .step
+            .after
+            .iter()
+            .map(|other| NodeId(lanes[other.block.index()].start + other.step))
     }
 
     /// The step before `id` in its block.
@@ -130,7 +134,13 @@ impl<'a> Graph<'a> {
         let mut stack = Vec::new();
         for root in (0..self.nodes.len() as u32).map(NodeId) {
             let awaited_by = |id| {
-                (id, self.previous(id).into_iter().chain(self.dependences(id)).chain(self[id].sender))
+                (
+                    id,
+                    self.previous(id)
+                        .into_iter()
+                        .chain(self.dependences(id))
+                        .chain(self[id].sender),
+                )
             };
             if states[root.index()] == State::Unseen {
                 stack.push(awaited_by(root));
@@ -149,7 +159,8 @@ impl<'a> Graph<'a> {
                         return order;
                     }
                     None if self[id].step.action.receives() && self[id].sender.is_none() => {
-                        findings.add(Fault::Deadlock { waits: vec![self.locate(id)], is_cycle: false });
+                        findings
+                            .add(Fault::Deadlock { waits: vec![self.locate(id)], is_cycle: false });
                         return order;
                     }
                     None => {

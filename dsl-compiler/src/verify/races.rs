@@ -126,7 +126,13 @@ impl<'a> Ordering<'a> {
     }
 
     /// Looks for a path back from `later` to `earlier`, and marks the transfers it relies on.
-    fn search(&mut self, earlier: NodeId, later: NodeId, across_ranks: bool, same_position: bool) -> bool {
+    fn search(
+        &mut self,
+        earlier: NodeId,
+        later: NodeId,
+        across_ranks: bool,
+        same_position: bool,
+    ) -> bool {
         let graph = self.graph;
         let start = (later, false);
         let mut reached_from = HashMap::<Visit, (Visit, bool)>::new();

@@ -6,7 +6,8 @@ use super::finding::{Direction, Fault, Findings, StepAt};
 use crate::Error;
 use crate::ir::{Action, Block, Buffer, Draft, Step};
 use crate::shape::{
-    MAX_BUFFER_CHUNKS, MAX_CHUNK_ACCESSES, MAX_INSTANCES, MAX_SOURCES, MAX_TOTAL_CHUNKS, check_range,
+    MAX_BUFFER_CHUNKS, MAX_CHUNK_ACCESSES, MAX_INSTANCES, MAX_SOURCES, MAX_TOTAL_CHUNKS,
+    check_range,
 };
 
 const MAX_CHANNELS: usize = 1 << 16;
@@ -19,7 +20,11 @@ pub(super) fn check_limits(draft: &Draft) -> Result<(), Error> {
         false => Err(Error::invalid(format!("the plan has {found} {what}; the limit is {most}"))),
     };
     let scratch = draft.ranks.iter().map(|rank| rank.scratch);
-    at_most("scratch chunks on a rank", scratch.clone().max().unwrap_or(0) as usize, MAX_BUFFER_CHUNKS)?;
+    at_most(
+        "scratch chunks on a rank",
+        scratch.clone().max().unwrap_or(0) as usize,
+        MAX_BUFFER_CHUNKS,
+    )?;
     let chunks = scratch.map(|scratch| draft.shape.cell_count(scratch)).sum();
     at_most("chunks in all buffers", chunks, MAX_TOTAL_CHUNKS)?;
 
@@ -58,7 +63,13 @@ pub(super) fn check(draft: &Draft, findings: &mut Findings) {
     }
 }
 
-fn check_references(draft: &Draft, block: &Block, step: &Step, at: StepAt, findings: &mut Findings) {
+fn check_references(
+    draft: &Draft,
+    block: &Block,
+    step: &Step,
+    at: StepAt,
+    findings: &mut Findings,
+) {
     if step.action.sends() && block.send_to.is_none() {
         findings.add(Fault::NoPeer { at, direction: Direction::Send });
     }

@@ -85,7 +85,11 @@ pub(super) fn check(graph: &Graph<'_>, order: &[NodeId], findings: &mut Findings
                 let cell = Cell { value: *result, writer: Some(node) };
                 cells[shape.cell(rank, slot.plus(position))] = cell;
             }
-            extend(&mut stretches, Stretch { node: node.index(), count: 1, raw_reads, completes }, shape);
+            extend(
+                &mut stretches,
+                Stretch { node: node.index(), count: 1, raw_reads, completes },
+                shape,
+            );
         }
         if step.action.sends() {
             in_flight.insert(node, run);
@@ -219,10 +223,19 @@ impl Values {
         parts.into_iter().map(|(input, times)| (self.origin(input), times)).collect()
     }
 
-    fn describe(&self, value: Value, required: Required, rank: Rank, chunk: u32, written_at: Site) -> Fault {
+    fn describe(
+        &self,
+        value: Value,
+        required: Required,
+        rank: Rank,
+        chunk: u32,
+        written_at: Site,
+    ) -> Fault {
         let required = match required {
             Required::Copy(origin) => vec![origin],
-            Required::SumOf(chunk) => self.shape.all_ranks().map(|rank| Origin { rank, chunk }).collect(),
+            Required::SumOf(chunk) => {
+                self.shape.all_ranks().map(|rank| Origin { rank, chunk }).collect()
+            }
         };
         if value == Value::UNWRITTEN {
             return Fault::NeverWritten { rank, chunk, missing: required };

@@ -32,7 +32,9 @@ impl Devices {
         let mut this = Self { all: Vec::new(), homes: Vec::new() };
         for (rank, &ordinal) in (0..).map(Rank).zip(ordinals) {
             if ordinal >= available {
-                return Err(Error::invalid(format!("there is no GPU {ordinal}: they are 0..{available}")));
+                return Err(Error::invalid(format!(
+                    "there is no GPU {ordinal}: they are 0..{available}"
+                )));
             }
             let known = this.all.iter().position(|device| device.context().ordinal() == ordinal);
             let home = known.unwrap_or(this.all.len());
@@ -42,7 +44,9 @@ impl Devices {
             this.homes.push(home);
             this.all[home].ranks.push(rank);
             if this.all[home].ranks.len() > MAX_RANKS_PER_DEVICE {
-                return Err(Error::invalid(format!("at most {MAX_RANKS_PER_DEVICE} ranks can share a GPU")));
+                return Err(Error::invalid(format!(
+                    "at most {MAX_RANKS_PER_DEVICE} ranks can share a GPU"
+                )));
             }
         }
         for from in this.all.iter().map(Device::context) {
@@ -79,12 +83,21 @@ impl Device {
         let name = context.name().doing("name a GPU")?;
         let (major, minor) = context.compute_capability().doing("describe a GPU")?;
         if major < 8 {
-            let message = format!("GPU {ordinal} ({name}) has compute capability {major}.{minor}; 8.0 is needed");
+            let message = format!(
+                "GPU {ordinal} ({name}) has compute capability {major}.{minor}; 8.0 is needed"
+            );
             return Err(Error::new(ErrorKind::NoDevice, message));
         }
-        let multiprocessors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).doing("describe a GPU")?;
+        let multiprocessors =
+            context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).doing("describe a GPU")?;
         let stream = context.new_stream().doing("create a stream")?;
-        Ok(Self { stream, name, multiprocessors: multiprocessors as usize, ranks: Vec::new(), scratch: None })
+        Ok(Self {
+            stream,
+            name,
+            multiprocessors: multiprocessors as usize,
+            ranks: Vec::new(),
+            scratch: None,
+        })
     }
 
     pub(super) fn context(&self) -> &Arc<CudaContext> {

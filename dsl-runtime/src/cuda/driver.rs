@@ -19,7 +19,9 @@ pub(crate) trait Doing<T> {
 
 impl<T> Doing<T> for Result<T, DriverError> {
     fn doing(self, what: &str) -> Result<T, Error> {
-        self.map_err(|error| Error::new(ErrorKind::System, format!("CUDA cannot {what}: {:?}", error.0)))
+        self.map_err(|error| {
+            Error::new(ErrorKind::System, format!("CUDA cannot {what}: {:?}", error.0))
+        })
     }
 }
 
@@ -64,7 +66,8 @@ impl Allocation {
     pub(super) fn uninitialised(stream: &Arc<CudaStream>, bytes: usize) -> Result<Self, Error> {
         stream.context().bind_to_thread().doing("select a GPU")?;
         // SAFETY: the memory is never read on the host without having been written.
-        let address = unsafe { result::malloc_sync(bytes.max(1)) }.doing(&format!("allocate {bytes} bytes"))?;
+        let address = unsafe { result::malloc_sync(bytes.max(1)) }
+            .doing(&format!("allocate {bytes} bytes"))?;
         Ok(Self { stream: stream.clone(), address, bytes })
     }
 
@@ -72,7 +75,8 @@ impl Allocation {
     pub(super) fn zeroed(stream: &Arc<CudaStream>, bytes: usize) -> Result<Self, Error> {
         let this = Self::uninitialised(stream, bytes)?;
         // SAFETY: exactly the new allocation.
-        unsafe { result::memset_d8_async(this.address, 0, bytes, stream.cu_stream()) }.doing("clear memory")?;
+        unsafe { result::memset_d8_async(this.address, 0, bytes, stream.cu_stream()) }
+            .doing("clear memory")?;
         Ok(this)
     }
 
@@ -80,7 +84,8 @@ impl Allocation {
         let this = Self::uninitialised(stream, size_of_val(values))?;
         if this.bytes > 0 {
             // SAFETY: the sizes match, and the copy is over before `values` can go.
-            let copied = unsafe { result::memcpy_htod_async(this.address, values, stream.cu_stream()) };
+            let copied =
+                unsafe { result::memcpy_htod_async(this.address, values, stream.cu_stream()) };
             copied.and_then(|()| stream.synchronize()).doing("copy to the GPU")?;
         }
         Ok(this)
@@ -95,7 +100,9 @@ impl Allocation {
         }
         self.stream.context().bind_to_thread().doing("select a GPU")?;
         // SAFETY: both sides have `length` bytes, and the copy is over before this returns.
-        let copied = unsafe { result::memcpy_dtoh_async(&mut bytes[..length], self.address, self.stream.cu_stream()) };
+        let copied = unsafe {
+            result::memcpy_dtoh_async(&mut bytes[..length], self.address, self.stream.cu_stream())
+        };
         copied.and_then(|()| self.stream.synchronize()).doing("copy from the GPU")
     }
 
@@ -133,7 +140,8 @@ impl MappedWord {
         context.bind_to_thread().doing("select a GPU")?;
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the memory is initialised below, before anything reads it.
-        let memory = unsafe { result::malloc_host(size_of::<AtomicU64>(), flags) }.doing("pin memory")?;
+        let memory =
+            unsafe { result::malloc_host(size_of::<AtomicU64>(), flags) }.doing("pin memory")?;
         let word = NonNull::new(memory.cast::<AtomicU64>())
             .ok_or_else(|| Error::new(ErrorKind::System, "CUDA pinned no memory"))?;
         // SAFETY: pinned memory is page-aligned, and this is large enough.
@@ -178,22 +186,31 @@ impl Kernel {
     /// Compiles `ptx`. Unlike cudarc's loader, this reports why the driver refused it.
     pub(super) fn load(context: &Arc<CudaContext>, ptx: &str) -> Result<Self, Error> {
         use sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-        let terminated = |text: &str| CString::new(text).map_err(|_| Error::invalid("the PTX holds a NUL"));
+        let terminated =
+            |text: &str| CString::new(text).map_err(|_| Error::invalid("the PTX holds a NUL"));
         let (ptx, name) = (terminated(ptx)?, terminated(KERNEL_NAME)?);
         context.bind_to_thread().doing("select a GPU")?;
         let mut log = [0_u8; 4096];
         let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [log.as_mut_ptr().cast::<c_void>(), ptr::without_provenance_mut(log.len())];
+        let mut values =
+            [log.as_mut_ptr().cast::<c_void>(), ptr::without_provenance_mut(log.len())];
         let mut module = ptr::null_mut();
         // SAFETY: the text is terminated, and the two options describe `log`.
         let loaded = unsafe {
-            sys::cuModuleLoadDataEx(&mut module, ptr::from_ref(&*ptx).cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
+            sys::cuModuleLoadDataEx(
+                &mut module,
+                ptr::from_ref(&*ptx).cast(),
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+            )
         };
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         loaded.result().doing(&format!("compile the plan's kernel ({})", log.trim()))?;
         let mut kernel = Self { context: context.clone(), module, function: ptr::null_mut() };
         // SAFETY: the module was just loaded.
-        kernel.function = unsafe { result::module::get_function(module, name) }.doing("find the kernel")?;
+        kernel.function =
+            unsafe { result::module::get_function(module, name) }.doing("find the kernel")?;
         Ok(kernel)
     }
 
@@ -202,7 +219,13 @@ impl Kernel {
         let mut blocks = 0;
         // SAFETY: the function is loaded, and the answer goes to a local.
         let asked = unsafe {
-            sys::cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(&mut blocks, self.function, threads as i32, 0, 0)
+            sys::cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+                &mut blocks,
+                self.function,
+                threads as i32,
+                0,
+                0,
+            )
         };
         asked.result().doing("compute occupancy").map(|()| blocks as usize)
     }
@@ -221,10 +244,18 @@ impl Kernel {
         ranks: &[RankBuffers],
     ) -> Result<(), Error> {
         self.context.bind_to_thread().doing("select a GPU")?;
-        let mut parameters = [ptr::from_ref(launch).cast_mut().cast(), ranks.as_ptr().cast_mut().cast()];
+        let mut parameters =
+            [ptr::from_ref(launch).cast_mut().cast(), ranks.as_ptr().cast_mut().cast()];
         // SAFETY: the caller vouches for the parameters, which the driver copies and does not write.
         let launched = unsafe {
-            result::launch_cooperative_kernel(self.function, grid, (threads, 1, 1), 0, stream.cu_stream(), &mut parameters)
+            result::launch_cooperative_kernel(
+                self.function,
+                grid,
+                (threads, 1, 1),
+                0,
+                stream.cu_stream(),
+                &mut parameters,
+            )
         };
         launched.doing("launch the plan's kernel")
     }

@@ -29,7 +29,12 @@ pub(super) struct Operands<'a> {
 
 impl CudaGroup {
     /// Does everything that may synchronise a device, which must not happen while a peer spins.
-    pub(super) fn prepare(&mut self, plan: &Plan, share_bytes: usize, reduction: Reduction) -> Result<(), Error> {
+    pub(super) fn prepare(
+        &mut self,
+        plan: &Plan,
+        share_bytes: usize,
+        reduction: Reduction,
+    ) -> Result<(), Error> {
         let (tuning, devices) = (self.tuning(plan), &mut self.devices);
         let prepare = || Prepared::new(plan, devices, tuning, &mut self.connections);
         self.plans.get_or_prepare(plan, prepare)?.load_kernels(plan, devices, reduction)?;
@@ -57,7 +62,9 @@ impl CudaGroup {
         let starts = mark(self)?;
         let mut calls = (0..sequence.repeats).flat_map(|_| sequence.plans);
         // SAFETY: the caller vouches for the operands, and this waits below whatever happens.
-        let ends = calls.try_for_each(|plan| unsafe { self.enqueue(plan, operands) }).and_then(|()| mark(self));
+        let ends = calls
+            .try_for_each(|plan| unsafe { self.enqueue(plan, operands) })
+            .and_then(|()| mark(self));
         // Grids that were launched would otherwise wait for those that were not.
         let abort = |_: &Error| self.status.fail(Status::ABORTED);
         let ends = ends.inspect_err(abort);
@@ -67,7 +74,9 @@ impl CudaGroup {
         failure::outcome(self.status.status(), sequence.plans, self.timeout)?;
         starts.iter().zip(&ends).try_fold(Duration::ZERO, |longest, (start, end)| {
             let milliseconds = start.elapsed_ms(end).doing("time its work")?;
-            Ok(longest.max(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default()))
+            Ok(longest.max(
+                Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default(),
+            ))
         })
     }
 
@@ -75,18 +84,26 @@ impl CudaGroup {
     ///
     /// As for `launch_and_wait`, until every stream has been waited for.
     unsafe fn enqueue(&mut self, plan: &Plan, operands: &Operands<'_>) -> Result<(), Error> {
-        let prepared = &*self.plans.get(plan).ok_or_else(|| Error::invalid("the plan is not prepared"))?;
-        let Layout { share_bytes, body_bytes, chunk_bytes } = Layout::new(plan, operands.share_bytes);
+        let prepared =
+            &*self.plans.get(plan).ok_or_else(|| Error::invalid("the plan is not prepared"))?;
+        let Layout { share_bytes, body_bytes, chunk_bytes } =
+            Layout::new(plan, operands.share_bytes);
         let pipeline = prepared.pipeline;
         let tile_bytes = chunk_bytes.min(pipeline.tile_bytes);
         // The verifier's figure is for single chunks. Larger pieces are safe if nothing can fill up.
-        let never_fills = prepared.most_chunks_sent * tile_bytes.next_multiple_of(LINE_BYTES as usize) <= pipeline.fifo_bytes;
+        let never_fills = prepared.most_chunks_sent
+            * tile_bytes.next_multiple_of(LINE_BYTES as usize)
+            <= pipeline.fifo_bytes;
         let piece_chunks = if never_fills { (SMALL_CHUNK_BYTES / tile_bytes).max(1) } else { 1 };
-        let busy_threads = (tile_bytes * piece_chunks.min(prepared.longest_run) / VECTOR).next_power_of_two();
-        let tiles = u32::try_from(chunk_bytes.div_ceil(pipeline.tile_bytes))
-            .map_err(|_| Error::invalid("the buffers are too large for this plan's tiles"))?;
+        let busy_threads =
+            (tile_bytes * piece_chunks.min(prepared.longest_run) / VECTOR).next_power_of_two();
 
-        let parts = self.devices.all.iter().zip(&prepared.grids).zip(prepared.kernels(plan, operands.reduction));
+        let parts = self
+            .devices
+            .all
+            .iter()
+            .zip(&prepared.grids)
+            .zip(prepared.kernels(plan, operands.reduction));
         for (number, ((device, grid), resident)) in parts.enumerate() {
             let launch = Launch {
                 links: grid.links.address(),
@@ -97,7 +114,6 @@ impl CudaGroup {
                 body_bytes: body_bytes as u64,
                 chunk_bytes: chunk_bytes as u64,
                 tile_bytes: pipeline.tile_bytes as u64,
-                tiles: tiles.into(),
                 fifo_bytes: pipeline.fifo_bytes as u64,
                 piece_chunks: piece_chunks as u64,
                 scalar: u64::from_le_bytes(operands.reduction.scalar),

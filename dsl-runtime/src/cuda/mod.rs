@@ -138,12 +138,17 @@ impl CudaGroup {
     /// How many blocks each rank can have before they must shrink to fit.
     #[doc(hidden)]
     pub fn block_budget(&self) -> usize {
-        let budgets = self.devices.all.iter().map(|device| 2 * device.multiprocessors / device.ranks.len());
+        let budgets =
+            self.devices.all.iter().map(|device| 2 * device.multiprocessors / device.ranks.len());
         budgets.min().unwrap_or(0)
     }
 
     fn tuning(&self, plan: &Plan) -> Tuning {
-        self.tuning.unwrap_or(if plan.protocol() == Protocol::Simple { SIMPLE_TUNING } else { LL_TUNING })
+        self.tuning.unwrap_or(if plan.protocol() == Protocol::Simple {
+            SIMPLE_TUNING
+        } else {
+            LL_TUNING
+        })
     }
 
     fn lend_and_run<T: Element>(
@@ -161,8 +166,12 @@ impl CudaGroup {
         });
         let share_bytes = call.count(lengths)? * size_of::<T>();
         let (scalars, gpus) = (op.device_scalars(), self.devices.all.len());
-        if scalars.is_some_and(|scalars| scalars.len() != gpus || scalars.iter().any(|s| s.len() != 1)) {
-            return Err(Error::invalid(format!("one single-element scalar is needed for each of {gpus} GPUs")));
+        if scalars
+            .is_some_and(|scalars| scalars.len() != gpus || scalars.iter().any(|s| s.len() != 1))
+        {
+            return Err(Error::invalid(format!(
+                "one single-element scalar is needed for each of {gpus} GPUs"
+            )));
         }
         if share_bytes == 0 {
             return Ok(Duration::ZERO);
@@ -171,10 +180,12 @@ impl CudaGroup {
         sequence.plans.iter().try_for_each(|plan| self.prepare(plan, share_bytes, reduction))?;
 
         let streams = self.streams();
-        let gpu_streams: Vec<_> = self.devices.all.iter().map(|device| device.stream.clone()).collect();
+        let gpu_streams: Vec<_> =
+            self.devices.all.iter().map(|device| device.stream.clone()).collect();
         let scalars = lend_all(scalars.unwrap_or_default(), &gpu_streams)?;
         let inputs = lend_all(inputs.unwrap_or_default(), &streams)?;
-        let outputs = outputs.iter_mut().zip(&streams).map(|(output, stream)| output.lend_mut(stream));
+        let outputs =
+            outputs.iter_mut().zip(&streams).map(|(output, stream)| output.lend_mut(stream));
         let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
         let buffers = outputs.iter().enumerate().map(|(rank, output)| RankBuffers {
             rank: rank as u64,
@@ -193,12 +204,18 @@ impl CudaGroup {
     }
 }
 
-fn lend_all<'a, T>(buffers: &'a [impl Input<T>], streams: &'a [Arc<CudaStream>]) -> Result<Vec<Lent<'a>>, Error> {
+fn lend_all<'a, T>(
+    buffers: &'a [impl Input<T>],
+    streams: &'a [Arc<CudaStream>],
+) -> Result<Vec<Lent<'a>>, Error> {
     buffers.iter().zip(streams).map(|(buffer, stream)| buffer.lend(stream)).collect()
 }
 
 impl std::fmt::Debug for CudaGroup {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("CudaGroup").field("ranks", &self.ranks()).field("devices", &self.device_names()).finish()
+        f.debug_struct("CudaGroup")
+            .field("ranks", &self.ranks())
+            .field("devices", &self.device_names())
+            .finish()
     }
 }

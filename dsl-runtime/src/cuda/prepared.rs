@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use ringsmith_compiler::internal::{Channel, ExecutableBlock, Rank, Scope, ptx_module};
 use ringsmith_compiler::{DataType, Error, ErrorKind, Operator, Plan, Protocol};
-use ringsmith_kernels::abi::{CONTROL_BYTES, End, Links, MAX_THREADS, PADDING_BYTES, PROGRESS_BYTES};
+use ringsmith_kernels::abi::{
+    CONTROL_BYTES, End, Links, MAX_THREADS, PADDING_BYTES, PROGRESS_BYTES,
+};
 
 use super::device::{Device, Devices};
 use super::driver::{Allocation, Kernel};
@@ -37,7 +39,11 @@ pub(super) type Connections = Pool<ConnectionKey, Connection>;
 impl Connection {
     fn sending_end(&self) -> End {
         let peer_control = self.receiver.address();
-        End { fifo: peer_control + CONTROL_BYTES, control: self.sender_control.address(), peer_control }
+        End {
+            fifo: peer_control + CONTROL_BYTES,
+            control: self.sender_control.address(),
+            peer_control,
+        }
     }
 
     fn receiving_end(&self) -> End {
@@ -73,7 +79,12 @@ pub(super) struct Resident {
 }
 
 impl Prepared {
-    pub(super) fn new(plan: &Plan, devices: &Devices, tuning: Tuning, pool: &mut Connections) -> Result<Self, Error> {
+    pub(super) fn new(
+        plan: &Plan,
+        devices: &Devices,
+        tuning: Tuning,
+        pool: &mut Connections,
+    ) -> Result<Self, Error> {
         let pipeline = tuning.pipeline(plan);
         // No GPU holds more blocks than this, and finding out later would take gigabytes of FIFOs.
         for device in &devices.all {
@@ -90,7 +101,12 @@ impl Prepared {
         Ok(Self { pipeline, most_chunks_sent, longest_run, grids, kernels: HashMap::new() })
     }
 
-    pub(super) fn load_kernels(&mut self, plan: &Plan, devices: &Devices, reduction: Reduction) -> Result<(), Error> {
+    pub(super) fn load_kernels(
+        &mut self,
+        plan: &Plan,
+        devices: &Devices,
+        reduction: Reduction,
+    ) -> Result<(), Error> {
         let key @ (data_type, operator) = specialisation(plan, reduction);
         if !self.kernels.contains_key(&key) {
             let scope = if devices.all.len() == 1 { Scope::Gpu } else { Scope::System };
@@ -108,7 +124,10 @@ impl Prepared {
 }
 
 fn specialisation(plan: &Plan, reduction: Reduction) -> (DataType, Operator) {
-    (reduction.data_type, if plan.collective().reduces() { reduction.operator } else { Operator::Sum })
+    (
+        reduction.data_type,
+        if plan.collective().reduces() { reduction.operator } else { Operator::Sum },
+    )
 }
 
 fn grid_blocks(plan: &Plan, device: &Device) -> usize {
@@ -116,7 +135,8 @@ fn grid_blocks(plan: &Plan, device: &Device) -> usize {
 }
 
 fn check_fits(plan: &Plan, device: &Device, blocks_per_multiprocessor: usize) -> Result<(), Error> {
-    let (needed, held) = (grid_blocks(plan, device), blocks_per_multiprocessor * device.multiprocessors);
+    let (needed, held) =
+        (grid_blocks(plan, device), blocks_per_multiprocessor * device.multiprocessors);
     if needed <= held {
         return Ok(());
     }
@@ -143,7 +163,13 @@ impl Resident {
 }
 
 impl Grid {
-    fn new(plan: &Plan, device: &Device, devices: &Devices, pipeline: Pipeline, pool: &mut Connections) -> Result<Self, Error> {
+    fn new(
+        plan: &Plan,
+        device: &Device,
+        devices: &Devices,
+        pipeline: Pipeline,
+        pool: &mut Connections,
+    ) -> Result<Self, Error> {
         let executable = plan.executable();
         let (blocks_per_rank, instances) = (executable.blocks_per_rank(), plan.instances());
         let (simple, fifo_bytes) = (plan.protocol() == Protocol::Simple, pipeline.fifo_bytes);
@@ -162,7 +188,10 @@ impl Grid {
         };
 
         let mut links = vec![Links::default(); grid_blocks(plan, device)];
-        let copies = device.ranks.iter().flat_map(|&rank| (0..instances).map(move |instance| (rank, instance)));
+        let copies = device
+            .ranks
+            .iter()
+            .flat_map(|&rank| (0..instances).map(move |instance| (rank, instance)));
         for ((rank, instance), links) in copies.zip(links.chunks_mut(blocks_per_rank)) {
             for (block, links) in executable.ranks[rank.index()].iter().zip(links) {
                 if let Some(peer) = block.send_to {

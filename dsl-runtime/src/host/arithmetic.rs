@@ -58,7 +58,13 @@ impl Arithmetic {
     /// # Safety
     ///
     /// Here and below, all pointers must be valid for `bytes`; they need no alignment.
-    pub(super) unsafe fn combine(&self, result: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+    pub(super) unsafe fn combine(
+        &self,
+        result: *mut u8,
+        left: *const u8,
+        right: *const u8,
+        bytes: usize,
+    ) {
         let Self { scalar, ranks, .. } = *self;
         // SAFETY: the caller vouches for the pointers, and `kernel` checked the processor.
         unsafe { (self.combine)(Arguments { result, left, right, bytes, scalar, ranks }) };
@@ -76,11 +82,19 @@ impl Arithmetic {
         unsafe { self.apply(self.divide, value, value, bytes) };
     }
 
-    unsafe fn apply(&self, kernel: Option<Kernel>, result: *mut u8, value: *const u8, bytes: usize) {
+    unsafe fn apply(
+        &self,
+        kernel: Option<Kernel>,
+        result: *mut u8,
+        value: *const u8,
+        bytes: usize,
+    ) {
         let Self { scalar, ranks, .. } = *self;
         if let Some(kernel) = kernel {
             // SAFETY: as in `combine`.
-            unsafe { kernel(Arguments { result, left: value, right: value, bytes, scalar, ranks }) };
+            unsafe {
+                kernel(Arguments { result, left: value, right: value, bytes, scalar, ranks })
+            };
         }
     }
 }
@@ -124,15 +138,22 @@ unsafe fn portable<T: Stored, const OPERATION: u8>(arguments: Arguments) {
 }
 
 #[inline(always)]
-unsafe fn lanes<T: Stored, const OPERATION: u8, const N: usize>(arguments: Arguments, first: usize) {
+unsafe fn lanes<T: Stored, const OPERATION: u8, const N: usize>(
+    arguments: Arguments,
+    first: usize,
+) {
     let Arguments { result, left, right, scalar, ranks, .. } = arguments;
     let at = first * size_of::<T>();
     // SAFETY: the caller keeps `N` elements from `first` in bounds, and any bits are a `T`.
     let [left, right] = unsafe {
-        [left.add(at).cast::<[T; N]>().read_unaligned(), right.add(at).cast::<[T; N]>().read_unaligned()]
+        [
+            left.add(at).cast::<[T; N]>().read_unaligned(),
+            right.add(at).cast::<[T; N]>().read_unaligned(),
+        ]
     };
     let scalar: T = bytemuck::pod_read_unaligned(&scalar[..size_of::<T>()]);
-    let (mut values, others) = (T::widen(left), T::widen(if OPERATION == SCALE { [scalar; N] } else { right }));
+    let (mut values, others) =
+        (T::widen(left), T::widen(if OPERATION == SCALE { [scalar; N] } else { right }));
     for (value, other) in values.iter_mut().zip(others) {
         *value = match OPERATION {
             SUM => value.sum(other),
@@ -258,7 +279,20 @@ fn each<A: Copy, B>(convert: impl Fn(A) -> B) -> impl Fn(&[A], &mut [B]) {
     }
 }
 
-small_float!(f16, <[f16]>::convert_to_f32_slice, |from, to: &mut [f16]| to.convert_from_f32_slice(from));
-small_float!(bf16, each(|x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16)), each(bf16::from_f32));
-small_float!(F8E4M3, each(|x: F8E4M3| fp8::E4M3.widen(x.to_bits())), each(|x| F8E4M3::from_bits(fp8::E4M3.narrow(x))));
-small_float!(F8E5M2, each(|x: F8E5M2| fp8::E5M2.widen(x.to_bits())), each(|x| F8E5M2::from_bits(fp8::E5M2.narrow(x))));
+small_float!(f16, <[f16]>::convert_to_f32_slice, |from, to: &mut [f16]| to
+    .convert_from_f32_slice(from));
+small_float!(
+    bf16,
+    each(|x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16)),
+    each(bf16::from_f32)
+);
+small_float!(
+    F8E4M3,
+    each(|x: F8E4M3| fp8::E4M3.widen(x.to_bits())),
+    each(|x| F8E4M3::from_bits(fp8::E4M3.narrow(x)))
+);
+small_float!(
+    F8E5M2,
+    each(|x: F8E5M2| fp8::E5M2.widen(x.to_bits())),
+    each(|x| F8E5M2::from_bits(fp8::E5M2.narrow(x)))
+);

@@ -66,7 +66,9 @@ impl Sender {
     }
 
     pub(super) fn publish(&mut self, bytes: usize) {
-        self.fifo.sent.store(after(self.fifo.sent.load(Ordering::Relaxed), bytes), Ordering::Release);
+        self.fifo
+            .sent
+            .store(after(self.fifo.sent.load(Ordering::Relaxed), bytes), Ordering::Release);
     }
 }
 

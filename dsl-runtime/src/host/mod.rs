@@ -117,7 +117,9 @@ impl HostGroup {
                 None => state.output,
             };
         }
-        let elements = |state: &RankState| (state.input.len() / size_of::<T>(), state.output.len() / size_of::<T>());
+        let elements = |state: &RankState| {
+            (state.input.len() / size_of::<T>(), state.output.len() / size_of::<T>())
+        };
         let count = call.count(self.ranks.iter().map(elements))?;
         // SAFETY: the buffers are borrowed until this returns, and their lengths suit `count`.
         unsafe { self.run_checked(sequence, count * size_of::<T>(), op.into()) }

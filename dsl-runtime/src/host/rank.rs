@@ -79,7 +79,13 @@ impl RankState {
     }
 
     /// Allocates whatever running `plan` at this size needs.
-    pub(super) fn prepare(&mut self, plan: &Plan, share_bytes: usize, tuning: Tuning, fifos: &mut Fifos) -> Result<(), Error> {
+    pub(super) fn prepare(
+        &mut self,
+        plan: &Plan,
+        share_bytes: usize,
+        tuning: Tuning,
+        fifos: &mut Fifos,
+    ) -> Result<(), Error> {
         self.plans.get_or_prepare(plan, || Prepared::new(plan, self.rank, tuning, fifos))?;
         let needed = Layout::new(plan, share_bytes).scratch_bytes(plan);
         if needed > self.scratch.as_ref().map_or(0, Memory::len) {
@@ -93,7 +99,12 @@ impl RankState {
     ///
     /// `input` and `output` must be live and as long as the plan and the job imply, and all ranks
     /// must have been prepared for, and now run, the same plans in the same order.
-    pub(super) unsafe fn run(&mut self, plan: &Plan, job: &Job<'_>, sleeper: &mut Sleeper) -> Result<(), GaveUp> {
+    pub(super) unsafe fn run(
+        &mut self,
+        plan: &Plan,
+        job: &Job<'_>,
+        sleeper: &mut Sleeper,
+    ) -> Result<(), GaveUp> {
         let prepared = self.plans.get(plan).ok_or(GaveUp)?;
         let buffers = Buffers {
             input: self.input.cast(),
@@ -108,7 +119,10 @@ impl RankState {
         let blocks = &plan.executable().ranks[self.rank.index()];
         for (state, block) in prepared.blocks.iter_mut().zip(blocks) {
             let has_work = job.share_bytes > 0 && !block.instructions.is_empty();
-            state.at = Cursor { instance: if has_work { 0 } else { buffers.instances }, ..Cursor::default() };
+            state.at = Cursor {
+                instance: if has_work { 0 } else { buffers.instances },
+                ..Cursor::default()
+            };
         }
         loop {
             let (mut moved, mut stuck) = (false, None);
@@ -132,9 +146,19 @@ impl RankState {
                 sleeper.bells.wake(prepared.peers.iter().copied());
             }
             let Some((block, wait)) = stuck else { return Ok(()) };
-            if !moved && sleeper.pause(LONGEST_NAP.min(job.timeout)).is_some_and(|slept| slept > job.timeout) {
-                let (rank, instruction) = (self.rank.0 as u16, prepared.blocks[block].at.instruction);
-                job.status.fail(Status::timed_out(Stall { rank, block: block as u32, instruction, wait }));
+            if !moved
+                && sleeper
+                    .pause(LONGEST_NAP.min(job.timeout))
+                    .is_some_and(|slept| slept > job.timeout)
+            {
+                let (rank, instruction) =
+                    (self.rank.0 as u16, prepared.blocks[block].at.instruction);
+                job.status.fail(Status::timed_out(Stall {
+                    rank,
+                    block: block as u32,
+                    instruction,
+                    wait,
+                }));
             }
             if job.status.status() != Status::RUNNING {
                 sleeper.reset();
@@ -155,7 +179,8 @@ impl Prepared {
                 fifos.get_or_open(key, || Fifo::new(pipeline.fifo_bytes))
             };
             let sender = block.send_to.map(|peer| open(rank, peer)).transpose()?.map(Sender::new);
-            let receiver = block.recv_from.map(|peer| open(peer, rank)).transpose()?.map(Receiver::new);
+            let receiver =
+                block.recv_from.map(|peer| open(peer, rank)).transpose()?.map(Receiver::new);
             blocks.push(BlockState { sender, receiver, at: Cursor::default() });
             peers.extend(block.send_to.into_iter().chain(block.recv_from).map(Rank::index));
         }
@@ -201,7 +226,10 @@ impl Prepared {
             chunk: at.chunk,
             offset: at.tile_offset,
             bytes,
-            incoming: receiver.as_mut().map(|end| end.arrival(bytes).ok_or(Wait::Data)).transpose()?,
+            incoming: receiver
+                .as_mut()
+                .map(|end| end.arrival(bytes).ok_or(Wait::Data))
+                .transpose()?,
             outgoing: sender.as_mut().map(|end| end.room(bytes).ok_or(Wait::Room)).transpose()?,
         };
         // SAFETY: the FIFOs have lent `bytes` each, and the verifier proved the operands in bounds.
@@ -214,7 +242,11 @@ impl Prepared {
         } else if at.instruction as usize + 1 < block.instructions.len() {
             Cursor { instruction: at.instruction + 1, chunk: 0, ..at }
         } else if at.tile_offset + bytes < buffers.layout.chunk_bytes {
-            Cursor { instance: at.instance, tile_offset: at.tile_offset + bytes, ..Cursor::default() }
+            Cursor {
+                instance: at.instance,
+                tile_offset: at.tile_offset + bytes,
+                ..Cursor::default()
+            }
         } else {
             Cursor { instance: at.instance + 1, ..Cursor::default() }
         };

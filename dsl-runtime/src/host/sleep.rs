@@ -50,9 +50,19 @@ impl Sleeper {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let spins = if threads <= cores { SPINS } else { 0 };
         let parkers: Vec<_> = (0..threads).map(|_| Parker::new()).collect();
-        let bell = |parker: &Parker| Bell { asleep: CachePadded::default(), unparker: parker.unparker().clone() };
+        let bell = |parker: &Parker| Bell {
+            asleep: CachePadded::default(),
+            unparker: parker.unparker().clone(),
+        };
         let bells = Bells(parkers.iter().map(bell).collect());
-        let sleeper = |(thread, parker)| Self { bells: bells.clone(), thread, parker, spins, pauses: 0, idle_since: None };
+        let sleeper = |(thread, parker)| Self {
+            bells: bells.clone(),
+            thread,
+            parker,
+            spins,
+            pauses: 0,
+            idle_since: None,
+        };
         parkers.into_iter().enumerate().map(sleeper).collect()
     }
 

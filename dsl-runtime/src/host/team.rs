@@ -41,9 +41,14 @@ impl Team {
         for (member, sleeper) in (1..).zip(sleepers) {
             let shared = team.shared.clone();
             let thread = std::thread::Builder::new().name(format!("ringsmith-{member}"));
-            team.workers.push(thread.spawn(move || work(&shared, member, sleeper)).map_err(|error| {
-                Error::new(ErrorKind::System, format!("cannot start the thread of rank {member}: {error}"))
-            })?);
+            team.workers.push(thread.spawn(move || work(&shared, member, sleeper)).map_err(
+                |error| {
+                    Error::new(
+                        ErrorKind::System,
+                        format!("cannot start the thread of rank {member}: {error}"),
+                    )
+                },
+            )?);
         }
         Ok(team)
     }
@@ -89,7 +94,8 @@ fn work(shared: &Shared, member: usize, mut sleeper: Sleeper) {
     for next in 1.. {
         sleeper.wait_until(|| generation.load(Ordering::Acquire) == next);
         // SAFETY: it is null or points to `run`'s task, which lives until `unfinished` reaches 0.
-        let Some(task) = (unsafe { slot.load(Ordering::Relaxed).cast::<Task<'_>>().as_ref() }) else {
+        let Some(task) = (unsafe { slot.load(Ordering::Relaxed).cast::<Task<'_>>().as_ref() })
+        else {
             return;
         };
         task(member, &mut sleeper);

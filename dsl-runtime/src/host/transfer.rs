@@ -48,7 +48,9 @@ impl Buffers<'_> {
             // Only an in-place plan writes its input, which is then the caller's output.
             Buffer::Input => self.input.cast_mut(),
             Buffer::Output => self.output,
-            Buffer::Scratch => return (self.scratch, piece.instance * self.executable.scratch_chunks + index),
+            Buffer::Scratch => {
+                return (self.scratch, piece.instance * self.executable.scratch_chunks + index);
+            }
         };
         let chunks = self.executable.shape.chunks();
         let share = base.wrapping_add(index / chunks * self.layout.share_bytes);
@@ -95,7 +97,14 @@ impl Piece<'_> {
             // SAFETY: each operand has `body` bytes from the tile's offset on, and the FIFO's are
             // no part of any buffer.
             unsafe {
-                self.compute(arithmetic, result, self.incoming, |operand| in_body(operand), buffers.temporary, body);
+                self.compute(
+                    arithmetic,
+                    result,
+                    self.incoming,
+                    |operand| in_body(operand),
+                    buffers.temporary,
+                    body,
+                );
                 if let (Some(written), Some(outgoing)) = (written, self.outgoing) {
                     ptr::copy_nonoverlapping(written, outgoing, body);
                 }

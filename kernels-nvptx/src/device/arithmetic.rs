@@ -57,8 +57,8 @@ macro_rules! operator {
                 let (lhs, rhs): (u64, u64);
                 // SAFETY: wherever the body is pasted, `pasted!` has declared these registers.
                 unsafe {
-                    asm!("mov.b64 {}, lhs;", "mov.b64 {}, rhs;", out(reg64) lhs, out(reg64) rhs);
-                    asm!("mov.b64 result, {};", in(reg64) $on_words(lhs, rhs));
+            asm!("mov.b64 {}, lhs;", "mov.b64 {}, rhs;", out(reg64) lhs, out(reg64) rhs);
+            asm!("mov.b64 result, {};", in(reg64) $on_words(lhs, rhs));
                 }
             }
         };
@@ -129,12 +129,19 @@ operator!(f64, sum, instruction!("add.rn.f64", reg64: u64));
 operator!(f64, prod, instruction!("mul.rn.f64", reg64: u64));
 operator!(f64, min, |a, b| unless_nan(a, b, instruction!("min.f64", reg64: u64)(a, b)));
 operator!(f64, max, |a, b| unless_nan(a, b, instruction!("max.f64", reg64: u64)(a, b)));
-division!(f64, u64, |bits, ranks| instruction!("div.rn.f64", reg64: u64)(bits, f64::from(ranks).to_bits()));
+division!(f64, u64, |bits, ranks| instruction!("div.rn.f64", reg64: u64)(
+    bits,
+    f64::from(ranks).to_bits()
+));
 
 /// `min.f64` and `max.f64` have no `.NaN` form.
 #[inline(always)]
 fn unless_nan(a: u64, b: u64, result: u64) -> u64 {
-    if f64::from_bits(a).is_nan() | f64::from_bits(b).is_nan() { f64::NAN.to_bits() } else { result }
+    if f64::from_bits(a).is_nan() | f64::from_bits(b).is_nan() {
+        f64::NAN.to_bits()
+    } else {
+        result
+    }
 }
 
 operator!(f16, sum, lanes!(u32, instruction!("add.rn.f16x2", reg32: u32)));

@@ -6,7 +6,7 @@
 use core::mem::{offset_of, size_of};
 
 use super::isa::{self, load_element};
-use super::step::Tile;
+use super::step::fifo_bytes;
 use super::wait::gave_up_waiting;
 use crate::abi::{LINE_BYTES, Links, PADDING_BYTES, PROGRESS_BYTES, Wait};
 
@@ -21,13 +21,24 @@ extern "C" fn begin(sends: u32, receives: u32) {
     if isa::thread() == 0 {
         let copy = u64::from(read_u32!("%ctaid.z") * isa::instances() + isa::instance());
         let first_block = copy * u64::from(read_u32!("%nctaid.x"));
-        let links = state!(launch.links) + (first_block + u64::from(isa::block())) * size_of::<Links>() as u64;
+        let links = state!(launch.links)
+            + (first_block + u64::from(isa::block())) * size_of::<Links>() as u64;
         let progress = state!(launch.progress) + first_block * PROGRESS_BYTES;
 
         // Loads come before stores here, so that those that are independent overlap.
         let link = |offset: usize| load!("global", links + offset as u64);
-        let send = [offset_of!(Links, send.fifo), offset_of!(Links, send.control), offset_of!(Links, send.peer_control)].map(link);
-        let recv = [offset_of!(Links, recv.fifo), offset_of!(Links, recv.control), offset_of!(Links, recv.peer_control)].map(link);
+        let send = [
+            offset_of!(Links, send.fifo),
+            offset_of!(Links, send.control),
+            offset_of!(Links, send.peer_control),
+        ]
+        .map(link);
+        let recv = [
+            offset_of!(Links, recv.fifo),
+            offset_of!(Links, recv.control),
+            offset_of!(Links, recv.peer_control),
+        ]
+        .map(link);
         let epoch = load!("global", progress_word(progress, isa::block()) + EPOCH);
         let scalars = if constant!(SCALES) != 0 { for_element_size!(repeated_scalar()) } else { 0 };
         let received = if receives > 0 { load!("global", recv[1] + OWN_POSITION) } else { 0 };
@@ -43,12 +54,10 @@ extern "C" fn begin(sends: u32, receives: u32) {
         set_state!(links.recv.fifo, recv[0]);
         set_state!(links.recv.control, recv[1]);
         set_state!(links.recv.peer_control, recv[2]);
-        set_state!(sent, sent);
-        set_state!(received, received);
+        start_tile(0, sent, received, epoch);
         set_state!(room_until, drained + state!(launch.fifo_bytes));
         set_state!(sends, sends.into());
         set_state!(receives, receives.into());
-        set_state!(epoch, epoch);
         set_state!(progress, progress);
         set_state!(scalars, scalars);
         let padding_bytes = u64::from(constant!(BUFFER_CHUNKS)) * PADDING_BYTES;
@@ -66,34 +75,53 @@ fn repeated_scalar<const SIZE: u32>() -> u64 {
     scalar.wrapping_mul(u64::MAX / (u64::MAX >> (64 - 8 * SIZE)))
 }
 
-/// Saves the protocol state for the next launch.
+#[inline(always)]
+fn start_tile(offset: u64, sent: u64, received: u64, epoch: u64) {
+    let bytes = (state!(launch.chunk_bytes) - offset).min(state!(launch.tile_bytes));
+    let unit = u64::from(constant!(FIFO_UNIT));
+    set_state!(tile.offset, offset);
+    set_state!(tile.bytes, bytes);
+    set_state!(tile.fifo_bytes, (bytes + unit - 1) & unit.wrapping_neg());
+    set_state!(tile.sent, sent);
+    set_state!(tile.received, received);
+    set_state!(tile.epoch, epoch);
+}
+
+/// Moves on to the next tile and returns 1; or saves the protocol state for the next launch.
 #[unsafe(no_mangle)]
-extern "C" fn finish() {
-    if isa::thread() != 0 {
-        return;
+extern "C" fn next_tile() -> u32 {
+    let offset = state!(tile.offset) + state!(tile.bytes);
+    let sent = state!(tile.sent) + fifo_bytes(state!(sends) as u32);
+    let received = state!(tile.received) + fifo_bytes(state!(receives) as u32);
+    let epoch = state!(tile.epoch) + u64::from(constant!(STEPS));
+    if offset < state!(launch.chunk_bytes) {
+        barrier!("tile-over");
+        if isa::thread() == 0 {
+            start_tile(offset, sent, received, epoch);
+        }
+        barrier!("tile-ready");
+        return 1;
     }
-    let tiles = state!(launch.tiles);
-    let last = Tile::new(tiles as u32 - 1);
-    if state!(sends) > 0 {
-        let position = last.send_position(state!(sends) as u32);
-        store!("global", state!(links.send.control) + OWN_POSITION, position);
+    if isa::thread() == 0 {
+        if state!(sends) > 0 {
+            store!("global", state!(links.send.control) + OWN_POSITION, sent);
+        }
+        if state!(receives) > 0 {
+            store!("global", state!(links.recv.control) + OWN_POSITION, received);
+        }
+        store!("global", progress_word(state!(progress), isa::block()) + EPOCH, epoch);
     }
-    if state!(receives) > 0 {
-        let position = last.receive_position(state!(receives) as u32);
-        store!("global", state!(links.recv.control) + OWN_POSITION, position);
-    }
-    let epoch = state!(epoch) + tiles * u64::from(constant!(STEPS));
-    store!("global", progress_word(state!(progress), isa::block()) + EPOCH, epoch);
+    0
 }
 
 /// Waits for the steps in the table at `list`: their number, then a block and a step for each.
 #[unsafe(no_mangle)]
-extern "C" fn await_steps(tile: u32, instruction: u32, list: u32) {
+extern "C" fn await_steps(instruction: u32, list: u32) {
     let mut gave_up = false;
     let mut entry = isa::thread();
     while entry < isa::table(list) && !gave_up {
         let word = progress_word(state!(progress), isa::table(list + 1 + 2 * entry));
-        let goal = progress_after(tile, isa::table(list + 2 + 2 * entry));
+        let goal = progress_after(isa::table(list + 2 + 2 * entry));
         gave_up = gave_up_waiting(Wait::Dependence, instruction, || {
             load!("acquire.gpu.global", word, "dependence-poll") >= goal
         });
@@ -104,9 +132,9 @@ extern "C" fn await_steps(tile: u32, instruction: u32, list: u32) {
 
 /// Lets the blocks that wait for `instruction` go on. The caller has fenced.
 #[inline(always)]
-pub(super) fn publish_progress(tile: u32, instruction: u32) {
+pub(super) fn publish_progress(instruction: u32) {
     let word = progress_word(state!(progress), isa::block());
-    store!("relaxed.gpu.global", word, progress_after(tile, instruction), "progress");
+    store!("relaxed.gpu.global", word, progress_after(instruction), "progress");
 }
 
 #[inline(always)]
@@ -115,6 +143,6 @@ fn progress_word(first: u64, block: u32) -> u64 {
 }
 
 #[inline(always)]
-fn progress_after(tile: u32, instruction: u32) -> u64 {
-    state!(epoch) + u64::from(tile) * u64::from(constant!(STEPS)) + u64::from(instruction) + 1
+fn progress_after(instruction: u32) -> u64 {
+    state!(tile.epoch) + u64::from(instruction) + 1
 }

@@ -9,6 +9,7 @@ use crate::abi::{PADDING_BYTES, VECTOR_BYTES, operand};
 
 /// A chunk as a step's arguments name it.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub(super) struct Chunk(pub(super) u32);
 
 impl Chunk {
@@ -31,8 +32,10 @@ impl Chunk {
     #[inline(always)]
     fn share_and_place(self) -> (u64, u64) {
         let chunks = constant!(CHUNKS);
-        let (share, chunk) = isa::divide(self.index(), chunks);
-        let buffer = if self.is(operand::OUTPUT) { state!(buffers.output) } else { state!(buffers.input) };
+        let share = isa::share_of(self.index());
+        let chunk = self.index() - share * chunks;
+        let buffer =
+            if self.is(operand::OUTPUT) { state!(buffers.output) } else { state!(buffers.input) };
         let place = isa::instance() * chunks + chunk;
         (buffer + u64::from(share) * state!(launch.share_bytes), place.into())
     }
@@ -42,19 +45,49 @@ impl Chunk {
     pub(super) fn body(self) -> u64 {
         let (share, place) = self.share_and_place();
         let in_scratch = state!(scratch) + u64::from(self.index()) * state!(launch.chunk_bytes);
-        if self.is(operand::SCRATCH) { in_scratch } else { share + place * state!(launch.body_bytes) }
+        if self.is(operand::SCRATCH) {
+            in_scratch
+        } else {
+            share + place * state!(launch.body_bytes)
+        }
     }
 
-    /// Its vector at `offset`.
+    /// The address of its vector at `offset`, if one 16-byte access reaches that.
     #[inline(always)]
-    pub(super) fn vector(self, offset: u64) -> Place {
-        let body_bytes = state!(launch.body_bytes);
-        if offset < body_bytes || self.is(operand::SCRATCH) {
-            return Place { address: self.body() + offset, present: VECTOR_BYTES as u32, padding: 0 };
+    fn whole_vector(self, offset: u64) -> Option<u64> {
+        let address = self.body() + offset;
+        let contiguous = offset < state!(launch.body_bytes) || self.is(operand::SCRATCH);
+        (contiguous && address.is_multiple_of(VECTOR_BYTES)).then_some(address)
+    }
+
+    #[inline(always)]
+    pub(super) fn load(self, offset: u64) -> Vector {
+        if let Some(address) = self.whole_vector(offset) {
+            return load_vector!("global", address);
         }
+        let value = load_elements(self, offset);
+        [value as u64, (value >> 64) as u64]
+    }
+
+    #[inline(always)]
+    pub(super) fn store(self, offset: u64, value: Vector) {
+        match self.whole_vector(offset) {
+            Some(address) => store_vector!("global", address, value),
+            None => store_elements(self, offset, value[0], value[1]),
+        }
+    }
+
+    /// Where the vector at `offset` of an input or output chunk is.
+    #[inline(always)]
+    fn place(self, offset: u64) -> Place {
+        let body_bytes = state!(launch.body_bytes);
         let (share, place) = self.share_and_place();
         let bodies = u64::from(isa::instances() * constant!(CHUNKS)) * body_bytes;
-        let start = bodies + place * VECTOR_BYTES;
+        let start = if offset < body_bytes {
+            place * body_bytes + offset
+        } else {
+            bodies + place * VECTOR_BYTES
+        };
         let half = if self.is(operand::OUTPUT) { VECTOR_BYTES } else { 0 };
         Place {
             address: share + start,
@@ -66,7 +99,7 @@ impl Chunk {
 
 /// A vector whose first `present` bytes are at `address`, and whose others are at `padding`.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+struct Place {
     address: u64,
     present: u32,
     padding: u64,
@@ -74,36 +107,30 @@ pub(super) struct Place {
 
 impl Place {
     #[inline(always)]
-    fn is_one_access(self) -> bool {
-        self.present == VECTOR_BYTES as u32 && self.address.is_multiple_of(VECTOR_BYTES)
-    }
-
-    #[inline(always)]
     fn byte(self, at: u32) -> u64 {
         (if at < self.present { self.address } else { self.padding }) + u64::from(at)
     }
+}
 
-    #[inline(always)]
-    pub(super) fn load(self) -> Vector {
-        if self.is_one_access() {
-            return load_vector!("global", self.address);
-        }
-        for_element_size!(gather(self))
-    }
+/// A real call, like `store_elements`: inlined, its addresses would crowd every step's registers.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn load_elements(chunk: Chunk, offset: u64) -> u128 {
+    let [low, high] = for_element_size!(gather(chunk.place(offset)));
+    u128::from(high) << 64 | u128::from(low)
+}
 
-    #[inline(always)]
-    pub(super) fn store(self, value: Vector) {
-        if self.is_one_access() {
-            return store_vector!("global", self.address, value);
-        }
-        for_element_size!(scatter(self, value));
-    }
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn store_elements(chunk: Chunk, offset: u64, low: u64, high: u64) {
+    for_element_size!(scatter(chunk.place(offset), [low, high]));
 }
 
 #[inline(always)]
 fn gather<const SIZE: u32>(place: Place) -> Vector {
     let word = |first: u32| {
-        let element = |lane: u32| load_element::<SIZE>(place.byte(first + lane * SIZE)) << (lane * SIZE * 8);
+        let element =
+            |lane: u32| load_element::<SIZE>(place.byte(first + lane * SIZE)) << (lane * SIZE * 8);
         (0..8 / SIZE).fold(0, |word, lane| word | element(lane))
     };
     [word(0), word(8)]

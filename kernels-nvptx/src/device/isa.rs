@@ -41,7 +41,7 @@ macro_rules! state {
 macro_rules! set_state {
     ($($field:ident).+, $value:expr) => {{
         let value: u64 = $value;
-        // SAFETY: as for `state!`; only thread 0 writes, before the first barrier.
+        // SAFETY: as for `state!`; only thread 0 writes, and a barrier follows before others read.
         unsafe {
             core::arch::asm!("st.shared.u64 [block_state+{}], {};",
                 const core::mem::offset_of!(crate::abi::BlockState, $($field).+),
@@ -107,7 +107,9 @@ macro_rules! store_vector {
 macro_rules! fence {
     ($sync:literal) => {
         // SAFETY: only orders memory.
-        unsafe { core::arch::asm!(concat!("fence.acq_rel.RS_SCOPE; // sync:", $sync), options(nostack)) }
+        unsafe {
+            core::arch::asm!(concat!("fence.acq_rel.RS_SCOPE; // sync:", $sync), options(nostack))
+        }
     };
 }
 
@@ -173,12 +175,41 @@ pub(super) fn now_ns() -> u64 {
     now
 }
 
-/// Quotient and remainder. `/` would bring a panic path for a divisor of 0, which none is.
+/// The share that a chunk index lies in. `ptxas` avoids a division only if it sees an immediate.
 #[inline(always)]
-pub(super) fn divide(dividend: u32, divisor: u32) -> (u32, u32) {
-    // SAFETY: callers divide by counts of chunks and vectors, which are at least 1.
-    unsafe { core::hint::assert_unchecked(divisor != 0) };
-    (dividend / divisor, dividend % divisor)
+pub(super) fn share_of(index: u32) -> u32 {
+    let share;
+    // SAFETY: arithmetic on registers.
+    unsafe {
+        asm!("div.u32 {}, {}, RS_CHUNKS;", lateout(reg32) share, in(reg32) index, options(pure, nomem, nostack));
+    }
+    share
+}
+
+const SOURCES: usize = core::mem::offset_of!(crate::abi::BlockState, piece.sources);
+
+/// The address of the current piece's `read`th source.
+#[inline(always)]
+pub(super) fn source_address(read: u32) -> u64 {
+    let address;
+    // SAFETY: as for `state!`; the verifier keeps a step's reads within the array.
+    unsafe {
+        asm!("{{", ".reg .b32 at;", "mov.u32 at, block_state;", "mad.lo.u32 at, {read}, 8, at;",
+            "ld.shared.u64 {address}, [at+{first}];", "}}",
+            read = in(reg32) read, address = lateout(reg64) address, first = const SOURCES,
+            options(pure, readonly, nostack));
+    }
+    address
+}
+
+#[inline(always)]
+pub(super) fn set_source_address(read: u32, address: u64) {
+    // SAFETY: as for `set_state!` and `source_address`.
+    unsafe {
+        asm!("{{", ".reg .b32 at;", "mov.u32 at, block_state;", "mad.lo.u32 at, {read}, 8, at;",
+            "st.shared.u64 [at+{first}], {address};", "}}",
+            read = in(reg32) read, address = in(reg64) address, first = const SOURCES, options(nostack));
+    }
 }
 
 /// A word of the table that the entry kernel's module declares.

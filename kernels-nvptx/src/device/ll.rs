@@ -12,7 +12,7 @@
 use super::arithmetic::combine;
 use super::block::publish_progress;
 use super::isa::{self, Vector};
-use super::step::{Run, is_signaller, reads, receives, sends, step_function, writes};
+use super::step::{Piece, Step, is_signaller, reads, receives, sends, step_function, writes};
 use super::wait::gave_up_waiting;
 use crate::abi::Wait;
 
@@ -26,11 +26,12 @@ fn fenced() -> bool {
 }
 
 #[inline(always)]
-fn move_piece(piece: Run) {
+fn move_piece(step: Step, skipped: u32) -> u32 {
+    let piece = step.piece(skipped);
     if piece.needs_credit() {
         let (word, goal) = (state!(links.send.control), piece.credit_needed());
         let gave_up = isa::thread() == 0
-            && gave_up_waiting(Wait::Room, piece.instruction, || {
+            && gave_up_waiting(Wait::Room, step.instruction, || {
                 load!("relaxed.RS_SCOPE.global", word, "ll-credit-poll") >= goal
             });
         barrier_or_exit!(gave_up, "ll-room-ready");
@@ -38,7 +39,7 @@ fn move_piece(piece: Run) {
 
     let mut gave_up = false;
     let mut item = isa::thread();
-    while item < piece.chunks * piece.tile.vectors() && !gave_up {
+    while item < piece.items() && !gave_up {
         let (chunk, byte) = piece.item(item);
         gave_up = move_vector(piece, chunk, byte).is_none();
         item += isa::threads();
@@ -47,30 +48,32 @@ fn move_piece(piece: Run) {
     barrier_or_exit!(gave_up, "ll-piece-moved");
     if is_signaller() && receives() {
         let word = state!(links.recv.peer_control);
-        store!("relaxed.RS_SCOPE.global", word, piece.receive_end(), "ll-credit");
+        store!("relaxed.RS_SCOPE.global", word, piece.receive_position(piece.chunks), "ll-credit");
     }
     if is_signaller() && piece.is_awaited() {
         fence!("ll-progress-release");
-        publish_progress(piece.tile.number, piece.instruction);
+        publish_progress(step.instruction);
     }
+    piece.end()
 }
 
 /// Returns nothing if the wait for data gave up.
 #[inline(always)]
-fn move_vector(piece: Run, chunk: u32, byte: u32) -> Option<()> {
+fn move_vector(piece: Piece, chunk: u32, byte: u32) -> Option<()> {
     // Unless the transfer orders this read, it overlaps with the wait.
     let reads_late = fenced() && receives();
     let mut value = if reads() > 0 && !reads_late { piece.read(0, chunk, byte) } else { [0; 2] };
     if receives() {
-        let position = piece.tile.receive_position(piece.received + chunk) + u64::from(byte);
-        let received = Line::at(state!(links.recv.fifo), position).receive(piece.instruction)?;
+        let position = piece.receive_position(chunk) + u64::from(byte);
+        let received =
+            Line::at(state!(links.recv.fifo), position).receive(piece.step.instruction)?;
         if fenced() {
             fence!("ll-acquire");
         }
         if reads() > 0 && reads_late {
             value = piece.read(0, chunk, byte);
         }
-        value = if reads() > 0 { piece.completed(combine(received, value)) } else { received };
+        value = if reads() > 0 { piece.step.completed(combine(received, value)) } else { received };
     }
     if writes() && fenced() {
         piece.write(chunk, byte, value);
@@ -79,7 +82,7 @@ fn move_vector(piece: Run, chunk: u32, byte: u32) -> Option<()> {
         if fenced() {
             fence!("ll-release");
         }
-        let position = piece.tile.send_position(piece.sent + chunk) + u64::from(byte);
+        let position = piece.send_position(chunk) + u64::from(byte);
         Line::at(state!(links.send.fifo), position).send(value);
     }
     if writes() && !fenced() {
@@ -118,7 +121,9 @@ impl Line {
     fn receive(self, instruction: u32) -> Option<Vector> {
         let mut words = [[0; 2]; 2];
         let gave_up = gave_up_waiting(Wait::Data, instruction, || {
-            words = self.halves.map(|half| load_vector!("relaxed.RS_SCOPE.global", half, "ll-data-poll"));
+            words = self
+                .halves
+                .map(|half| load_vector!("relaxed.RS_SCOPE.global", half, "ll-data-poll"));
             let stale = |word: u64| (word >> 32) as u32 ^ self.flag;
             stale(words[0][0]) | stale(words[0][1]) | stale(words[1][0]) | stale(words[1][1]) == 0
         });

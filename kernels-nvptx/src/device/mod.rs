@@ -1,7 +1,7 @@
 //! The functions that a generated entry kernel calls.
 //!
-//! A block calls `begin`, then for each tile its steps (`simple_step` or `ll_step`, each after any
-//! `await_steps`), then `finish`. All its threads make every call, with the same arguments.
+//! A block calls `begin`, then its steps (`simple_step` or `ll_step`, each after any `await_steps`)
+//! for as long as `next_tile` says. All its threads make every call, with the same arguments.
 //!
 //! # Safety
 //!

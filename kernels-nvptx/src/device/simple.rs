@@ -6,135 +6,167 @@
 use super::arithmetic::combine;
 use super::block::publish_progress;
 use super::isa::{self, Vector};
-use super::step::{Run, is_signaller, reads, receives, scaled, sends, step_function, writes};
+use super::step::{
+    Piece, Step, is_signaller, reads, receives, scaled, sends, step_function, writes,
+};
 use super::wait::gave_up_waiting;
 use crate::abi::{VECTOR_BYTES, Wait};
 
 /// Vectors that a thread loads from each source before it uses any.
 const IN_FLIGHT: usize = 4;
 const WARP: u32 = 32;
+const VECTOR: u32 = VECTOR_BYTES as u32;
+/// What a warp moves in one turn of the main loop. Being contiguous, it needs one address register.
+const STRIPE: u32 = IN_FLIGHT as u32 * WARP * VECTOR;
 
 step_function!(simple_step, move_piece);
 
 #[inline(always)]
-fn move_piece(piece: Run) {
-    if receives() || piece.needs_credit() {
-        barrier_or_exit!(gave_up_on_peers(piece), "simple-peers-ready");
+fn move_piece(step: Step, skipped: u32) -> u32 {
+    // With more warps, these three jobs and the last piece's fence all overlap.
+    let job = |warp: u32| isa::thread() == (warp * WARP) & (isa::threads() - 1);
+    let mut gave_up = false;
+    if job(0) {
+        describe(step.piece(skipped));
     }
+    if sends() && job(1) {
+        gave_up = gave_up_on_room(step.piece(skipped));
+    }
+    if receives() && job(2) && !gave_up {
+        gave_up = gave_up_on_data(step.piece(skipped));
+    }
+    barrier_or_exit!(gave_up, "simple-piece-ready");
 
-    let bulk_bytes = bulk_bytes(piece);
-    move_bulk(piece, bulk_bytes);
-    let mut item = bulk_bytes / VECTOR_BYTES as u32 + isa::thread();
-    while item < piece.chunks * piece.tile.vectors() {
-        let (chunk, byte) = piece.item(item);
-        move_vector(piece, chunk, byte);
+    move_bulk(step);
+    // The last threads take the rest first, since they have had the least of the bulk.
+    let mut item =
+        state!(piece.bulk_bytes) as u32 / VECTOR + (isa::thread() ^ (isa::threads() - WARP));
+    while item < state!(piece.items) as u32 {
+        move_vector(step.piece(skipped), item);
         item += isa::threads();
     }
 
     barrier!("simple-piece-moved");
-    if is_signaller() && (receives() || sends() || piece.is_awaited()) {
-        fence!("simple-release");
-        if sends() {
-            let word = state!(links.send.peer_control);
-            store!("relaxed.RS_SCOPE.global", word, piece.send_end(), "simple-sent");
-        }
-        if piece.is_awaited() {
-            publish_progress(piece.tile.number, piece.instruction);
-        }
-        if receives() {
-            let word = state!(links.recv.peer_control);
-            store!("relaxed.RS_SCOPE.global", word, piece.receive_end(), "simple-credit");
-        }
+    if is_signaller() {
+        signal(step.piece(skipped));
     }
+    step.piece(skipped).end()
 }
 
 #[inline(always)]
-fn gave_up_on_peers(piece: Run) -> bool {
-    let mut gave_up = false;
-    if receives() && isa::thread() == 0 {
-        let (word, goal) = (state!(links.recv.control), piece.receive_end());
-        gave_up = gave_up_waiting(Wait::Data, piece.instruction, || {
-            load!("acquire.RS_SCOPE.global", word, "simple-data-poll") >= goal
-        });
-    }
-    // A second warp, where there is one, so that the two polls overlap.
-    let credit_thread = if isa::threads() > WARP { WARP } else { 0 };
-    if piece.needs_credit() && isa::thread() == credit_thread && !gave_up {
+fn gave_up_on_data(piece: Piece) -> bool {
+    let (word, goal) = (state!(links.recv.control), piece.receive_position(piece.chunks));
+    gave_up_waiting(Wait::Data, piece.step.instruction, || {
+        load!("acquire.RS_SCOPE.global", word, "simple-data-poll") >= goal
+    })
+}
+
+#[inline(always)]
+fn gave_up_on_room(piece: Piece) -> bool {
+    piece.needs_credit() && {
         let (word, goal) = (state!(links.send.control), piece.credit_needed());
-        gave_up = gave_up_waiting(Wait::Room, piece.instruction, || {
+        gave_up_waiting(Wait::Room, piece.step.instruction, || {
             load!("acquire.RS_SCOPE.global", word, "simple-credit-poll") >= goal
-        });
+        })
     }
-    gave_up
 }
 
 #[inline(always)]
-fn incoming(piece: Run, chunk: u32) -> u64 {
-    let position = piece.tile.receive_position(piece.received + chunk);
-    state!(links.recv.fifo) + (position & (state!(launch.fifo_bytes) - 1))
-}
-
-#[inline(always)]
-fn outgoing(piece: Run, chunk: u32) -> u64 {
-    let position = piece.tile.send_position(piece.sent + chunk);
-    state!(links.send.fifo) + (position & (state!(launch.fifo_bytes) - 1))
-}
-
-/// How much of the piece suits the main loop: the body of a lone, aligned chunk that gives threads
-/// more than a vector each.
-#[inline(always)]
-fn bulk_bytes(piece: Run) -> u32 {
-    let body = (state!(launch.body_bytes) - piece.tile.offset).min(piece.tile.bytes.into()) as u32;
-    if piece.chunks > 1 || body <= isa::threads() * VECTOR_BYTES as u32 {
-        return 0;
+fn signal(piece: Piece) {
+    let (sent, received) =
+        (piece.send_position(piece.chunks), piece.receive_position(piece.chunks));
+    let (receiver, sender) = (state!(links.send.peer_control), state!(links.recv.peer_control));
+    if receives() || sends() || piece.is_awaited() {
+        fence!("simple-release");
     }
-    let mut addresses = if writes() { piece.destination.body() } else { 0 };
+    if sends() {
+        store!("relaxed.RS_SCOPE.global", receiver, sent, "simple-sent");
+    }
+    if piece.is_awaited() {
+        publish_progress(piece.step.instruction);
+    }
+    if receives() {
+        store!("relaxed.RS_SCOPE.global", sender, received, "simple-credit");
+    }
+}
+
+#[inline(always)]
+fn incoming(piece: Piece, chunk: u32) -> u64 {
+    state!(links.recv.fifo) + (piece.receive_position(chunk) & (state!(launch.fifo_bytes) - 1))
+}
+
+#[inline(always)]
+fn outgoing(piece: Piece, chunk: u32) -> u64 {
+    state!(links.send.fifo) + (piece.send_position(chunk) & (state!(launch.fifo_bytes) - 1))
+}
+
+/// Fills in the block's `piece`. The main loop takes whole stripes of a lone, aligned chunk's body.
+#[inline(always)]
+fn describe(piece: Piece) {
+    set_state!(piece.items, piece.items().into());
+    let offset = state!(tile.offset);
+    let body = (state!(launch.body_bytes) - offset).min(state!(tile.bytes)) as u32;
+    // With a vector for each thread, one load in flight is all there is.
+    if piece.chunks > 1 || body <= isa::threads() * VECTOR {
+        return set_state!(piece.bulk_bytes, 0);
+    }
+    let mut addresses = 0;
+    if receives() {
+        set_state!(piece.incoming, incoming(piece, 0));
+    }
+    if sends() {
+        set_state!(piece.outgoing, outgoing(piece, 0));
+    }
+    if writes() {
+        addresses = piece.destination().body() + offset;
+        set_state!(piece.destination, addresses);
+    }
     let mut read = 0;
     while read < reads() {
-        addresses |= piece.source(read).body();
+        let source = piece.source(read).body() + offset;
+        isa::set_source_address(read, source);
+        addresses |= source;
         read += 1;
     }
-    if addresses.is_multiple_of(VECTOR_BYTES) { body } else { 0 }
+    let aligned = addresses.is_multiple_of(VECTOR_BYTES);
+    set_state!(piece.bulk_bytes, if aligned { (body / STRIPE * STRIPE).into() } else { 0 });
 }
 
 #[inline(always)]
-fn move_bulk(piece: Run, bytes: u32) {
-    let stride = isa::threads() * VECTOR_BYTES as u32;
-    let mut first = isa::thread() * VECTOR_BYTES as u32;
-    if first >= bytes {
-        return;
-    }
-    let local = |read: u32| piece.source(read).body() + piece.tile.offset;
-    let from = if receives() { incoming(piece, 0) } else { local(0) };
-    let (own, destination) = (local(0), piece.destination.body() + piece.tile.offset);
-    let to = outgoing(piece, 0);
-    while first < bytes {
-        let offsets: [u32; IN_FLIGHT] = core::array::from_fn(|k| first + k as u32 * stride);
-        // Past the end, a thread loads its first vector again: that keeps branches out of the loads.
-        let load = |base: u64| {
-            offsets.map(|at| load_vector!("global", base + u64::from(if at < bytes { at } else { first })))
+fn move_bulk(step: Step) {
+    let mut at = isa::thread() / WARP * STRIPE + isa::thread() % WARP * VECTOR;
+    while at < state!(piece.bulk_bytes) as u32 {
+        let address =
+            |base: u64, k: usize| base + u64::from(at) + k as u64 * u64::from(WARP * VECTOR);
+        let load = |base: u64| core::array::from_fn(|k| load_vector!("global", address(base, k)));
+        let read = |read: u32| {
+            load(isa::source_address(read)).map(|value| scaled(step.source(read), value))
         };
-        let mut values = load(from);
-        if receives() && reads() > 0 {
-            values = reduce(values, load(own).map(|value| scaled(piece.source(0), value)));
-        } else if !receives() {
-            values = values.map(|value| scaled(piece.source(0), value));
-        }
-        let mut read = 1;
-        while read < reads() {
-            values = reduce(values, load(local(read)).map(|value| scaled(piece.source(read), value)));
-            read += 1;
-        }
-        for k in 0..IN_FLIGHT {
-            let value = piece.completed(values[k]);
-            if sends() && offsets[k] < bytes {
-                store_vector!("global", to + u64::from(offsets[k]), value);
+        let mut values: [Vector; IN_FLIGHT];
+        if receives() {
+            values = load(state!(piece.incoming));
+            if reads() > 0 {
+                values = reduce(values, read(0));
             }
-            if writes() && offsets[k] < bytes {
-                store_vector!("global", destination + u64::from(offsets[k]), value);
-            }
+        } else {
+            values = read(0);
         }
-        first += IN_FLIGHT as u32 * stride;
+        let mut next = 1;
+        while next < reads() {
+            values = reduce(values, read(next));
+            next += 1;
+        }
+        values = values.map(|value| step.completed(value));
+        let store = |base: u64| {
+            (0..IN_FLIGHT).for_each(|k| store_vector!("global", address(base, k), values[k]))
+        };
+        if sends() {
+            store(state!(piece.outgoing));
+        }
+        if writes() {
+            store(state!(piece.destination));
+        }
+        at += isa::threads() / WARP * STRIPE;
     }
 }
 
@@ -144,7 +176,8 @@ fn reduce(left: [Vector; IN_FLIGHT], right: [Vector; IN_FLIGHT]) -> [Vector; IN_
 }
 
 #[inline(always)]
-fn move_vector(piece: Run, chunk: u32, byte: u32) {
+fn move_vector(piece: Piece, item: u32) {
+    let (chunk, byte) = piece.item(item);
     let mut value = [0; 2];
     if receives() {
         value = load_vector!("global", incoming(piece, chunk) + u64::from(byte));
@@ -155,7 +188,7 @@ fn move_vector(piece: Run, chunk: u32, byte: u32) {
         value = if receives() || read > 0 { combine(value, local) } else { local };
         read += 1;
     }
-    value = piece.completed(value);
+    value = piece.step.completed(value);
     if sends() {
         store_vector!("global", outgoing(piece, chunk) + u64::from(byte), value);
     }

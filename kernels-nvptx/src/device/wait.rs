@@ -10,7 +10,11 @@ const POLLS_PER_CHECK: u32 = 1024;
 /// because the group has already failed.
 #[inline(always)]
 #[must_use]
-pub(super) fn gave_up_waiting(wait: Wait, instruction: u32, mut ready: impl FnMut() -> bool) -> bool {
+pub(super) fn gave_up_waiting(
+    wait: Wait,
+    instruction: u32,
+    mut ready: impl FnMut() -> bool,
+) -> bool {
     let mut polls = 0_u32;
     let mut since = 0;
     while !ready() {

@@ -10,7 +10,8 @@ use crate::failure::{Failure, Status};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
-pub(crate) const ALGO_HELP: &str = "A built-in name, FILE.rs, FILE.rs:NAME, or a plan file (JSON or MSCCL XML)";
+pub(crate) const ALGO_HELP: &str =
+    "A built-in name, FILE.rs, FILE.rs:NAME, or a plan file (JSON or MSCCL XML)";
 
 /// What overrides an algorithm's attribute.
 #[derive(clap::Args, Clone, Copy)]
@@ -40,7 +41,9 @@ impl Overrides {
             _ if algo.contains(['.', '/']) || Path::new(algo).exists() => self.plan_file(algo),
             _ => Err(Failure::new(
                 Status::Unusable,
-                format!("`{algo}` is neither a file nor a built-in algorithm: see `ringsmith list`"),
+                format!(
+                    "`{algo}` is neither a file nor a built-in algorithm: see `ringsmith list`"
+                ),
             )),
         }
     }
@@ -70,7 +73,9 @@ impl Overrides {
         ringsmith_syntax::compile_source(&read(file)?, &request).map_err(|error| {
             let (status, diagnostics, findings) = match error {
                 SourceError::Unusable(diagnostics) => (Status::Unusable, diagnostics, Vec::new()),
-                SourceError::Faulty { diagnostics, findings } => (Status::Failed, diagnostics, findings),
+                SourceError::Faulty { diagnostics, findings } => {
+                    (Status::Failed, diagnostics, findings)
+                }
             };
             let place = |Diagnostic { position, message }| match position {
                 Some((line, column)) => format!("{file}:{line}:{column}: {message}"),

@@ -41,6 +41,8 @@ pub(crate) fn describe(group: &Group) -> String {
 
 pub(crate) fn note_substitutions(group: &Group, plan: &Plan) {
     if matches!(group, Group::Cuda(_)) && plan.protocol() == Protocol::LL128 {
-        eprintln!("note: LL128 runs as LL, because PTX does not promise that 128-byte stores are atomic");
+        eprintln!(
+            "note: LL128 runs as LL, because PTX does not promise that 128-byte stores are atomic"
+        );
     }
 }

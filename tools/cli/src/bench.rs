@@ -48,29 +48,49 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
     if arguments.min_bytes > arguments.max_bytes {
         return Err(unusable(format!("-b is {}, more than -e", arguments.min_bytes)));
     }
-    let ranks = overrides.ranks.ok_or_else(|| unusable("give `--ranks`: all ranks run in this process".into()))?;
+    let ranks = overrides
+        .ranks
+        .ok_or_else(|| unusable("give `--ranks`: all ranks run in this process".into()))?;
     let forced = arguments.algo.as_deref().map(|algo| overrides.load(algo)).transpose()?;
     if let Some(plan) = forced.as_ref().filter(|plan| plan.collective() != collective) {
-        return Err(unusable(format!("`{}` implements {}, not {collective}", plan.name(), plan.collective())));
+        return Err(unusable(format!(
+            "`{}` implements {}, not {collective}",
+            plan.name(),
+            plan.collective()
+        )));
     }
     let mut group = arguments.backend.open(ranks)?;
     eprintln!("{collective}, {dtype} {op}, {ranks} ranks on {}", backend::describe(&group));
     forced.iter().for_each(|plan| backend::note_substitutions(&group, plan));
     if !arguments.json {
-        writeln!(out, "{:>12} {:>12} {:>12} {:>12} {:>6}  algorithm", "bytes", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong")?;
+        writeln!(
+            out,
+            "{:>12} {:>12} {:>12} {:>12} {:>6}  algorithm",
+            "bytes", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong"
+        )?;
     }
 
-    let bytes_per_count = collective.input_shares(ranks).max(collective.output_shares(ranks)) * dtype.size();
+    let bytes_per_count =
+        collective.input_shares(ranks).max(collective.output_shares(ranks)) * dtype.size();
     let next = |&bytes: &usize| bytes.max(1).checked_mul(arguments.factor as usize);
     let sizes = std::iter::successors(Some(arguments.min_bytes), next);
-    let mut counts: Vec<_> = sizes.take_while(|&bytes| bytes <= arguments.max_bytes).map(|bytes| (bytes / bytes_per_count).max(1)).collect();
+    let mut counts: Vec<_> = sizes
+        .take_while(|&bytes| bytes <= arguments.max_bytes)
+        .map(|bytes| (bytes / bytes_per_count).max(1))
+        .collect();
     counts.dedup();
     let mut wrong = 0;
     for count in counts {
         let bytes = count * bytes_per_count;
         let plan = match &forced {
             Some(plan) => plan.clone(),
-            None => overrides.adjust(select(group.machine(), collective, ranks, overrides.in_place, bytes)?)?,
+            None => overrides.adjust(select(
+                group.machine(),
+                collective,
+                ranks,
+                overrides.in_place,
+                bytes,
+            )?)?,
         };
         let calls = arguments.iterations.map(|calls| calls as usize);
         let measurement = with_element_type!(dtype, T => {
@@ -85,7 +105,13 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
     }
 }
 
-fn write_row(plan: &Plan, bytes: usize, measurement: Measurement, as_json: bool, out: &mut dyn Write) -> std::io::Result<()> {
+fn write_row(
+    plan: &Plan,
+    bytes: usize,
+    measurement: Measurement,
+    as_json: bool,
+    out: &mut dyn Write,
+) -> std::io::Result<()> {
     let Measurement { time, wrong } = measurement;
     let time_us = time.as_secs_f64() * 1e6;
     let algbw = bytes as f64 / time_us / 1e3;
@@ -100,5 +126,8 @@ fn write_row(plan: &Plan, bytes: usize, measurement: Measurement, as_json: bool,
         });
         return writeln!(out, "{row}");
     }
-    writeln!(out, "{bytes:>12} {time_us:>12.2} {algbw:>12.2} {busbw:>12.2} {wrong:>6}  {name} ({protocol} x{instances})")
+    writeln!(
+        out,
+        "{bytes:>12} {time_us:>12.2} {algbw:>12.2} {busbw:>12.2} {wrong:>6}  {name} ({protocol} x{instances})"
+    )
 }

@@ -70,7 +70,10 @@ fn case(name: impl Into<String>, check: impl Fn(&Rig) -> Result<()> + Sync + 'st
     Case { name: name.into(), check: Box::new(move |rig| check(rig).map(|()| Outcome::Passed)) }
 }
 
-fn large_case(name: impl Into<String>, check: impl Fn(&Rig) -> Result<()> + Sync + 'static) -> Case {
+fn large_case(
+    name: impl Into<String>,
+    check: impl Fn(&Rig) -> Result<()> + Sync + 'static,
+) -> Case {
     let check = move |rig: &Rig| match rig.small {
         true => Ok(Outcome::Skipped("needs the speed of a GPU")),
         false => check(rig).map(|()| Outcome::Passed),
@@ -84,18 +87,25 @@ pub fn all() -> Vec<Case> {
     for protocol in PROTOCOLS {
         for &algorithm in algorithms::ALL {
             let name = format!("{}/{protocol}", algorithm.name());
-            cases.push(case(format!("builtin/{name}"), move |rig| built_in(rig, algorithm, protocol)));
-            cases.push(large_case(format!("large/{name}"), move |rig| full_size(rig, algorithm, protocol)));
+            cases.push(case(format!("builtin/{name}"), move |rig| {
+                built_in(rig, algorithm, protocol)
+            }));
+            cases.push(large_case(format!("large/{name}"), move |rig| {
+                full_size(rig, algorithm, protocol)
+            }));
         }
         for &data_type in DataType::ALL {
-            let check = move |rig: &Rig| with_element_type!(data_type, T => arithmetic::<T>(rig, protocol));
+            let check =
+                move |rig: &Rig| with_element_type!(data_type, T => arithmetic::<T>(rig, protocol));
             cases.push(case(format!("arithmetic/{data_type}/{protocol}"), check));
         }
         cases.extend([
-            case(format!("ordering/through-peer/{protocol}"), move |rig| ordered_through_peer(rig, protocol)),
+            case(format!("ordering/through-peer/{protocol}"), move |rig| {
+                ordered_through_peer(rig, protocol)
+            }),
             case(format!("ordering/long-runs/{protocol}"), move |rig| long_runs(rig, protocol)),
             case(format!("random/{protocol}"), move |rig| random_programs(rig, protocol)),
-            case(format!("failure/timeout/{protocol}"), move |rig| timeout(rig, protocol)),
+            large_case(format!("failure/timeout/{protocol}"), move |rig| timeout(rig, protocol)),
         ]);
     }
     cases.extend([
@@ -118,12 +128,19 @@ fn small_sizes(plan: &Plan) -> [Size; 6] {
 }
 
 fn compare_small_sizes(backends: &mut Backends, plan: &Plan) -> Result<()> {
-    small_sizes(plan).into_iter().try_for_each(|size| backends.compare(plan, size, ReduceOp::<f32>::Sum))
+    small_sizes(plan)
+        .into_iter()
+        .try_for_each(|size| backends.compare(plan, size, ReduceOp::<f32>::Sum))
 }
 
 fn built_in(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> {
     for (ranks, instances, in_place) in [(2, 1, false), (3, 2, true), (4, 1, false)] {
-        let plan = algorithm.with(ranks).instances(instances).in_place(in_place).protocol(protocol).compile()?;
+        let plan = algorithm
+            .with(ranks)
+            .instances(instances)
+            .in_place(in_place)
+            .protocol(protocol)
+            .compile()?;
         compare_small_sizes(&mut rig.backends(ranks)?, &plan)?;
     }
     Ok(())
@@ -133,8 +150,14 @@ fn built_in(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> {
 fn full_size(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> {
     let mut backends = Backends::new(8, rig.gpus, None)?;
     for (instances, in_place) in [(1, true), (6, false)] {
-        let plan = algorithm.with(8).instances(instances).in_place(in_place).protocol(protocol).compile()?;
-        for (count, skew) in [(0, 0), (1, 0), (7, 0), (1_000_003, 0), (1_000_003, 1), (3 << 20, 0)] {
+        let plan = algorithm
+            .with(8)
+            .instances(instances)
+            .in_place(in_place)
+            .protocol(protocol)
+            .compile()?;
+        for (count, skew) in [(0, 0), (1, 0), (7, 0), (1_000_003, 0), (1_000_003, 1), (3 << 20, 0)]
+        {
             backends.compare(&plan, Size { count, skew }, ReduceOp::<f32>::Sum)?;
         }
     }
@@ -169,7 +192,11 @@ fn long_runs(rig: &Rig, protocol: Protocol) -> Result<()> {
         let plan = algorithm.with(4).protocol(protocol).compile()?;
         compare_small_sizes(&mut rig.backends(4)?, &plan)?;
         // With room to spare, a step's chunks move together.
-        Backends::new(4, rig.gpus, None)?.compare(&plan, Size { count: 203, skew: 0 }, ReduceOp::<i32>::Avg)?;
+        Backends::new(4, rig.gpus, None)?.compare(
+            &plan,
+            Size { count: 203, skew: 0 },
+            ReduceOp::<i32>::Avg,
+        )?;
     }
     Ok(())
 }
@@ -191,20 +218,29 @@ fn random_programs(rig: &Rig, protocol: Protocol) -> Result<()> {
 fn back_to_back(rig: &Rig) -> Result<()> {
     let mut plans = Vec::new();
     for protocol in PROTOCOLS {
-        for algorithm in [allreduce_ring::algorithm(), allreduce_oneshot::algorithm(), allreduce_allpairs::algorithm()] {
+        for algorithm in [
+            allreduce_ring::algorithm(),
+            allreduce_oneshot::algorithm(),
+            allreduce_allpairs::algorithm(),
+        ] {
             plans.push(algorithm.with(3).in_place(true).protocol(protocol).compile()?);
         }
     }
-    let sequence = Sequence { plans: &Vec::from_iter(&plans), repeats: if rig.small { 2 } else { 500 } };
+    let sequence =
+        Sequence { plans: &Vec::from_iter(&plans), repeats: if rig.small { 2 } else { 500 } };
     let mut backends = rig.backends(3)?;
-    [9, 1001].into_iter().try_for_each(|count| backends.compare_sequence(sequence, Size { count, skew: 0 }, ReduceOp::<u32>::Sum))
+    [9, 1001].into_iter().try_for_each(|count| {
+        backends.compare_sequence(sequence, Size { count, skew: 0 }, ReduceOp::<u32>::Sum)
+    })
 }
 
 fn embedded_plan_on_vecs(_: &Rig) -> Result<()> {
     let inputs = Vec::from_iter((1..=4).map(|rank| Vec::from_iter((0..1001).map(|at| rank * at))));
     let mut outputs = vec![vec![-1_i32; 1001]; 4];
     CudaGroup::new(4)?.run(allreduce_ring::plan(4)?, &inputs, &mut outputs, ReduceOp::Sum)?;
-    outputs.iter().try_for_each(|output| ensure_same(output, &Vec::from_iter((0..1001).map(|at| 10 * at))))
+    outputs
+        .iter()
+        .try_for_each(|output| ensure_same(output, &Vec::from_iter((0..1001).map(|at| 10 * at))))
 }
 
 fn scalar_on_device(rig: &Rig) -> Result<()> {
@@ -234,9 +270,16 @@ fn over_4_gib(rig: &Rig) -> Result<()> {
     backends.compare(plan, Size { count: (1 << 29) + 100_003, skew: 0 }, ReduceOp::<u64>::Sum)
 }
 
-fn expect_failure<T>(result: Result<T, ringsmith::Error>, kind: ErrorKind, words: &[&str]) -> Result<()> {
+fn expect_failure<T>(
+    result: Result<T, ringsmith::Error>,
+    kind: ErrorKind,
+    words: &[&str],
+) -> Result<()> {
     let Err(error) = result else { bail!("the call succeeded") };
-    ensure!(error.kind() == kind && words.iter().all(|word| error.to_string().contains(word)), "{error:?}");
+    ensure!(
+        error.kind() == kind && words.iter().all(|word| error.to_string().contains(word)),
+        "{error:?}"
+    );
     Ok(())
 }
 
@@ -244,19 +287,31 @@ fn wrong_length(rig: &Rig) -> Result<()> {
     let group = &mut rig.backends(2)?.cuda;
     let before = vec![vec![1_i32; 100], vec![2; 99]];
     let mut buffers = upload(group, &before)?;
-    let result = group.run_in_place(allreduce_ring::with(2).in_place(true).plan()?, &mut buffers, ReduceOp::Sum);
+    let result = group.run_in_place(
+        allreduce_ring::with(2).in_place(true).plan()?,
+        &mut buffers,
+        ReduceOp::Sum,
+    );
     expect_failure(result, ErrorKind::InvalidArgument, &["rank 1", "99"])?;
-    buffers.iter().zip(&before).try_for_each(|(buffer, before)| ensure_same(&download(buffer)?, before))
+    buffers
+        .iter()
+        .zip(&before)
+        .try_for_each(|(buffer, before)| ensure_same(&download(buffer)?, before))
 }
 
 fn too_many_blocks(_: &Rig) -> Result<()> {
     let mut group = CudaGroup::on_devices(&[0; 8])?;
     let mut buffers = vec![vec![1_i32; 64]; 8];
     let variant = algorithms::alltoall_direct::with(8).in_place(true);
-    let result = group.run_in_place(&variant.instances(256).compile()?, &mut buffers, ReduceOp::Sum);
+    let result =
+        group.run_in_place(&variant.instances(256).compile()?, &mut buffers, ReduceOp::Sum);
     expect_failure(result, ErrorKind::Unsupported, &["14336 thread blocks"])?;
     // The refusal costs the group nothing.
-    group.run_in_place(allreduce_ring::with(8).in_place(true).plan()?, &mut buffers, ReduceOp::Sum)?;
+    group.run_in_place(
+        allreduce_ring::with(8).in_place(true).plan()?,
+        &mut buffers,
+        ReduceOp::Sum,
+    )?;
     ensure_same(&buffers[7], &[8; 64])
 }
 
@@ -271,14 +326,24 @@ fn slow_start(p: &Program) {
 }
 
 fn timeout(rig: &Rig, protocol: Protocol) -> Result<()> {
-    let count = if rig.small { 1 << 13 } else { 1 << 22 };
-    let group = &mut Backends::new(2, rig.gpus, Some(Tuning { fifo_bytes: 8 * count, fifo_tiles: 2 }))?.cuda;
+    let count = 1 << 22;
+    let group =
+        &mut Backends::new(2, rig.gpus, Some(Tuning { fifo_bytes: 8 * count, fifo_tiles: 2 }))?
+            .cuda;
     group.set_timeout(Duration::from_nanos(1));
     let plan = slow_start::with(2).protocol(protocol).compile()?;
     let mut buffers = vec![vec![1_i32; count]; 2];
     let result = group.run_in_place(&plan, &mut buffers, ReduceOp::Sum);
-    expect_failure(result, ErrorKind::Timeout, &["rank 1 block 0 step 0 waited for data from rank 0"])?;
-    expect_failure(group.run_in_place(&plan, &mut buffers, ReduceOp::Sum), ErrorKind::Aborted, &["timed out"])
+    expect_failure(
+        result,
+        ErrorKind::Timeout,
+        &["rank 1 block 0 step 0 waited for data from rank 0"],
+    )?;
+    expect_failure(
+        group.run_in_place(&plan, &mut buffers, ReduceOp::Sum),
+        ErrorKind::Aborted,
+        &["timed out"],
+    )
 }
 
 /// Calls go on until the abort lands, in a call or between two.

@@ -31,11 +31,21 @@ impl Backends {
         Ok(Self { cuda, host: HostGroup::new(ranks)?, rng: fastrand::Rng::with_seed(ranks as u64) })
     }
 
-    pub(crate) fn compare<T: Sample>(&mut self, plan: &Plan, size: Size, op: ReduceOp<T>) -> Result<()> {
+    pub(crate) fn compare<T: Sample>(
+        &mut self,
+        plan: &Plan,
+        size: Size,
+        op: ReduceOp<T>,
+    ) -> Result<()> {
         self.compare_sequence(Sequence { plans: &[plan], repeats: 1 }, size, op)
     }
 
-    pub(crate) fn compare_sequence<T: Sample>(&mut self, sequence: Sequence<'_>, size: Size, op: ReduceOp<T>) -> Result<()> {
+    pub(crate) fn compare_sequence<T: Sample>(
+        &mut self,
+        sequence: Sequence<'_>,
+        size: Size,
+        op: ReduceOp<T>,
+    ) -> Result<()> {
         let plan = sequence.plans[0];
         let (collective, ranks) = (plan.collective(), plan.ranks());
         let (input, output) = (collective.input_shares(ranks), collective.output_shares(ranks));
@@ -74,30 +84,42 @@ impl Backends {
         op: ReduceOp<T>,
     ) -> Result<()> {
         let inner = |length: usize| CANARY + skew..length - CANARY;
-        let device_inputs = inputs.as_deref().map(|inputs| upload(&self.cuda, inputs)).transpose()?;
+        let device_inputs =
+            inputs.as_deref().map(|inputs| upload(&self.cuda, inputs)).transpose()?;
         let mut device_outputs = upload(&self.cuda, &outputs)?;
         {
-            let inputs = device_inputs.as_ref().map(|all| Vec::from_iter(all.iter().map(|b| b.slice(inner(b.len())))));
-            let mut outputs = Vec::from_iter(device_outputs.iter_mut().map(|b| b.slice_mut(inner(b.len()))));
+            let inputs = device_inputs
+                .as_ref()
+                .map(|all| Vec::from_iter(all.iter().map(|b| b.slice(inner(b.len())))));
+            let mut outputs =
+                Vec::from_iter(device_outputs.iter_mut().map(|b| b.slice_mut(inner(b.len()))));
             self.cuda.run_sequence(sequence, inputs.as_deref(), &mut outputs, op)?;
         }
-        let host_inputs = inputs.as_ref().map(|all| Vec::from_iter(all.iter().map(|b| &b[inner(b.len())])));
+        let host_inputs =
+            inputs.as_ref().map(|all| Vec::from_iter(all.iter().map(|b| &b[inner(b.len())])));
         let length = outputs[0].len();
         let mut host_outputs = Vec::from_iter(outputs.iter_mut().map(|b| &mut b[inner(length)]));
         self.host.run_sequence(sequence, host_inputs.as_deref(), &mut host_outputs, op)?;
 
-        let pairs = [("input", device_inputs.unwrap_or_default(), inputs.unwrap_or_default()), ("output", device_outputs, outputs)];
+        let pairs = [
+            ("input", device_inputs.unwrap_or_default(), inputs.unwrap_or_default()),
+            ("output", device_outputs, outputs),
+        ];
         for (role, on_device, on_host) in pairs {
             for (rank, (found, expected)) in on_device.iter().zip(on_host).enumerate() {
                 let found = download(found)?;
-                ensure_same(&found, &expected).with_context(|| format!("rank {rank}'s {role}, counting {} canaries", CANARY + skew))?;
+                ensure_same(&found, &expected).with_context(|| {
+                    format!("rank {rank}'s {role}, counting {} canaries", CANARY + skew)
+                })?;
             }
         }
         Ok(())
     }
 }
 
-pub(crate) fn download<T: Element>(buffer: &ringsmith::cudarc::driver::CudaSlice<T>) -> Result<Vec<T>> {
+pub(crate) fn download<T: Element>(
+    buffer: &ringsmith::cudarc::driver::CudaSlice<T>,
+) -> Result<Vec<T>> {
     let values = buffer.stream().clone_dtoh(buffer)?;
     buffer.stream().synchronize()?;
     Ok(values)
@@ -109,7 +131,9 @@ pub(crate) fn ensure_same<T: Element>(found: &[T], expected: &[T]) -> Result<()>
     if bytemuck::cast_slice::<T, u8>(found) == bytemuck::cast_slice::<T, u8>(expected) {
         return Ok(());
     }
-    for (index, (found, expected)) in found.iter().map(bits).zip(expected.iter().map(bits)).enumerate() {
+    for (index, (found, expected)) in
+        found.iter().map(bits).zip(expected.iter().map(bits)).enumerate()
+    {
         if found != expected && !(is_nan(T::DATA_TYPE, found) && is_nan(T::DATA_TYPE, expected)) {
             bail!("element {index} is {found:#x} on the device and {expected:#x} on the host");
         }

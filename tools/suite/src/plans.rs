@@ -41,7 +41,8 @@ pub fn doubling(p: &Program) {
     while width < p.ranks() {
         for rank in 0..p.ranks() {
             let first = rank / width * width;
-            p.output(rank, first..first + width).copy_to(p.output(rank ^ width, first..first + width));
+            p.output(rank, first..first + width)
+                .copy_to(p.output(rank ^ width, first..first + width));
         }
         width *= 2;
     }

@@ -10,7 +10,8 @@ pub fn plan(seed: u64, protocol: Protocol) -> Result<Plan, Error> {
     let mut rng = Rng::with_seed(seed);
     let collective = Collective::ALL[rng.usize(..Collective::ALL.len())];
     let shape = Shape::new(collective, rng.usize(1..=4), rng.usize(1..=3), rng.bool())?;
-    let settings = Settings { name: &format!("random_{seed}"), instances: rng.usize(1..=3), protocol };
+    let settings =
+        Settings { name: &format!("random_{seed}"), instances: rng.usize(1..=3), protocol };
     let scratch = vec![Vec::new(); shape.ranks()];
     let mut writer = Writer { rng, shape, recorder: Recorder::new(shape), scratch };
     match collective {
@@ -54,12 +55,21 @@ impl Writer {
         for share in 0..self.shape.collective().input_shares(ranks) {
             let mut sums = Vec::new();
             for (start, count) in self.runs() {
-                let part = |rank| Held { rank, buffer: Buffer::Input, start: share * chunks + start, count };
+                let part = |rank| Held {
+                    rank,
+                    buffer: Buffer::Input,
+                    start: share * chunks + start,
+                    count,
+                };
                 sums.push((start, self.sum((0..ranks).map(part).collect())?));
             }
             let everyone = self.shape.collective() == Collective::AllReduce;
             for (start, sum) in sums {
-                self.deliver(sum, if everyone { (0..ranks).collect() } else { vec![share] }, start)?;
+                self.deliver(
+                    sum,
+                    if everyone { (0..ranks).collect() } else { vec![share] },
+                    start,
+                )?;
             }
         }
         Ok(())
@@ -94,7 +104,8 @@ impl Writer {
         for rank in 0..ranks {
             for share in 0..self.shape.collective().input_shares(ranks) {
                 for (start, count) in self.runs() {
-                    let mut run = Held { rank, buffer: Buffer::Input, start: share * chunks + start, count };
+                    let mut run =
+                        Held { rank, buffer: Buffer::Input, start: share * chunks + start, count };
                     // In place, an all-to-all's deliveries overwrite inputs.
                     if (!gathers && self.shape.in_place()) || self.rng.u8(..4) == 0 {
                         run = self.relocate(run, None)?;
@@ -105,15 +116,25 @@ impl Writer {
             }
         }
         self.rng.shuffle(&mut deliveries);
-        deliveries.into_iter().try_for_each(|(run, receivers, start)| self.deliver(run, receivers, start))
+        deliveries
+            .into_iter()
+            .try_for_each(|(run, receivers, start)| self.deliver(run, receivers, start))
     }
 
     /// Spreads `value` along a random tree to the receivers' outputs at `start`.
-    fn deliver(&mut self, value: Held, mut receivers: Vec<usize>, start: usize) -> Result<(), Error> {
+    fn deliver(
+        &mut self,
+        value: Held,
+        mut receivers: Vec<usize>,
+        start: usize,
+    ) -> Result<(), Error> {
         self.rng.shuffle(&mut receivers);
         let mut holders = vec![value];
         for rank in receivers {
-            let (from, to) = (holders[self.rng.usize(..holders.len())], Held { rank, buffer: Buffer::Output, start, ..value });
+            let (from, to) = (
+                holders[self.rng.usize(..holders.len())],
+                Held { rank, buffer: Buffer::Output, start, ..value },
+            );
             if from.count > 1 && self.rng.bool() {
                 for at in 0..from.count {
                     let one = |run: Held| Held { start: run.start + at, count: 1, ..run };

@@ -12,17 +12,24 @@ const SIZES: [usize; 6] = [1 << 10, 32 << 10, 1 << 20, 4 << 20, 16 << 20, 128 <<
 
 /// Prints a Markdown table for 2, 4 and 8 ranks that share GPU 0.
 pub fn print() -> Result<()> {
-    println!("| Ranks | Bytes | Plan | Time (µs) | Copy (µs) | Time ÷ copy |\n|--:|--:|---|--:|--:|--:|");
+    println!(
+        "| Ranks | Bytes | Plan | Time (µs) | Copy (µs) | Time ÷ copy |\n|--:|--:|---|--:|--:|--:|"
+    );
     for ranks in [2, 4, 8] {
         let mut group = Group::Cuda(CudaGroup::on_devices(&vec![0; ranks])?);
         for bytes in SIZES {
             let plan = select(group.machine(), Collective::AllReduce, ranks, false, bytes)?;
-            let problem = Problem::<f32>::new(Collective::AllReduce, ranks, bytes / 4, Operator::Sum, 0)?;
+            let problem =
+                Problem::<f32>::new(Collective::AllReduce, ranks, bytes / 4, Operator::Sum, 0)?;
             let measurement = group.measure(&plan, &problem, None)?;
             ensure!(measurement.wrong == 0, "{} wrong elements from {plan}", measurement.wrong);
-            let [time, copy] = [measurement.time, copy_time(&problem.inputs.concat())?].map(|t| t.as_secs_f64() * 1e6);
+            let [time, copy] = [measurement.time, copy_time(&problem.inputs.concat())?]
+                .map(|t| t.as_secs_f64() * 1e6);
             let (name, protocol, instances) = (plan.name(), plan.protocol(), plan.instances());
-            println!("| {ranks} | {bytes} | {name}, {protocol}, ×{instances} | {time:.1} | {copy:.1} | {:.2} |", time / copy);
+            println!(
+                "| {ranks} | {bytes} | {name}, {protocol}, ×{instances} | {time:.1} | {copy:.1} | {:.2} |",
+                time / copy
+            );
         }
     }
     Ok(())
@@ -34,12 +41,15 @@ fn copy_time(inputs: &[f32]) -> Result<Duration> {
     let stream = context.default_stream();
     // SAFETY: both buffers live on this one stream. Events per copy would be most of a small one's time.
     unsafe { context.disable_event_tracking() };
-    let (source, mut destination) = (stream.clone_htod(inputs)?, stream.alloc_zeros::<f32>(inputs.len())?);
+    let (source, mut destination) =
+        (stream.clone_htod(inputs)?, stream.alloc_zeros::<f32>(inputs.len())?);
     let mut copy = |copies| -> Result<Duration, DriverError> {
         let start = stream.record_event(Some(CU_EVENT_DEFAULT))?;
         (0..copies).try_for_each(|_| stream.memcpy_dtod(&source, &mut destination))?;
         let milliseconds = start.elapsed_ms(&stream.record_event(Some(CU_EVENT_DEFAULT))?)?;
         Ok(Duration::from_secs_f32(milliseconds / 1e3))
     };
-    Ok(median_time(None, |copies| copy(copies).map_err(|error| Error::new(ErrorKind::System, error.to_string())))?)
+    Ok(median_time(None, |copies| {
+        copy(copies).map_err(|error| Error::new(ErrorKind::System, error.to_string()))
+    })?)
 }

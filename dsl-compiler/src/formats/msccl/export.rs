@@ -63,7 +63,9 @@ fn max_bytes(draft: &Draft) -> Result<usize, Error> {
     let pieces_needed = verify::fifo_pieces(draft);
     match (1..=longest).rev().find(|&chunks| pieces_needed(chunks) > pieces_held) {
         None => Ok(0),
-        Some(chunks) if chunks < longest => Ok(piece_bytes / (chunks as usize + 1) * draft.shape.buffer_chunks()),
+        Some(chunks) if chunks < longest => {
+            Ok(piece_bytes / (chunks as usize + 1) * draft.shape.buffer_chunks())
+        }
         Some(chunks) => Err(Error::new(
             ErrorKind::Unsupported,
             format!(
@@ -142,7 +144,10 @@ fn write_algo(out: &mut String, draft: &Draft, max_bytes: usize) -> fmt::Result 
     )?;
     for (rank, plan) in shape.all_ranks().zip(&draft.ranks) {
         let (input, output, scratch) = (shape.input_chunks(), shape.output_chunks(), plan.scratch);
-        writeln!(out, r#"  <gpu id="{rank}" i_chunks="{input}" o_chunks="{output}" s_chunks="{scratch}">"#)?;
+        writeln!(
+            out,
+            r#"  <gpu id="{rank}" i_chunks="{input}" o_chunks="{output}" s_chunks="{scratch}">"#
+        )?;
         write_blocks(out, plan)?;
         writeln!(out, "  </gpu>")?;
     }
@@ -162,8 +167,13 @@ fn write_blocks(out: &mut String, plan: &RankPlan) -> fmt::Result {
         plan.blocks.iter().flat_map(|block| &block.steps).flat_map(|step| &step.after).collect();
 
     for (id, block) in (0..).map(BlockId).zip(&plan.blocks) {
-        let [send, recv] = [block.send_to, block.recv_from].map(|p| p.map_or(-1, |p| i64::from(p.0)));
-        writeln!(out, r#"    <tb id="{id}" send="{send}" recv="{recv}" chan="{}">"#, block.channel)?;
+        let [send, recv] =
+            [block.send_to, block.recv_from].map(|p| p.map_or(-1, |p| i64::from(p.0)));
+        writeln!(
+            out,
+            r#"    <tb id="{id}" send="{send}" recv="{recv}" chan="{}">"#,
+            block.channel
+        )?;
         let mut number = 0;
         for (position, step) in (0..).zip(&block.steps) {
             let mut waits = step.after.iter().map(|other| {

@@ -8,7 +8,9 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
 use crate::error::Site;
-use crate::ir::{Action, Block, BlockId, Buffer, Channel, Draft, Rank, RankPlan, Slot, Step, StepRef};
+use crate::ir::{
+    Action, Block, BlockId, Buffer, Channel, Draft, Rank, RankPlan, Slot, Step, StepRef,
+};
 use crate::shape::Shape;
 use crate::{Collective, Error, ErrorKind, Plan};
 
@@ -90,8 +92,18 @@ impl File {
                     channel: Channel(tag.parse("chan")?),
                     steps: Vec::new(),
                 };
-                let block = ThreadBlock { block, signals: BTreeMap::new(), elements: 0, pending: Vec::new() };
-                self.gpus.last_mut().ok_or_else(misplaced)?.1.blocks.push((tag.parse("id")?, block));
+                let block = ThreadBlock {
+                    block,
+                    signals: BTreeMap::new(),
+                    elements: 0,
+                    pending: Vec::new(),
+                };
+                self.gpus
+                    .last_mut()
+                    .ok_or_else(misplaced)?
+                    .1
+                    .blocks
+                    .push((tag.parse("id")?, block));
             }
             "step" => {
                 let block = self.gpus.last_mut().and_then(|(_, gpu)| gpu.blocks.last_mut());
@@ -117,7 +129,9 @@ impl File {
 fn in_id_order<T>(element: &str, mut items: Vec<(u32, T)>) -> Result<Vec<T>, Refusal> {
     items.sort_by_key(|(id, _)| *id);
     let numbered = (0..).zip(items).map(|(expected, (id, item))| (id == expected).then_some(item));
-    numbered.collect::<Option<_>>().ok_or_else(|| format!("the `{element}` ids do not count up from 0"))
+    numbered
+        .collect::<Option<_>>()
+        .ok_or_else(|| format!("the `{element}` ids do not count up from 0"))
 }
 
 fn read_algo(tag: &Attributes<'_>) -> Result<(Draft, bool), Refusal> {
@@ -189,7 +203,12 @@ impl ThreadBlock {
             self.signals.insert(number, self.block.steps.len() as u32);
         }
         let after = std::mem::take(&mut self.pending);
-        self.block.steps.push(Step { action, count: tag.parse("cnt")?, after, site: Site::Unknown });
+        self.block.steps.push(Step {
+            action,
+            count: tag.parse("cnt")?,
+            after,
+            site: Site::Unknown,
+        });
         Ok(())
     }
 }

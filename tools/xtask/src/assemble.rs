@@ -1,0 +1,153 @@
+//! Assembles the built-ins with `ptxas`, and checks the machine code. No GPU is needed.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ringsmith_compiler::{DataType, Operator, Plan, Protocol};
+use ringsmith_library::{allreduce_allpairs, allreduce_ring};
+
+use crate::shell;
+
+const ARCHITECTURES: [&str; 3] = ["sm_80", "sm_90", "sm_100"];
+const MAX_REGISTERS: u32 = 64;
+/// 128-bit loads that a main loop must issue before its first store.
+const LOADS_IN_FLIGHT: usize = 4;
+
+struct Module {
+    plan: Plan,
+    data_type: DataType,
+    operator: Operator,
+    architecture: &'static str,
+}
+
+/// Every built-in on every architecture, then every type and operator; or those that match `filter`.
+pub(crate) fn check(filter: &str) -> Result<()> {
+    let mut modules = Vec::new();
+    for protocol in [Protocol::Simple, Protocol::LL] {
+        for algorithm in ringsmith_library::ALL {
+            for in_place in [false, true] {
+                let plan = algorithm.with(8).in_place(in_place).protocol(protocol).compile()?;
+                let (data_type, operator) = (DataType::F32, Operator::Sum);
+                modules.extend(ARCHITECTURES.map(|architecture| Module {
+                    plan: plan.clone(),
+                    data_type,
+                    operator,
+                    architecture,
+                }));
+            }
+        }
+        // Between them, these two have every kind of step that reduces.
+        for algorithm in [allreduce_ring::algorithm(), allreduce_allpairs::algorithm()] {
+            let plan = algorithm.with(8).protocol(protocol).compile()?;
+            for &data_type in DataType::ALL {
+                let module = |&operator| Module {
+                    plan: plan.clone(),
+                    data_type,
+                    operator,
+                    architecture: "sm_90",
+                };
+                modules.extend(Operator::ALL.iter().map(module));
+            }
+        }
+    }
+    modules.retain(|module| module.name().contains(filter));
+
+    let folder = shell::target_dir().join("assembled");
+    std::fs::create_dir_all(&folder)?;
+    let (mut slowest, mut failures) = (Duration::ZERO, 0);
+    for module in &modules {
+        match module.check(&folder) {
+            Ok(time) => slowest = slowest.max(time),
+            Err(error) => {
+                eprintln!("{}: {error:#}", module.name());
+                failures += 1;
+            }
+        }
+    }
+    println!(
+        "ptxas: {} modules, {failures} refused; the slowest took {slowest:.2?}",
+        modules.len()
+    );
+    ensure!(failures == 0 && !modules.is_empty(), "the machine code is not as it should be");
+    Ok(())
+}
+
+impl Module {
+    fn name(&self) -> String {
+        format!("{}, {} {}, {}", self.plan, self.data_type, self.operator, self.architecture)
+    }
+
+    /// Returns how long `ptxas` took.
+    fn check(&self, folder: &Path) -> Result<Duration> {
+        let (ptx, cubin) = (folder.join("plan.ptx"), folder.join("plan.cubin"));
+        std::fs::write(&ptx, self.plan.to_ptx(self.data_type, self.operator)?)?;
+        let started = Instant::now();
+        let mut ptxas = Command::new(tool("ptxas"));
+        ptxas
+            .args(["--verbose", "--gpu-name", self.architecture, "--output-file"])
+            .args([&cubin, &ptx]);
+        let output = ptxas.output().context("cannot start ptxas: run `.ci/install`")?;
+        let elapsed = started.elapsed();
+        let report = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{report}");
+        check_resources(&report)?;
+        if (self.data_type, self.operator) == (DataType::F32, Operator::Sum) {
+            let code =
+                shell::output(Command::new(tool("nvdisasm")).arg("--print-code").arg(&cubin))?;
+            check_accesses(&code)?;
+        }
+        Ok(elapsed)
+    }
+}
+
+fn tool(name: &str) -> PathBuf {
+    let installed = shell::target_dir().join("tools/bin").join(name);
+    if installed.exists() { installed } else { name.into() }
+}
+
+fn check_resources(report: &str) -> Result<()> {
+    let figures = |unit: &'static str| {
+        report
+            .match_indices(unit)
+            .filter_map(|(at, _)| report[..at].rsplit(' ').next()?.parse::<u32>().ok())
+    };
+    for unit in [" bytes stack frame", " bytes spill stores", " bytes spill loads"] {
+        let most = figures(unit).max().with_context(|| format!("ptxas reports no{unit}"))?;
+        ensure!(most == 0, "{most}{unit}");
+    }
+    let registers = figures(" registers").max().context("ptxas reports no registers")?;
+    ensure!(registers <= MAX_REGISTERS, "{registers} registers");
+    Ok(())
+}
+
+/// Each step function must move data with 128-bit accesses: under Simple, several at once.
+fn check_accesses(code: &str) -> Result<()> {
+    ensure!(!code.contains(" LDL") && !code.contains(" STL"), "it uses local memory");
+    let functions = code.split("\n$ringsmith_plan$").skip(1);
+    let steps: Vec<_> =
+        functions.filter(|text| text.starts_with("simple_") || text.starts_with("ll_")).collect();
+    ensure!(!steps.is_empty(), "no step function was found");
+    for function in steps {
+        let name = function.split(':').next().unwrap_or_default();
+        let is_wide = |line: &str, opcode: &str| line.contains(opcode) && line.contains(".128");
+        let loads_wanted = if name.starts_with("simple_") { LOADS_IN_FLIGHT } else { 1 };
+        // A loop is the code from a label down to a branch back to it.
+        let loops = function.match_indices("\n.L_").filter_map(|(at, _)| {
+            let label = function[at + 1..].split(':').next()?;
+            let body = &function[at..];
+            Some(&body[..body.rfind(&format!("`({label})"))?])
+        });
+        let is_main_loop = |body: &str| {
+            let before_stores = body.lines().take_while(|line| !line.contains(" STG."));
+            before_stores.filter(|line| is_wide(line, " LDG.")).count() >= loads_wanted
+                && body.lines().any(|line| is_wide(line, " STG."))
+        };
+        ensure!(
+            loops.into_iter().any(is_main_loop),
+            "{name} has no loop of {loads_wanted} 128-bit loads, then stores"
+        );
+    }
+    Ok(())
+}
