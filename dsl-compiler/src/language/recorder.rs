@@ -240,7 +240,7 @@ impl Recorder {
         if dst.slot.buffer == Buffer::Input && !self.shape.in_place() {
             return refuse(format!(
                 "an out-of-place collective must not write to {}: \
-                 copy it to output or scratch first, or add `in_place` to the attribute",
+                 copy it to output or scratch first, or make the collective `in_place`",
                 dst.place()
             ));
         }

@@ -8,7 +8,8 @@ use super::calls::{Calls, Function, StepKind};
 use crate::{DataType, Error, ErrorKind, Operator, Plan, Protocol};
 
 /// The oldest target with all the instructions used. Drivers compile it for newer GPUs.
-const HEADER: &str = ".version 7.0\n.target sm_80\n.address_size 64\n\n";
+/// The primitives unroll what gains from it; where `ptxas` unrolls more, it spills.
+const HEADER: &str = ".version 7.0\n.target sm_80\n.address_size 64\n.pragma \"nounroll\";\n\n";
 /// Stands in for an operator on a path that the constants rule out.
 const NO_OPERATOR: &str = "mov.b64 result, lhs;";
 

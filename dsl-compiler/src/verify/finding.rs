@@ -202,7 +202,9 @@ impl Findings {
     }
 
     pub(super) fn stop_if_any(&self) -> Result<(), Error> {
-        let Some(first) = self.kept.first() else { return Ok(()) };
+        // One that points at a line of the user's is the most use.
+        let located = self.kept.iter().find(|finding| finding.site() != Site::Unknown);
+        let Some(first) = located.or(self.kept.first()) else { return Ok(()) };
         let message = match self.total - 1 {
             0 => first.to_string(),
             1 => format!("{first} (and 1 more fault)"),

@@ -6,6 +6,8 @@ mod memory;
 mod rank;
 mod sleep;
 mod team;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use ringsmith::algorithms::{self, allreduce_allpairs, allreduce_oneshot, allreduce_ring};
-use ringsmith::cudarc::driver::CudaContext;
+use ringsmith::cudarc::driver::{CudaContext, CudaSlice};
 use ringsmith::prelude::*;
 use ringsmith::{Algorithm, DataType, ErrorKind, Operator, PreMulSumOnDevice};
 use ringsmith_runtime::internal::{Sample, Sequence, Tuning, op_for, upload};
@@ -105,7 +105,10 @@ pub fn all() -> Vec<Case> {
             }),
             case(format!("ordering/long-runs/{protocol}"), move |rig| long_runs(rig, protocol)),
             case(format!("random/{protocol}"), move |rig| random_programs(rig, protocol)),
-            large_case(format!("failure/timeout/{protocol}"), move |rig| timeout(rig, protocol)),
+            Case {
+                name: format!("failure/timeout/{protocol}"),
+                check: Box::new(move |rig| timeout(rig, protocol)),
+            },
         ]);
     }
     cases.extend([
@@ -325,39 +328,52 @@ fn slow_start(p: &Program) {
     p.input(1, 0).reduce(held).copy_to(p.output(0, 0));
 }
 
-fn timeout(rig: &Rig, protocol: Protocol) -> Result<()> {
-    let count = 1 << 22;
-    let group =
-        &mut Backends::new(2, rig.gpus, Some(Tuning { fifo_bytes: 8 * count, fifo_tiles: 2 }))?
-            .cuda;
-    group.set_timeout(Duration::from_nanos(1));
-    let plan = slow_start::with(2).protocol(protocol).compile()?;
-    let mut buffers = vec![vec![1_i32; count]; 2];
-    let result = group.run_in_place(&plan, &mut buffers, ReduceOp::Sum);
-    expect_failure(
-        result,
-        ErrorKind::Timeout,
-        &["rank 1 block 0 step 0 waited for data from rank 0"],
-    )?;
-    expect_failure(
-        group.run_in_place(&plan, &mut buffers, ReduceOp::Sum),
-        ErrorKind::Aborted,
-        &["timed out"],
-    )
+/// The executor's clock stands still while any thread can run, so there the wait has to be for a
+/// signal that `PTX_EXEC_MUTATE` has removed.
+fn loses_signals() -> bool {
+    std::env::var_os("PTX_EXEC_MUTATE").is_some()
 }
 
-/// Calls go on until the abort lands, in a call or between two.
+/// A group in which `slow_start` keeps a rank waiting, and buffers for it.
+fn stalling(rig: &Rig) -> Result<(CudaGroup, Vec<CudaSlice<i32>>)> {
+    let count = if rig.small { 64 } else { 1 << 22 };
+    let one_tile = Tuning { fifo_bytes: 8 * count, fifo_tiles: 2 };
+    let group = Backends::new(2, rig.gpus, Some(one_tile))?.cuda;
+    let buffers = upload(&group, &vec![vec![0; count]; 2])?;
+    Ok((group, buffers))
+}
+
+fn timeout(rig: &Rig, protocol: Protocol) -> Result<Outcome> {
+    if rig.small && !loses_signals() {
+        return Ok(Outcome::Skipped("needs a GPU, or a lost signal"));
+    }
+    let (mut group, mut buffers) = stalling(rig)?;
+    group.set_timeout(Duration::from_micros(1));
+    let plan = slow_start::with(2).protocol(protocol).compile()?;
+    let mut run = || group.run_in_place(&plan, &mut buffers, ReduceOp::Sum);
+    expect_failure(
+        run(),
+        ErrorKind::Timeout,
+        &["`slow_start`: rank ", "waited for data from rank"],
+    )?;
+    expect_failure(run(), ErrorKind::Aborted, &["timed out"]).map(|()| Outcome::Passed)
+}
+
+/// Calls go on until the abort lands. If signals are lost, only the abort can end the first.
 fn abort(rig: &Rig) -> Result<()> {
-    let group = &mut rig.backends(2)?.cuda;
-    let mut buffers = upload(group, &vec![vec![0_i32; 1 << 12]; 2])?;
+    let (mut group, mut buffers) = stalling(rig)?;
+    group.set_timeout(Duration::MAX);
     let (plan, handle) = (slow_start::plan(2)?, group.abort_handle());
-    group.run_in_place(plan, &mut buffers, ReduceOp::Sum)?;
+    let mut run = || group.run_in_place(plan, &mut buffers, ReduceOp::Sum);
+    if !loses_signals() {
+        run()?;
+    }
     let result = std::thread::scope(|scope| {
         scope.spawn(|| {
-            std::thread::sleep(Duration::from_millis(20));
+            std::thread::sleep(Duration::from_millis(300));
             handle.abort();
         });
-        (0..100_000).try_for_each(|_| group.run_in_place(plan, &mut buffers, ReduceOp::Sum))
+        (0..1_000_000).try_for_each(|_| run())
     });
     expect_failure(result, ErrorKind::Aborted, &["aborted"])
 }

@@ -55,7 +55,7 @@ fn build() -> Result<String> {
     // Cargo would skip an unchanged crate without noticing that this file is gone or stale.
     shell::run(&mut device_cargo("clean")?)?;
     // A `brx` would hide a specialisation constant from `ptxas`, and unrolling a loop over sources
-    // only copies the operators that are pasted into it.
+    // would only copy the operators that are pasted into it.
     let flags = ["-Cjump-tables=no", "-Cllvm-args=-unroll-runtime=false"];
     let emit = format!("--emit=asm={}", assembly.display());
     shell::run(device_cargo("rustc")?.arg("--").arg(emit).args(flags))?;

@@ -1,0 +1,161 @@
+//! The commands as a user runs them.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+const RING: &str = "\
+use ringsmith::prelude::*;
+
+#[collective(AllReduce, ranks = [2, 4], chunks = ranks, in_place)]
+pub fn ring(p: &Program) {
+    let n = p.ranks();
+    for i in 0..n {
+        let mut sum = p.input((i + 1) % n, i);
+        for hop in 2..=n {
+            sum = p.input((i + hop) % n, i).reduce(sum);
+        }
+        for hop in 1..n {
+            sum = sum.copy_to(p.output((i + hop) % n, i));
+        }
+    }
+}
+";
+
+/// Holds `ring.rs`, and `short.rs`, which lacks a hop.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("ring.rs"), RING).unwrap();
+        fs::write(folder.path().join("short.rs"), RING.replace("1..n {", "1..n - 1 {")).unwrap();
+        Self(folder)
+    }
+
+    /// Standard output and standard error of a command that must end with `status`.
+    fn run(&self, arguments: &str, status: i32) -> (String, String) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ringsmith"));
+        let output = command.args(arguments.split(' ')).current_dir(&self.0).output().unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(output.status.code(), Some(status), "{arguments}\n{out}{err}");
+        (out, err)
+    }
+
+    fn json_lines(&self, arguments: &str, status: i32) -> Vec<Value> {
+        self.run(arguments, status)
+            .0
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+}
+
+#[test]
+fn list_names_the_built_ins() {
+    let (out, _) = Folder::new().run("list", 0);
+    for name in [
+        "allreduce_ring",
+        "allreduce_allpairs",
+        "allgather_ring",
+        "reducescatter_ring",
+        "alltoall_direct",
+    ] {
+        assert!(out.lines().any(|line| line.starts_with(name)), "{out}");
+    }
+}
+
+#[test]
+fn what_build_writes_verifies_and_runs() {
+    let folder = Folder::new();
+    folder.run("build ring.rs:ring --ranks 3 --instances 2 --format json -o plan.json", 0);
+    folder.run("build plan.json --protocol LL --format msccl-xml -o plan.xml", 0);
+    for line in folder.json_lines("verify ring.rs plan.json plan.xml allreduce_ring --json", 0) {
+        assert_eq!((&line["ok"], &line["fifo_chunks"]), (&true.into(), &2.into()));
+        assert_eq!(line["findings"], Value::Array(Vec::new()));
+    }
+    let (out, _) = folder.run("run plan.xml --count 1K --dtype bf16 --op avg", 0);
+    assert!(
+        out.starts_with(
+            "ok: ring: in-place allreduce on 3 ranks (LL, 1 instance), count 1024, bf16 avg"
+        ),
+        "{out}"
+    );
+    assert!(
+        folder
+            .run("build plan.json --format ptx --dtype f16 --op max", 0)
+            .0
+            .contains("max.NaN.f16x2")
+    );
+}
+
+#[test]
+fn a_faulty_function_is_reported_at_its_line_and_leaves_the_output_alone() {
+    let folder = Folder::new();
+    let (out, err) = folder.run("build short.rs --format json -o ring.rs", 1);
+    assert!(
+        out.is_empty()
+            && err.starts_with("error: short.rs:9:45: rank 0's output chunk 1 is missing rank 1's"),
+        "{err}"
+    );
+    assert_eq!(fs::read_to_string(folder.0.path().join("ring.rs")).unwrap(), RING);
+
+    let lines = folder.json_lines("verify short.rs ring.rs --json", 1);
+    assert_eq!((&lines[0]["ok"], &lines[1]["ok"]), (&false.into(), &true.into()));
+    assert_eq!(
+        (&lines[0]["file"], &lines[0]["findings"][0]["kind"]),
+        (&"short.rs".into(), &"result".into())
+    );
+}
+
+#[test]
+fn unusable_arguments_and_files_exit_with_2() {
+    let folder = Folder::new();
+    folder.run("build allreduce_ring -o plan.json", 0);
+    fs::write(folder.0.path().join("bad.json"), "{\n  oops").unwrap();
+    let cases = [
+        ("verify missing.json", "missing.json: No such file"),
+        ("verify bad.json", "line 2 column 3"),
+        ("build allreduce_rnig", "ringsmith list"),
+        ("build ring.rs:other", "other"),
+        ("build allreduce_ring --ranks 0", "from 1 to 4096"),
+        ("build plan.json --ranks 3", "for 8 ranks"),
+        ("build plan.json --in-place", "out of place"),
+        ("build allreduce_ring -o no/such/folder", "cannot write"),
+        ("run allreduce_ring --count 1X", "expected a size"),
+        ("run allreduce_ring --count 1 --dtype f33", "use one of i8"),
+        ("bench allgather --algo allreduce_ring --ranks 2", "not allgather"),
+        ("bench allreduce", "--ranks"),
+    ];
+    for (arguments, cause) in cases {
+        let (_, err) = folder.run(arguments, 2);
+        assert!(err.contains(cause), "{arguments}: {err}");
+    }
+}
+
+#[test]
+fn bench_prints_a_checked_line_for_each_size() {
+    let folder = Folder::new();
+    let lines = folder.json_lines("bench allgather --ranks 4 -b 1K -e 16K -f 4 -n 2 --json", 0);
+    assert_eq!(
+        Vec::from_iter(lines.iter().map(|line| line["bytes"].as_u64().unwrap())),
+        [1024, 4096, 16384]
+    );
+    for line in lines {
+        assert_eq!((&line["wrong"], &line["algorithm"]), (&0.into(), &"allgather_ring".into()));
+        let [bytes, time, algbw, busbw] =
+            ["bytes", "time_us", "algbw_gbs", "busbw_gbs"].map(|key| line[key].as_f64().unwrap());
+        assert!(
+            (algbw * time * 1e3 / bytes - 1.0).abs() < 1e-9 && (busbw / algbw - 0.75).abs() < 1e-9
+        );
+    }
+    assert!(
+        folder
+            .run("bench allreduce --algo ring.rs --ranks 2 -e 8 -n 1", 0)
+            .0
+            .contains("ring (Simple x1)")
+    );
+}

@@ -1,0 +1,113 @@
+//! Runs the CUDA cases through cudarc on the PTX executor. None of this is a run on a GPU.
+//!
+//! cudarc loads its driver once, so each run is a child process.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use ringsmith::algorithms::allreduce_ring;
+use tempfile::TempDir;
+
+/// The suite, with the executor as its driver for as long as the folder exists.
+fn suite_on_executor() -> (Command, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let executor = std::env::current_exe().unwrap().with_file_name("libringsmith_ptx_exec.so");
+    assert!(executor.exists(), "{} is missing", executor.display());
+    std::os::unix::fs::symlink(executor, folder.path().join("libcuda.so")).unwrap();
+    let mut suite = Command::new(env!("CARGO_BIN_EXE_ringsmith-suite"));
+    suite.env("LD_LIBRARY_PATH", folder.path());
+    (suite, folder)
+}
+
+/// Returns what the suite printed. `setup` gets a folder for files of its own.
+fn run_suite(filters: &[&str], setup: impl FnOnce(&mut Command, &Path)) -> String {
+    let (mut suite, folder) = suite_on_executor();
+    let report = folder.path().join("report");
+    suite.args(filters).env("PTX_EXEC_REPORT", &report);
+    setup(&mut suite, folder.path());
+
+    let output = suite.output().unwrap();
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(output.status.success(), "{printed}");
+    assert_eq!(fs::read_to_string(report).unwrap_or_default(), "");
+    assert!(printed.contains("skipped, on PTX executor (not a GPU)"), "{printed}");
+    printed
+}
+
+fn run_with(settings: &[(&str, &str)], filters: &[&str]) {
+    run_suite(filters, |suite, _| {
+        suite.envs(settings.iter().copied());
+    });
+}
+
+const SCHEDULING: &[&str] = &["builtin/", "ordering/", "random/"];
+
+#[test]
+fn every_case_on_one_modelled_gpu() {
+    run_with(&[], &[]);
+}
+
+#[test]
+fn every_case_on_a_modelled_gpu_for_each_rank() {
+    run_with(&[("PTX_EXEC_DEVICES", "4"), ("PTX_EXEC_SEED", "1")], &[]);
+}
+
+#[test]
+fn ranks_that_share_two_modelled_gpus() {
+    run_with(&[("PTX_EXEC_DEVICES", "2"), ("PTX_EXEC_SEED", "2")], SCHEDULING);
+}
+
+#[test]
+fn blocks_shrink_to_one_warp_to_fit() {
+    run_with(
+        &[("PTX_EXEC_SMS", "24"), ("PTX_EXEC_THREADS_PER_SM", "32")],
+        &["builtin/", "ordering/"],
+    );
+}
+
+#[test]
+fn further_schedules() {
+    for seed in ["3", "4", "5"] {
+        run_with(&[("PTX_EXEC_DEVICES", "4"), ("PTX_EXEC_SEED", seed)], SCHEDULING);
+    }
+}
+
+#[test]
+fn a_wait_for_a_lost_signal_times_out_or_is_aborted() {
+    let cases = [
+        ("failure/timeout/Simple", "sync:simple-sent"),
+        ("failure/timeout/LL", "sync:ll-data"),
+        ("failure/abort", "sync:simple-sent"),
+    ];
+    for (case, signal) in cases {
+        let printed = run_suite(&[case], |suite, folder| {
+            fs::write(folder.join("mutation"), format!("{signal}\n\n")).unwrap();
+            suite.env("PTX_EXEC_MUTATE", folder.join("mutation")).env("PTX_EXEC_HANG_MS", "30000");
+        });
+        assert!(printed.contains("1 passed, 0 failed, 0 skipped"), "{printed}");
+    }
+}
+
+#[test]
+fn the_kernel_launched_is_the_one_that_the_macro_embedded() {
+    let dump = tempfile::tempdir().unwrap();
+    run_with(&[("PTX_EXEC_DUMP", dump.path().to_str().unwrap())], &["api/embedded-plan"]);
+    let launched: Vec<_> =
+        fs::read_dir(&dump).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert_eq!(launched.len(), 1);
+    let module = fs::read_to_string(&launched[0]).unwrap();
+    let embedded = allreduce_ring::plan(4).unwrap().embedded_ptx_entry().unwrap();
+    assert!(embedded.contains(".entry") && module.contains(embedded));
+    assert_eq!(module.matches(".entry").count(), 1);
+}
+
+#[test]
+fn the_executor_is_never_taken_for_hardware() {
+    for flag in ["--hardware", "--timings"] {
+        let (mut suite, _folder) = suite_on_executor();
+        let output = suite.arg(flag).output().unwrap();
+        assert!(!output.status.success());
+        assert!(String::from_utf8_lossy(&output.stderr).contains("needs a real GPU"));
+    }
+}

@@ -1,0 +1,94 @@
+//! Irregular programs through the whole compiler, and on the host backend.
+
+use std::collections::BTreeSet;
+
+use ringsmith::prelude::*;
+use ringsmith::{ErrorKind, Operator};
+use ringsmith_runtime::internal::{Group, Problem, Tuning};
+use ringsmith_suite::{plans, random};
+
+/// With FIFOs no larger than the verifier asks for.
+fn tight_group(ranks: usize) -> HostGroup {
+    let mut group = HostGroup::new(ranks).unwrap();
+    group.set_tuning(Tuning { fifo_bytes: 0, fifo_tiles: 0 });
+    group.set_timeout(std::time::Duration::from_secs(60));
+    group
+}
+
+fn assert_runs_correctly(plan: &Plan, operator: Operator) {
+    let mut group = Group::Host(tight_group(plan.ranks()));
+    for count in [3, 1201] {
+        let problem =
+            Problem::<i32>::new(plan.collective(), plan.ranks(), count, operator, 1).unwrap();
+        assert_eq!(group.check(plan, &problem).unwrap(), 0, "{plan}, {operator}, count {count}");
+    }
+}
+
+#[test]
+fn correct_programs_compile_to_verified_plans_with_every_kind_of_step() {
+    let mut kinds = BTreeSet::new();
+    for seed in 0..3000 {
+        let plan = random::plan(seed, Protocol::Simple)
+            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let json = plan.to_json();
+        kinds.extend(
+            json.split("\"op\":\"").skip(1).map(|rest| rest.split('"').next().unwrap().to_owned()),
+        );
+    }
+    assert_eq!(kinds.len(), 8, "{kinds:?}");
+}
+
+#[test]
+fn they_compute_their_collective() {
+    for seed in 0..300 {
+        let operator = [Operator::Sum, Operator::Avg, Operator::PreMulSum][seed as usize % 3];
+        assert_runs_correctly(&random::plan(seed, Protocol::Simple).unwrap(), operator);
+    }
+}
+
+#[test]
+fn plans_that_need_deep_fifos_or_a_peer_for_order_run() {
+    let halving = plans::halving_doubling::compile(8).unwrap();
+    assert_eq!(halving.fifo_chunks(), 8);
+    for plan in [
+        halving,
+        plans::doubling::compile(8).unwrap(),
+        plans::ordered_through_peer(Protocol::LL).unwrap(),
+    ] {
+        assert_runs_correctly(&plan, Operator::PreMulSum);
+    }
+}
+
+#[test]
+fn instances_written_out_for_msccl_give_the_same_bits() {
+    let mut compared = 0;
+    for seed in 0..200 {
+        let plan = random::plan(seed, Protocol::LL).unwrap();
+        let exported = match plan.to_msccl_xml() {
+            Err(error) if error.kind() == ErrorKind::Unsupported => continue,
+            xml => Plan::from_msccl_xml(xml.unwrap().text())
+                .unwrap_or_else(|error| panic!("seed {seed}: {error}")),
+        };
+        let (collective, ranks) = (plan.collective(), plan.ranks());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut noise = |shares: usize| -> Vec<Vec<f32>> {
+            (0..ranks).map(|_| (0..shares * 157).map(|_| rng.f32()).collect()).collect()
+        };
+        let (input_shares, output_shares) =
+            (collective.input_shares(ranks), collective.output_shares(ranks));
+        let inputs = noise(input_shares);
+        let outputs =
+            noise(if plan.in_place() { input_shares.max(output_shares) } else { output_shares });
+        let [ours, theirs] = [&plan, &exported].map(|plan| {
+            let (mut group, mut outputs) = (tight_group(ranks), outputs.clone());
+            match plan.in_place() {
+                true => group.run_in_place(plan, &mut outputs, ReduceOp::Sum).unwrap(),
+                false => group.run(plan, &inputs, &mut outputs, ReduceOp::Sum).unwrap(),
+            }
+            outputs
+        });
+        assert!(ours == theirs, "{plan}");
+        compared += 1;
+    }
+    assert!(compared > 150, "only {compared} plans could be exported");
+}
