@@ -144,5 +144,5 @@ fn progress_word(first: u64, block: u32) -> u64 {
 
 #[inline(always)]
 fn progress_after(instruction: u32) -> u64 {
-    state!(tile.epoch) + u64::from(instruction) + 1
+    state!(tile.epoch) + u64::from(instruction + 1)
 }

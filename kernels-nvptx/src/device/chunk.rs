@@ -73,7 +73,7 @@ impl Chunk {
     pub(super) fn store(self, offset: u64, value: Vector) {
         match self.whole_vector(offset) {
             Some(address) => store_vector!("global", address, value),
-            None => store_elements(self, offset, value[0], value[1]),
+            None => store_elements(self, offset, u128::from(value[1]) << 64 | u128::from(value[0])),
         }
     }
 
@@ -106,9 +106,21 @@ struct Place {
 }
 
 impl Place {
+    /// Visits each element's address, with its first bit in the vector.
     #[inline(always)]
-    fn byte(self, at: u32) -> u64 {
-        (if at < self.present { self.address } else { self.padding }) + u64::from(at)
+    fn for_each_element<const SIZE: u32>(self, mut visit: impl FnMut(u64, u32)) {
+        const BYTES: u32 = VECTOR_BYTES as u32;
+        if self.present == BYTES {
+            return (0..BYTES / SIZE)
+                .for_each(|k| visit(self.address + u64::from(k * SIZE), k * SIZE * 8));
+        }
+        // LLVM cannot see this step, so the loop stays one and needs only one address.
+        let mut at = 0;
+        while at < BYTES {
+            let base = if at < self.present { self.address } else { self.padding };
+            visit(base + u64::from(at), at * 8);
+            at += constant!(ELEMENT_BYTES);
+        }
     }
 }
 
@@ -116,31 +128,27 @@ impl Place {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn load_elements(chunk: Chunk, offset: u64) -> u128 {
-    let [low, high] = for_element_size!(gather(chunk.place(offset)));
-    u128::from(high) << 64 | u128::from(low)
+    for_element_size!(gather(chunk.place(offset)))
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn store_elements(chunk: Chunk, offset: u64, low: u64, high: u64) {
-    for_element_size!(scatter(chunk.place(offset), [low, high]));
+extern "C" fn store_elements(chunk: Chunk, offset: u64, value: u128) {
+    for_element_size!(scatter(chunk.place(offset), value));
 }
 
 #[inline(always)]
-fn gather<const SIZE: u32>(place: Place) -> Vector {
-    let word = |first: u32| {
-        let element =
-            |lane: u32| load_element::<SIZE>(place.byte(first + lane * SIZE)) << (lane * SIZE * 8);
-        (0..8 / SIZE).fold(0, |word, lane| word | element(lane))
-    };
-    [word(0), word(8)]
+fn gather<const SIZE: u32>(place: Place) -> u128 {
+    let mut value = 0;
+    place.for_each_element::<SIZE>(|address, bit| {
+        value |= u128::from(load_element::<SIZE>(address)).wrapping_shl(bit);
+    });
+    value
 }
 
 #[inline(always)]
-fn scatter<const SIZE: u32>(place: Place, [low, high]: Vector) {
-    for (first, word) in [(0, low), (8, high)] {
-        for lane in 0..8 / SIZE {
-            store_element::<SIZE>(place.byte(first + lane * SIZE), word >> (lane * SIZE * 8));
-        }
-    }
+fn scatter<const SIZE: u32>(place: Place, value: u128) {
+    place.for_each_element::<SIZE>(|address, bit| {
+        store_element::<SIZE>(address, value.wrapping_shr(bit) as u64);
+    });
 }

@@ -105,10 +105,13 @@ macro_rules! store_vector {
 }
 
 macro_rules! fence {
-    ($sync:literal) => {
+    ($scope:literal, $sync:literal) => {
         // SAFETY: only orders memory.
         unsafe {
-            core::arch::asm!(concat!("fence.acq_rel.RS_SCOPE; // sync:", $sync), options(nostack))
+            core::arch::asm!(
+                concat!("fence.acq_rel.", $scope, "; // sync:", $sync),
+                options(nostack)
+            )
         }
     };
 }

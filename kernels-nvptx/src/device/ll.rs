@@ -51,7 +51,7 @@ fn move_piece(step: Step, skipped: u32) -> u32 {
         store!("relaxed.RS_SCOPE.global", word, piece.receive_position(piece.chunks), "ll-credit");
     }
     if is_signaller() && piece.is_awaited() {
-        fence!("ll-progress-release");
+        fence!("gpu", "ll-progress-release");
         publish_progress(step.instruction);
     }
     piece.end()
@@ -68,7 +68,7 @@ fn move_vector(piece: Piece, chunk: u32, byte: u32) -> Option<()> {
         let received =
             Line::at(state!(links.recv.fifo), position).receive(piece.step.instruction)?;
         if fenced() {
-            fence!("ll-acquire");
+            fence!("RS_SCOPE", "ll-acquire");
         }
         if reads() > 0 && reads_late {
             value = piece.read(0, chunk, byte);
@@ -80,7 +80,7 @@ fn move_vector(piece: Piece, chunk: u32, byte: u32) -> Option<()> {
     }
     if sends() {
         if fenced() {
-            fence!("ll-release");
+            fence!("RS_SCOPE", "ll-release");
         }
         let position = piece.send_position(chunk) + u64::from(byte);
         Line::at(state!(links.send.fifo), position).send(value);

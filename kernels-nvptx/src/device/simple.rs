@@ -77,7 +77,7 @@ fn signal(piece: Piece) {
         (piece.send_position(piece.chunks), piece.receive_position(piece.chunks));
     let (receiver, sender) = (state!(links.send.peer_control), state!(links.recv.peer_control));
     if receives() || sends() || piece.is_awaited() {
-        fence!("simple-release");
+        fence!("RS_SCOPE", "simple-release");
     }
     if sends() {
         store!("relaxed.RS_SCOPE.global", receiver, sent, "simple-sent");

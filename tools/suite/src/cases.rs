@@ -113,6 +113,7 @@ pub fn all() -> Vec<Case> {
     }
     cases.extend([
         case("ordering/back-to-back", back_to_back),
+        case("ordering/credit-from-last-launch", credit_from_last_launch),
         case("api/embedded-plan-on-vecs", embedded_plan_on_vecs),
         case("api/scalar-on-device", scalar_on_device),
         case("api/one-rank", one_rank),
@@ -235,6 +236,14 @@ fn back_to_back(rig: &Rig) -> Result<()> {
     [9, 1001].into_iter().try_for_each(|count| {
         backends.compare_sequence(sequence, Size { count, skew: 0 }, ReduceOp::<u32>::Sum)
     })
+}
+
+/// Each call fills the FIFOs, and only the credit that the next call starts with orders its sends
+/// after the peer's reads.
+fn credit_from_last_launch(rig: &Rig) -> Result<()> {
+    let sequence = Sequence { plans: &[plans::swap::plan(2)?], repeats: 30 };
+    let size = Size { count: TINY_FIFOS.fifo_bytes / size_of::<u32>(), skew: 0 };
+    rig.backends(2)?.compare_sequence(sequence, size, ReduceOp::<u32>::Sum)
 }
 
 fn embedded_plan_on_vecs(_: &Rig) -> Result<()> {

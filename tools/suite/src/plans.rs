@@ -47,3 +47,11 @@ pub fn doubling(p: &Program) {
         width *= 2;
     }
 }
+
+/// Both ranks send everything before they receive anything.
+#[collective(AllReduce, ranks = 2, chunks = 2)]
+pub fn swap(p: &Program) {
+    for rank in 0..2 {
+        p.input(rank, ..).copy_to(p.output(rank, ..)).reduce(p.input(1 - rank, ..));
+    }
+}

@@ -21,6 +21,22 @@ pub(crate) fn cargo(arguments: &str) -> Command {
     command
 }
 
+/// Builds a package of the workspace, and returns the path of one of the files it makes.
+pub(crate) fn build(package: &str, profile: Profile, file: &str) -> Result<PathBuf> {
+    let (flag, folder) = match profile {
+        Profile::Dev => ("", "debug"),
+        Profile::Release => ("--release", "release"),
+    };
+    run(&mut cargo(&format!("build --quiet --package {package} {flag}")))?;
+    Ok(target_dir().join(folder).join(file))
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Profile {
+    Dev,
+    Release,
+}
+
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
     ensure!(status.success(), "{command:?} failed: {status}");

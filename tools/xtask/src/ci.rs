@@ -1,0 +1,27 @@
+//! Everything that CI checks.
+
+use anyhow::Result;
+
+use crate::shell::{self, cargo};
+use crate::{assemble, mutate, primitives};
+
+pub(crate) fn run() -> Result<()> {
+    for arguments in [
+        "fmt --all --check",
+        "check --workspace --locked",
+        "check --package ringsmith --no-default-features",
+        "clippy --workspace --all-targets -- -Dwarnings",
+    ] {
+        shell::run(&mut cargo(arguments))?;
+    }
+    shell::run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-Dwarnings"))?;
+    primitives::lint()?;
+    primitives::check_fresh()?;
+    assemble::check("")?;
+    shell::run(&mut cargo("test --workspace"))?;
+    if std::env::var_os("RINGSMITH_PLAN_CORPUS").is_some() {
+        shell::run(&mut cargo("test --workspace --test corpus -- --ignored"))?;
+    }
+    mutate::run()?;
+    shell::run(&mut cargo("run --release --example quickstart"))
+}

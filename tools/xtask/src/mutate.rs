@@ -1,0 +1,123 @@
+//! Shows that the executor's cases bite: each instruction that orders memory in the shipped PTX is
+//! removed or weakened in turn, and some case must then fail.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use ringsmith_kernels::PRIMITIVES;
+
+use crate::executor::Executor;
+use crate::shell::{self, Profile};
+
+const CASES: [&str; 3] = ["ordering/", "builtin/", "random/"];
+const SEEDS: u32 = 6;
+
+struct Mutant {
+    marker: &'static str,
+    /// Empty to remove the instruction.
+    replacement: String,
+}
+
+pub(crate) fn run() -> Result<()> {
+    let suite = shell::build("ringsmith-suite", Profile::Dev, "ringsmith-suite")?;
+    let executor = Executor::build()?;
+    let control = Mutant { marker: "no line has this marker", replacement: String::new() };
+    if let Some(cause) = first_failure(&executor, &suite, &control, 1)? {
+        bail!("the cases fail without any mutation: {cause}");
+    }
+    let (mutants, mut survivors) = (mutants()?, 0);
+    for mutant in &mutants {
+        let change =
+            mutant.replacement.split([' ', ';']).next().filter(|opcode| !opcode.is_empty());
+        let verdict = first_failure(&executor, &suite, mutant, SEEDS)?;
+        survivors += usize::from(verdict.is_none());
+        let verdict = verdict.unwrap_or_else(|| "SURVIVED".to_owned());
+        println!("{:<28} {:<32} {verdict}", mutant.marker, change.unwrap_or("removed"));
+    }
+    println!("mutants: {} killed, {survivors} survived", mutants.len() - survivors);
+    ensure!(survivors == 0, "a mutant that survives is a missing test");
+    Ok(())
+}
+
+fn mutants() -> Result<Vec<Mutant>> {
+    let mut opcodes = BTreeMap::new();
+    for line in PRIMITIVES.lines() {
+        let opcode = line.split([' ', ';']).next().unwrap_or_default();
+        let orders = ["bar", "fence", "membar", "atom", "red."]
+            .iter()
+            .any(|start| opcode.starts_with(start))
+            || [".acquire", ".release", ".relaxed"]
+                .iter()
+                .any(|qualifier| opcode.contains(qualifier));
+        match line.split_once("// ") {
+            Some((_, marker)) if marker.starts_with("sync:") => {
+                drop(opcodes.insert(marker, opcode))
+            }
+            // Only the status word is reached at this fixed scope. It orders nothing, and its other
+            // user is the host, which the executor does not watch.
+            _ if opcode.contains(".relaxed.sys.") => {}
+            _ => ensure!(!orders, "`{line}` orders memory, but has no `// sync:` marker"),
+        }
+    }
+    let with_marker = |(marker, opcode)| {
+        weakenings(opcode).into_iter().map(move |replacement| Mutant { marker, replacement })
+    };
+    Ok(opcodes.into_iter().flat_map(with_marker).collect())
+}
+
+/// The cases run on several modelled GPUs, where `RS_SCOPE` is `sys`.
+fn weakenings(opcode: &str) -> Vec<String> {
+    let (scope, narrower) =
+        if opcode.contains("RS_SCOPE") { (".sys", ".gpu") } else { (".gpu", ".cta") };
+    let opcode = opcode.replace("RS_SCOPE", "sys");
+    let narrowed = opcode.replace(scope, narrower);
+    let access = |opcode: String| opcode + " $OPERANDS;";
+    if opcode.starts_with("barrier") {
+        vec![String::new()]
+    } else if opcode.starts_with("fence") {
+        vec![String::new(), narrowed + ";"]
+    } else if opcode.contains(".acquire") {
+        vec![access(opcode.replace(".acquire", ".relaxed")), access(narrowed)]
+    } else {
+        vec![access(opcode.replace(&format!(".relaxed{scope}"), "")), access(narrowed)]
+    }
+}
+
+/// The first case to fail under the mutant, and how.
+fn first_failure(
+    executor: &Executor,
+    suite: &Path,
+    mutant: &Mutant,
+    seeds: u32,
+) -> Result<Option<String>> {
+    let mutation = executor.file("mutation");
+    std::fs::write(&mutation, format!("{}\n{}\n", mutant.marker, mutant.replacement))?;
+    for seed in 0..seeds {
+        let mut command = executor.command(suite)?;
+        command.arg("--fail-fast").args(CASES).env("PTX_EXEC_MUTATE", &mutation);
+        command.envs([
+            ("PTX_EXEC_DEVICES", "4"),
+            ("PTX_EXEC_HANG_MS", "0"),
+            ("PTX_EXEC_SEED", &seed.to_string()),
+        ]);
+        let output = command.output()?;
+        if output.status.success() {
+            continue;
+        }
+        let (printed, findings) = (String::from_utf8(output.stdout)?, executor.findings()?);
+        let failure = printed.lines().find_map(|line| line.split_once(": FAILED: "));
+        // A mutant that does not even load says nothing about the cases.
+        let Some((case, message)) = failure.filter(|(_, message)| !message.contains("INVALID_PTX"))
+        else {
+            bail!(
+                "the suite broke on {}: {printed}{}",
+                mutant.marker,
+                String::from_utf8_lossy(&output.stderr)
+            );
+        };
+        let how = findings.split_once(':').map_or(message, |(kind, _)| kind);
+        return Ok(Some(format!("{how} in {case}")));
+    }
+    Ok(None)
+}
