@@ -11,7 +11,7 @@ if command -v compute-sanitizer >/dev/null; then
   # The failure cases are left out because their time-outs depend on speed.
   for tool in memcheck initcheck synccheck racecheck; do
     compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      ./ringsmith-suite --hardware --small --jobs 4 builtin/ ordering/ api/ arithmetic/f32 arithmetic/u8 | tail -n 2
+      ./ringsmith-suite --hardware --small builtin/ ordering/ api/ arithmetic/f32 arithmetic/u8 | tail -n 2
   done
 else
   echo "compute-sanitizer: skipped, not installed"

@@ -35,7 +35,7 @@ impl CudaGroup {
         share_bytes: usize,
         reduction: Reduction,
     ) -> Result<(), Error> {
-        let (tuning, devices) = (self.tuning(plan), &mut self.devices);
+        let (tuning, devices) = (self.tuning, &mut self.devices);
         let prepare = || Prepared::new(plan, devices, tuning, &mut self.connections);
         self.plans.get_or_prepare(plan, prepare)?.load_kernels(plan, devices, reduction)?;
         let scratch = Layout::new(plan, share_bytes).scratch_bytes(plan);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use cudarc::driver::CudaStream;
 use ringsmith_compiler::internal::{Rank, check_ranks};
-use ringsmith_compiler::{Error, ErrorKind, Plan, Protocol};
+use ringsmith_compiler::{Error, ErrorKind, Plan};
 use ringsmith_kernels::abi::RankBuffers;
 
 use crate::Element;
@@ -27,8 +27,8 @@ use driver::MappedWord;
 use launch::Operands;
 use prepared::{Connections, Prepared};
 
-const SIMPLE_TUNING: Tuning = Tuning { fifo_bytes: 256 << 10, fifo_tiles: 4 };
-const LL_TUNING: Tuning = Tuning { fifo_bytes: 128 << 10, fifo_tiles: 4 };
+/// Measured with all ranks on one GPU, where it keeps the FIFOs of a full grid in the L2 cache.
+const DEFAULT_TUNING: Tuning = Tuning { fifo_bytes: 128 << 10, fifo_tiles: 4 };
 
 /// Ranks on the GPUs of this process, of compute capability 8.0 or later.
 ///
@@ -40,7 +40,7 @@ pub struct CudaGroup {
     devices: Devices,
     status: Arc<MappedWord>,
     timeout: Duration,
-    tuning: Option<Tuning>,
+    tuning: Tuning,
 }
 
 impl CudaGroup {
@@ -67,7 +67,7 @@ impl CudaGroup {
             status: Arc::new(MappedWord::new(devices.all[0].context())?),
             devices,
             timeout: DEFAULT_TIMEOUT,
-            tuning: None,
+            tuning: DEFAULT_TUNING,
         })
     }
 
@@ -129,10 +129,10 @@ impl CudaGroup {
         self.lend_and_run(sequence, inputs, outputs, &op, true)
     }
 
-    /// Applies, under either protocol, to plans that have not run yet.
+    /// Applies to plans that have not run yet.
     #[doc(hidden)]
     pub fn set_tuning(&mut self, tuning: Tuning) {
-        self.tuning = Some(tuning);
+        self.tuning = tuning;
     }
 
     /// How many blocks each rank can have before they must shrink to fit.
@@ -141,14 +141,6 @@ impl CudaGroup {
         let budgets =
             self.devices.all.iter().map(|device| 2 * device.multiprocessors / device.ranks.len());
         budgets.min().unwrap_or(0)
-    }
-
-    fn tuning(&self, plan: &Plan) -> Tuning {
-        self.tuning.unwrap_or(if plan.protocol() == Protocol::Simple {
-            SIMPLE_TUNING
-        } else {
-            LL_TUNING
-        })
     }
 
     fn lend_and_run<T: Element>(

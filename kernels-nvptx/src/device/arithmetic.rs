@@ -56,10 +56,12 @@ macro_rules! operator {
             extern "C" fn operator() {
                 let (lhs, rhs): (u64, u64);
                 // SAFETY: wherever the body is pasted, `pasted!` has declared these registers.
-                unsafe {
-            asm!("mov.b64 {}, lhs;", "mov.b64 {}, rhs;", out(reg64) lhs, out(reg64) rhs);
-            asm!("mov.b64 result, {};", in(reg64) $on_words(lhs, rhs));
-                }
+        unsafe { asm!("mov.b64 {}, lhs;", out(reg64) lhs) };
+                // SAFETY: as above.
+        unsafe { asm!("mov.b64 {}, rhs;", out(reg64) rhs) };
+                let result: u64 = $on_words(lhs, rhs);
+                // SAFETY: as above.
+        unsafe { asm!("mov.b64 result, {};", in(reg64) result) };
             }
         };
     };

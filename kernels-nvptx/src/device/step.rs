@@ -88,7 +88,9 @@ impl Step {
     /// The piece that follows the first `skipped` chunks.
     #[inline(always)]
     pub(super) fn piece(self, skipped: u32) -> Piece {
-        let chunks = (self.chunks - skipped).min(state!(launch.piece_chunks) as u32);
+        // Not `min`: for sm_90, `ptxas` 12.9 and 13.0 compile min(1 − a, b) as min(a − 1, b).
+        let most = state!(launch.piece_chunks) as u32;
+        let chunks = if skipped + most <= self.chunks { most } else { self.chunks - skipped };
         Piece { step: self, skipped, chunks }
     }
 

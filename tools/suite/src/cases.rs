@@ -48,12 +48,12 @@ impl Rig {
 }
 
 /// How a case ended, if it did not fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Outcome {
     /// It ran.
     Passed,
     /// It cannot run here, for this reason.
-    Skipped(&'static str),
+    Skipped(String),
 }
 
 type Check = dyn Fn(&Rig) -> Result<Outcome> + Sync;
@@ -75,7 +75,7 @@ fn large_case(
     check: impl Fn(&Rig) -> Result<()> + Sync + 'static,
 ) -> Case {
     let check = move |rig: &Rig| match rig.small {
-        true => Ok(Outcome::Skipped("needs the speed of a GPU")),
+        true => Ok(Outcome::Skipped("needs the speed of a GPU".into())),
         false => check(rig).map(|()| Outcome::Passed),
     };
     Case { name: name.into(), check: Box::new(check) }
@@ -160,8 +160,9 @@ fn full_size(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> 
             .in_place(in_place)
             .protocol(protocol)
             .compile()?;
-        for (count, skew) in [(0, 0), (1, 0), (7, 0), (1_000_003, 0), (1_000_003, 1), (3 << 20, 0)]
-        {
+        let shape = plan.executable().shape;
+        let many_tiles = (8 << 20) / shape.buffer_chunks() * shape.chunks();
+        for (count, skew) in [(0, 0), (1, 0), (7, 0), (1_000_003, instances % 2), (many_tiles, 0)] {
             backends.compare(&plan, Size { count, skew }, ReduceOp::<f32>::Sum)?;
         }
     }
@@ -354,7 +355,7 @@ fn stalling(rig: &Rig) -> Result<(CudaGroup, Vec<CudaSlice<i32>>)> {
 
 fn timeout(rig: &Rig, protocol: Protocol) -> Result<Outcome> {
     if rig.small && !loses_signals() {
-        return Ok(Outcome::Skipped("needs a GPU, or a lost signal"));
+        return Ok(Outcome::Skipped("needs a GPU, or a lost signal".into()));
     }
     let (mut group, mut buffers) = stalling(rig)?;
     group.set_timeout(Duration::from_micros(1));

@@ -14,6 +14,9 @@ const ARCHITECTURES: [&str; 3] = ["sm_80", "sm_90", "sm_100"];
 const MAX_REGISTERS: u32 = 64;
 /// 128-bit loads that a main loop must issue before its first store.
 const LOADS_IN_FLIGHT: usize = 4;
+/// When it fuses a minimum or maximum into one of these, `ptxas` can lose an operand's negation.
+/// The PTX is right, so only hardware would show it.
+const MISCOMPILED: [&str; 2] = ["VIADDMNMX", "VIMNMX3"];
 
 struct Module {
     plan: Plan,
@@ -93,11 +96,11 @@ impl Module {
         let report = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{report}");
         check_resources(&report)?;
-        if (self.data_type, self.operator) == (DataType::F32, Operator::Sum) {
-            let code =
-                shell::output(Command::new(tool("nvdisasm")).arg("--print-code").arg(&cubin))?;
-            check_accesses(&code)?;
+        let code = shell::output(Command::new(tool("nvdisasm")).arg("--print-code").arg(&cubin))?;
+        for opcode in MISCOMPILED {
+            ensure!(!code.contains(opcode), "it has {opcode}, which ptxas gets wrong");
         }
+        check_accesses(&code)?;
         Ok(elapsed)
     }
 }
