@@ -1,4 +1,8 @@
 //! Write collectives (allreduce, alltoall…) as Rust functions: if it builds, it is correct.
+//!
+//! [`macro@collective`] turns a function over a [`Program`] into verified [`Plan`]s while the crate
+//! builds. A `HostGroup` runs them on CPU threads and a `CudaGroup` on GPUs; both come with the
+//! default `runtime` feature. [`algorithms`] has ready-made ones.
 
 pub use ringsmith_compiler::{
     Algorithm, At, Chunk, Collective, DataType, Error, ErrorKind, Finding, FindingKind, MscclXml,
@@ -24,4 +28,17 @@ pub mod prelude {
     pub use crate::{Chunk, Collective, Plan, Program, Protocol, collective};
     #[cfg(feature = "runtime")]
     pub use crate::{CudaGroup, HostGroup, ReduceOp};
+}
+
+/// Runs the manual's examples.
+#[cfg(all(doctest, feature = "runtime"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/language.md")]
+    struct Language;
+    #[doc = include_str!("../docs/plans.md")]
+    struct Plans;
+    #[doc = include_str!("../docs/running.md")]
+    struct Running;
 }

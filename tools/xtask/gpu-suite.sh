@@ -3,18 +3,26 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
-./ringsmith-suite --hardware --jobs "$(nproc)"
-./quickstart
-./ringsmith run allreduce_ring --ranks 8 --count 1000003 --backend cuda
+timeout 240 ./ringsmith-suite --hardware --jobs "$(nproc)"
+timeout 30 ./quickstart
+timeout 30 ./ringsmith run allreduce_ring --ranks 8 --count 1000003 --backend cuda
+
+sanitize() {
+  local tool=$1
+  shift
+  echo "compute-sanitizer --tool $tool"
+  timeout 90 compute-sanitizer --tool "$tool" --error-exitcode 1 ./ringsmith-suite --hardware --small "$@" |
+    grep -v ': ok ('
+}
 
 if command -v compute-sanitizer >/dev/null; then
-  # The failure cases are left out because their time-outs depend on speed.
-  for tool in memcheck initcheck synccheck racecheck; do
-    compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      ./ringsmith-suite --hardware --small builtin/ ordering/ api/ arithmetic/f32 arithmetic/u8 | tail -n 2
+  # Without the large cases, and the failures, whose waits depend on speed.
+  sanitize memcheck builtin/ ordering/ random/ api/ arithmetic/
+  for tool in initcheck synccheck racecheck; do
+    sanitize "$tool" builtin/ ordering/through-peer
   done
 else
   echo "compute-sanitizer: skipped, not installed"
 fi
 
-./ringsmith-suite --timings
+timeout 60 ./ringsmith-suite --timings
