@@ -1,6 +1,6 @@
 //! What a plan needs on the GPUs before it can be launched: connections, tables and kernels.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use ringsmith_compiler::internal::{Channel, ExecutableBlock, Rank, Scope, ptx_module};
@@ -108,11 +108,11 @@ impl Prepared {
         reduction: Reduction,
     ) -> Result<(), Error> {
         let key @ (data_type, operator) = specialisation(plan, reduction);
-        if !self.kernels.contains_key(&key) {
+        if let Entry::Vacant(entry) = self.kernels.entry(key) {
             let scope = if devices.all.len() == 1 { Scope::Gpu } else { Scope::System };
             let ptx = ptx_module(plan, data_type, operator, scope)?;
             let loaded = devices.all.iter().map(|device| Resident::load(plan, device, &ptx));
-            self.kernels.insert(key, loaded.collect::<Result<_, _>>()?);
+            entry.insert(loaded.collect::<Result<_, _>>()?);
         }
         Ok(())
     }

@@ -97,14 +97,7 @@ impl Piece<'_> {
             // SAFETY: each operand has `body` bytes from the tile's offset on, and the FIFO's are
             // no part of any buffer.
             unsafe {
-                self.compute(
-                    arithmetic,
-                    result,
-                    self.incoming,
-                    |operand| in_body(operand),
-                    buffers.temporary,
-                    body,
-                );
+                self.compute(arithmetic, result, self.incoming, in_body, buffers.temporary, body);
                 if let (Some(written), Some(outgoing)) = (written, self.outgoing) {
                     ptr::copy_nonoverlapping(written, outgoing, body);
                 }

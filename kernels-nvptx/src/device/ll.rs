@@ -111,9 +111,9 @@ impl Line {
     #[inline(always)]
     fn send(self, value: Vector) {
         let flag = u64::from(self.flag) << 32;
-        for half in 0..2 {
-            let words = [flag | value[half] & 0xffff_ffff, flag | value[half] >> 32];
-            store_vector!("relaxed.RS_SCOPE.global", self.halves[half], words, "ll-data");
+        for (address, data) in self.halves.into_iter().zip(value) {
+            let words = [flag | data & 0xffff_ffff, flag | data >> 32];
+            store_vector!("relaxed.RS_SCOPE.global", address, words, "ll-data");
         }
     }
 

@@ -52,7 +52,7 @@ fn mutants() -> Result<Vec<Mutant>> {
                 .any(|qualifier| opcode.contains(qualifier));
         match line.split_once("// ") {
             Some((_, marker)) if marker.starts_with("sync:") => {
-                drop(opcodes.insert(marker, opcode))
+                opcodes.insert(marker, opcode);
             }
             // Only the status word is reached at this fixed scope. It orders nothing, and its other
             // user is the host, which the executor does not watch.
