@@ -44,6 +44,8 @@ fn algorithm(
     let (oneshot_up_to, allpairs_up_to) = match machine {
         Machine::Host if ranks == 2 => (usize::MAX, 0),
         Machine::Host => (4 << 10, 256 << 10),
+        // Both need a block for each peer.
+        Machine::Cuda { block_budget } if block_budget < ranks => (0, 0),
         Machine::Cuda { .. } => (256 << 10, 2 << 20),
     };
     Ok(match collective {

@@ -60,6 +60,13 @@ impl Finding {
         }
     }
 
+    /// Whether its line is the one at fault, rather than a guess.
+    fn is_at_its_cause(&self) -> bool {
+        let guessed = matches!(self.0, Fault::WrongValue { blame, .. } | Fault::NeverWritten { blame, .. }
+            if blame.writes_other.is_some());
+        !guessed && self.site() != Site::Unknown
+    }
+
     fn site(&self) -> Site {
         match &self.0 {
             Fault::NoPeer { at, .. }
@@ -71,11 +78,9 @@ impl Finding {
             | Fault::Unmatched { at, .. }
             | Fault::Race { second: at, .. }
             | Fault::Uninit { at, .. } => at.site,
-            Fault::WrongValue { written_at, .. } => *written_at,
+            Fault::WrongValue { blame, .. } | Fault::NeverWritten { blame, .. } => blame.site,
             Fault::Deadlock { waits, .. } => waits.first().map_or(Site::Unknown, |at| at.site),
-            Fault::BadPeer { .. } | Fault::SharedConnection { .. } | Fault::NeverWritten { .. } => {
-                Site::Unknown
-            }
+            Fault::BadPeer { .. } | Fault::SharedConnection { .. } => Site::Unknown,
         }
     }
 }
@@ -86,6 +91,14 @@ pub(super) struct StepAt {
     pub(super) block: BlockId,
     pub(super) step: u32,
     pub(super) site: Site,
+}
+
+/// The line to look at for a wrong output chunk.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Blame {
+    pub(super) site: Site,
+    /// Set if nothing writes the chunk, and the line writes the same chunk of this rank.
+    pub(super) writes_other: Option<Rank>,
 }
 
 /// An input chunk of some rank.
@@ -166,6 +179,7 @@ pub(super) enum Fault {
         rank: Rank,
         chunk: u32,
         missing: Vec<Origin>,
+        blame: Blame,
     },
     WrongValue {
         rank: Rank,
@@ -174,7 +188,7 @@ pub(super) enum Fault {
         /// Required once, but present this many times.
         repeated: Vec<(Origin, u64)>,
         foreign: Vec<Origin>,
-        written_at: Site,
+        blame: Blame,
     },
 }
 
@@ -202,8 +216,8 @@ impl Findings {
     }
 
     pub(super) fn stop_if_any(&self) -> Result<(), Error> {
-        // One that points at a line of the user's is the most use.
-        let located = self.kept.iter().find(|finding| finding.site() != Site::Unknown);
+        // One that points at the faulty line is the most use.
+        let located = self.kept.iter().find(|finding| finding.is_at_its_cause());
         let Some(first) = located.or(self.kept.first()) else { return Ok(()) };
         let message = match self.total - 1 {
             0 => first.to_string(),
@@ -225,6 +239,15 @@ impl fmt::Display for StepAt {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank {}'s contribution (input chunk {})", self.rank, self.chunk)
+    }
+}
+
+impl fmt::Display for Blame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.writes_other {
+            Some(rank) => write!(f, "; this line writes rank {rank}'s, and none writes this one"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -300,12 +323,12 @@ impl fmt::Display for Finding {
                 )
             }
             Fault::Uninit { at, slot } => write!(f, "{at} reads {slot} before anything writes it"),
-            Fault::NeverWritten { rank, chunk, missing } => write!(
+            Fault::NeverWritten { rank, chunk, missing, blame } => write!(
                 f,
-                "rank {rank}'s output chunk {chunk} is never written, so it is missing {}",
+                "rank {rank}'s output chunk {chunk} is never written, so it is missing {}{blame}",
                 contributions(missing)
             ),
-            Fault::WrongValue { rank, chunk, missing, repeated, foreign, .. } => {
+            Fault::WrongValue { rank, chunk, missing, repeated, foreign, blame } => {
                 let mut faults = Vec::new();
                 if !missing.is_empty() {
                     faults.push(format!("is missing {}", contributions(missing)));
@@ -320,7 +343,7 @@ impl fmt::Display for Finding {
                 if !foreign.is_empty() {
                     faults.push(format!("wrongly holds {}", contributions(foreign)));
                 }
-                write!(f, "rank {rank}'s output chunk {chunk} {}", faults.join(", and "))
+                write!(f, "rank {rank}'s output chunk {chunk} {}{blame}", faults.join(", and "))
             }
         }
     }

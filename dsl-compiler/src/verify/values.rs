@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::finding::{Fault, Findings, Origin};
+use super::finding::{Blame, Fault, Findings, Origin};
 use super::graph::{Graph, NodeId};
 use crate::Collective;
 use crate::error::Site;
@@ -96,18 +96,41 @@ pub(super) fn check(graph: &Graph<'_>, order: &[NodeId], findings: &mut Findings
         }
     }
 
-    for (rank, cells) in shape.all_ranks().zip(&cells) {
+    for rank in shape.all_ranks() {
         for chunk in 0..shape.output_chunks() as u32 {
-            let Cell { value, writer } = cells[shape.cell(rank, Buffer::Output.at(chunk))];
+            let value = output(shape, &cells, rank, chunk).value;
             let required = Required::of(shape, rank, chunk);
             if value != Value::SPOILED && !values.meets(value, required) {
-                let written_at = writer.map_or(Site::Unknown, |node| graph[node].step.site);
-                findings.add_with(|| values.describe(value, required, rank, chunk, written_at));
+                findings.add_with(|| {
+                    let blame = blame(graph, &cells, rank, chunk);
+                    values.describe(value, required, rank, chunk, blame)
+                });
             }
         }
     }
     stretches.sort_by_key(|stretch| stretch.node);
     stretches
+}
+
+fn output(shape: Shape, cells: &[Vec<Cell>], rank: Rank, chunk: u32) -> Cell {
+    cells[rank.index()][shape.cell(rank, Buffer::Output.at(chunk))]
+}
+
+/// The line that last wrote an output chunk. If none did, the one that delivers that chunk to other
+/// ranks has most likely left this one out.
+fn blame(graph: &Graph<'_>, cells: &[Vec<Cell>], rank: Rank, chunk: u32) -> Blame {
+    let shape = graph.draft.shape;
+    let last_write = |rank| output(shape, cells, rank, chunk).writer.map(|node| graph[node].step);
+    if let Some(step) = last_write(rank) {
+        return Blame { site: step.site, writes_other: None };
+    }
+    let others = shape.all_ranks().filter_map(|other| Some((other, last_write(other)?)));
+    let located = others.filter(|(_, step)| step.site != Site::Unknown);
+    let delivery = located.min_by_key(|(_, step)| step.action.reads().count());
+    delivery.map_or_else(Blame::default, |(other, step)| Blame {
+        site: step.site,
+        writes_other: Some(other),
+    })
 }
 
 fn extend(stretches: &mut Vec<Stretch>, mut next: Stretch, shape: Shape) {
@@ -229,7 +252,7 @@ impl Values {
         required: Required,
         rank: Rank,
         chunk: u32,
-        written_at: Site,
+        blame: Blame,
     ) -> Fault {
         let required = match required {
             Required::Copy(origin) => vec![origin],
@@ -238,7 +261,7 @@ impl Values {
             }
         };
         if value == Value::UNWRITTEN {
-            return Fault::NeverWritten { rank, chunk, missing: required };
+            return Fault::NeverWritten { rank, chunk, missing: required, blame };
         }
         let mut held = self.multiset(value);
         let (mut missing, mut repeated) = (Vec::new(), Vec::new());
@@ -250,6 +273,6 @@ impl Values {
             }
         }
         let foreign = held.into_keys().collect();
-        Fault::WrongValue { rank, chunk, missing, repeated, foreign, written_at }
+        Fault::WrongValue { rank, chunk, missing, repeated, foreign, blame }
     }
 }

@@ -111,10 +111,12 @@ impl Line {
     #[inline(always)]
     fn send(self, value: Vector) {
         let flag = u64::from(self.flag) << 32;
-        for (address, data) in self.halves.into_iter().zip(value) {
+        let send_half = |address: u64, data: u64| {
             let words = [flag | data & 0xffff_ffff, flag | data >> 32];
             store_vector!("relaxed.RS_SCOPE.global", address, words, "ll-data");
-        }
+        };
+        send_half(self.halves[0], value[0]);
+        send_half(self.halves[1], value[1]);
     }
 
     #[inline(always)]

@@ -97,8 +97,10 @@ impl Module {
         ensure!(output.status.success(), "{report}");
         check_resources(&report)?;
         let code = shell::output(Command::new(tool("nvdisasm")).arg("--print-code").arg(&cubin))?;
+        // What follows this is NVIDIA's own machine code, for division.
+        let ours = code.split("\n$__internal_").next().unwrap_or_default();
         for opcode in MISCOMPILED {
-            ensure!(!code.contains(opcode), "it has {opcode}, which ptxas gets wrong");
+            ensure!(!ours.contains(opcode), "it has {opcode}, which ptxas gets wrong");
         }
         check_accesses(&code)?;
         Ok(elapsed)
