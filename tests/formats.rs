@@ -149,3 +149,11 @@ fn xml_reads_as_people_save_it_or_says_where_it_is_wrong() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_peer_that_no_step_uses_is_not_exported() {
+    let idle = r#""blocks":[{"send_to":1,"channel":1,"steps":[]},{"recv_from":1"#;
+    let json = swap_whole::plan(2).unwrap().to_json().replace(r#""blocks":[{"recv_from":1"#, idle);
+    let xml = Plan::from_json(&json).unwrap().to_msccl_xml().unwrap();
+    assert!(xml.text().contains(r#"<tb id="0" send="-1" recv="-1" chan="1">"#));
+}

@@ -141,11 +141,8 @@ fn lower_block<'a>(
             done += stretch.count;
         }
     }
-    let Block { send_to, recv_from, channel, .. } = *block;
-    // A peer that no step uses need not have the other end.
-    let send_to = send_to.filter(|_| instructions.iter().any(|i| i.sends));
-    let recv_from = recv_from.filter(|_| instructions.iter().any(|i| i.receives));
-    ExecutableBlock { send_to, recv_from, channel, instructions }
+    let [send_to, recv_from] = block.used_peers();
+    ExecutableBlock { send_to, recv_from, channel: block.channel, instructions }
 }
 
 /// Points each dependence at the last instruction of its step, and marks that one as awaited.

@@ -194,6 +194,17 @@ pub(crate) struct Block {
     pub(crate) steps: Vec<Step>,
 }
 
+impl Block {
+    /// Its send and receive peers, if some step uses them. An unused end need not have another.
+    pub(crate) fn used_peers(&self) -> [Option<Rank>; 2] {
+        let any = |uses: fn(&Action) -> bool| self.steps.iter().any(|step| uses(&step.action));
+        [
+            self.send_to.filter(|_| any(Action::sends)),
+            self.recv_from.filter(|_| any(Action::receives)),
+        ]
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RankPlan {
     pub(crate) scratch: u32,

@@ -30,6 +30,7 @@ pub use verify::{Finding, FindingKind};
 pub mod internal {
     pub use crate::error::Site;
     pub use crate::executable::{Executable, ExecutableBlock, Instruction, Operand};
+    pub use crate::formats::msccl::import as import_msccl_xml;
     pub use crate::ir::{BlockId, Buffer, Channel, Rank, StepRef};
     pub use crate::language::{Definition, Embedded, Placement, Recorder, Settings};
     pub use crate::plan::WeakPlan;

@@ -58,7 +58,7 @@ impl Plan {
     ///
     /// One that is marked for both placements is verified for both and returned out of place.
     pub fn from_msccl_xml(text: &str) -> Result<Self, Error> {
-        formats::msccl::import(text)
+        formats::msccl::import(text, false)
     }
 
     /// The plan in Ringsmith's versioned JSON format.

@@ -17,7 +17,7 @@ const MAX_FILE_NESTING: usize = 4 * tokens::MAX_NESTING;
 pub struct Request {
     /// The function's name, or `module::name`. Needed if the file has several.
     pub name: Option<String>,
-    /// By default, the largest count in the attribute.
+    /// By default, the largest count in the attribute, and then all its variants are checked.
     pub ranks: Option<usize>,
     /// By default, out of place unless the attribute says `in_place`.
     pub in_place: Option<bool>,
@@ -96,13 +96,23 @@ fn compile(text: &str, request: &Request) -> Result<Plan, SourceError> {
     let largest = attribute.ranks.iter().fold(0, |largest, listed| listed.0.max(largest));
     let in_place = (attribute.placement.choose(settings.name, request.in_place))
         .map_err(|error| unusable(error.message()))?;
-    function.compile(request.ranks.unwrap_or(largest), in_place, settings).map_err(|fault| {
-        match fault.cause {
+    let build = |ranks, in_place| {
+        function.compile(ranks, in_place, settings).map_err(|fault| match fault.cause {
             Cause::Ranks if request.ranks.is_some() => unusable(fault.message),
             Cause::Instances if request.instances.is_some() => unusable(fault.message),
             _ => faulty(fault),
+        })
+    };
+    let plan = build(request.ranks.unwrap_or(largest), in_place)?;
+    // What would fail `cargo build` must not pass here just because the largest size is sound.
+    for listed in attribute.ranks.iter().filter(|_| request.ranks.is_none()) {
+        for &placement in attribute.placement.variants() {
+            if (listed.0, placement) != (largest, in_place) {
+                build(listed.0, placement)?;
+            }
         }
-    })
+    }
+    Ok(plan)
 }
 
 fn parse(text: &str) -> Result<syn::File, Fault> {

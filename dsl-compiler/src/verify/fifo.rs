@@ -3,6 +3,8 @@
 //! Blocks run against FIFOs of one piece, which grow by one whenever every block is stuck. What a
 //! block can do never depends on timing, so the size at the end is the least that works.
 
+use std::collections::BTreeSet;
+
 use super::graph::{Graph, NodeId};
 
 #[derive(Clone, Copy)]
@@ -45,21 +47,20 @@ pub(super) fn pieces_needed(graph: &Graph<'_>, piece_chunks: u32) -> usize {
         runnable: (0..graph.lanes.len() as u32).collect(),
         waiters: vec![Vec::new(); graph.nodes.len()],
     };
-    let mut lacks_room = vec![false; graph.lanes.len()];
+    let mut lacked_room = BTreeSet::new();
     loop {
         while let Some(lane) = simulation.runnable.pop() {
-            let stop = simulation.run(lane as usize);
-            lacks_room[lane as usize] = matches!(stop, Stop::NoRoom);
-            if let Stop::Awaits(node) = stop {
-                simulation.waiters[node.index()].push(lane);
+            lacked_room.remove(&lane);
+            match simulation.run(lane as usize) {
+                Stop::Idle => {}
+                Stop::NoRoom => lacked_room.extend([lane]),
+                Stop::Awaits(node) => simulation.waiters[node.index()].push(lane),
             }
         }
-        simulation
-            .runnable
-            .extend((0..).zip(&lacks_room).filter(|entry| *entry.1).map(|entry| entry.0));
-        if simulation.runnable.is_empty() {
+        if lacked_room.is_empty() {
             return simulation.capacity;
         }
+        simulation.runnable.extend(&lacked_room);
         simulation.capacity += 1;
     }
 }

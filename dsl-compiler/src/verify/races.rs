@@ -4,7 +4,7 @@
 //! one, so the receiver may finish chunk 0 before the sender reads chunk 1. Two steps joined by
 //! transfers alone are therefore ordered only at the same position in their runs.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use super::finding::{Fault, Findings};
 use super::graph::{Graph, NodeId};
@@ -41,10 +41,9 @@ pub(super) fn check(graph: &Graph<'_>, order: &[NodeId], findings: &mut Findings
     for &node in order {
         ordering.start(node);
         let (step, rank) = (graph[node].step, graph[node].rank);
-        let mut reported = Vec::new();
+        let mut reported = BTreeSet::new();
         let mut check = |earlier: Access, later: Access, slot: Slot| {
-            if !reported.contains(&earlier.node) && !ordering.precedes(earlier, later) {
-                reported.push(earlier.node);
+            if !ordering.precedes(earlier, later) && reported.insert(earlier.node) {
                 let (first, second) = (graph.locate(earlier.node), graph.locate(node));
                 findings.add(Fault::Race { first, second, slot });
             }
@@ -85,6 +84,10 @@ struct Ordering<'a> {
     places: Vec<u32>,
     /// By (lane, other lane): the other's latest step known to be over by the lane's current step.
     finished: HashMap<(u32, u32), NodeId>,
+    /// By node: the nearest step before it in its block that has dependences.
+    previous_waits: Vec<Option<NodeId>>,
+    /// Searches made for the current step, by earlier step and whether the positions were the same.
+    searched: HashMap<(NodeId, bool), bool>,
     orders_others: Vec<bool>,
 }
 
@@ -97,10 +100,28 @@ impl<'a> Ordering<'a> {
         for (place, node) in (0..).zip(order) {
             places[node.index()] = place;
         }
-        Self { graph, places, finished: HashMap::new(), orders_others: vec![false; order.len()] }
+        let mut previous_waits: Vec<Option<NodeId>> = Vec::with_capacity(order.len());
+        for node in (0..order.len() as u32).map(NodeId) {
+            previous_waits.push(graph.previous(node).and_then(|previous| {
+                let waits = !graph[previous].step.after.is_empty();
+                if waits { Some(previous) } else { previous_waits[previous.index()] }
+            }));
+        }
+        let (finished, searched) = (HashMap::new(), HashMap::new());
+        Self {
+            graph,
+            places,
+            finished,
+            previous_waits,
+            searched,
+            orders_others: vec![false; order.len()],
+        }
     }
 
     fn start(&mut self, node: NodeId) {
+        if !self.searched.is_empty() {
+            self.searched = HashMap::new();
+        }
         for other in self.graph.dependences(node) {
             self.note_finished(other, node);
         }
@@ -119,10 +140,17 @@ impl<'a> Ordering<'a> {
             return same_position;
         }
         let lanes = (self.graph[later].lane, self.graph[earlier].lane);
-        lanes.0 == lanes.1
-            || self.finished.get(&lanes).is_some_and(|&known| known >= earlier)
-            || self.search(earlier, later, false, same_position)
-            || self.search(earlier, later, true, same_position)
+        if lanes.0 == lanes.1 || self.finished.get(&lanes).is_some_and(|&known| known >= earlier) {
+            return true;
+        }
+        let known = self.searched.get(&(earlier, same_position)).copied();
+        let found = known.unwrap_or_else(|| {
+            [false, true]
+                .into_iter()
+                .any(|across_ranks| self.search(earlier, later, across_ranks, same_position))
+        });
+        self.searched.insert((earlier, same_position), found);
+        found
     }
 
     /// Looks for a path back from `later` to `earlier`, and marks the transfers it relies on.
@@ -152,7 +180,10 @@ impl<'a> Ordering<'a> {
                 }
                 return true;
             }
-            let local = graph.previous(node).into_iter().chain(graph.dependences(node));
+            // Within a rank, only dependences lead out of a block.
+            let previous =
+                if across_ranks { graph.previous(node) } else { self.previous_waits[node.index()] };
+            let local = previous.into_iter().chain(graph.dependences(node));
             let remote = graph[node].sender.filter(|_| across_ranks);
             let edges = local.map(|other| ((other, true), false));
             for (next, by_transfer) in edges.chain(remote.map(|other| ((other, is_over), true))) {

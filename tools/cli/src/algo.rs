@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
+use ringsmith::internal::import_msccl_xml;
 use ringsmith::{Algorithm, Plan, Protocol, algorithms};
 use ringsmith_syntax::{Diagnostic, Request, SourceError};
 
@@ -88,7 +89,8 @@ impl Overrides {
     fn plan_file(self, file: &str) -> Result<Plan, Failure> {
         let text = read(file)?;
         let is_xml = text.chars().find(|c| "<{".contains(*c)) == Some('<');
-        let plan = if is_xml { Plan::from_msccl_xml(&text) } else { Plan::from_json(&text) };
+        let plan =
+            if is_xml { import_msccl_xml(&text, self.in_place) } else { Plan::from_json(&text) };
         let plan = plan.map_err(|error| Failure::from(error).about(file))?;
         let fixed = if self.ranks.is_some_and(|ranks| ranks != plan.ranks()) {
             format!("the plan is for {} ranks, which `--ranks` cannot change", plan.ranks())

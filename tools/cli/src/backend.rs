@@ -3,7 +3,7 @@
 use ringsmith::{CudaGroup, DataType, HostGroup, Operator, Plan, Protocol};
 use ringsmith_runtime::internal::Group;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, tell};
 
 #[derive(clap::Args, Clone, Copy)]
 pub(crate) struct Arithmetic {
@@ -41,8 +41,8 @@ pub(crate) fn describe(group: &Group) -> String {
 
 pub(crate) fn note_substitutions(group: &Group, plan: &Plan) {
     if matches!(group, Group::Cuda(_)) && plan.protocol() == Protocol::LL128 {
-        eprintln!(
+        tell(format_args!(
             "note: LL128 runs as LL, because PTX does not promise that 128-byte stores are atomic"
-        );
+        ));
     }
 }

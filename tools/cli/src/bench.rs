@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::algo::{ALGO_HELP, Overrides};
 use crate::backend::{self, Arithmetic, Backend};
-use crate::failure::{Failure, Status};
+use crate::failure::{Failure, Status, tell};
 use crate::size;
 
 #[derive(clap::Args)]
@@ -60,7 +60,10 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
         )));
     }
     let mut group = arguments.backend.open(ranks)?;
-    eprintln!("{collective}, {dtype} {op}, {ranks} ranks on {}", backend::describe(&group));
+    tell(format_args!(
+        "{collective}, {dtype} {op}, {ranks} ranks on {}",
+        backend::describe(&group)
+    ));
     forced.iter().for_each(|plan| backend::note_substitutions(&group, plan));
     if !arguments.json {
         writeln!(

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::algo::{ALGO_HELP, Overrides};
 use crate::backend::Arithmetic;
-use crate::failure::{Failure, Status};
+use crate::failure::{Failure, Status, tell};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -40,7 +40,7 @@ pub(crate) fn build(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
         Format::Ptx => plan.to_ptx(arguments.arithmetic.dtype, arguments.arithmetic.op)?,
         Format::MscclXml => {
             let xml = plan.to_msccl_xml()?;
-            xml.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+            xml.warnings().iter().for_each(|warning| tell(format_args!("warning: {warning}")));
             xml.text().to_owned()
         }
     };

@@ -1,8 +1,14 @@
 //! Why a command failed, and the exit status that says so.
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use ringsmith::{Error, ErrorKind, Finding};
+
+/// Writes a diagnostic. If standard error is full or closed, there is nowhere to say so.
+pub(crate) fn tell(line: std::fmt::Arguments<'_>) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Status {
@@ -32,7 +38,7 @@ impl Failure {
     }
 
     pub(crate) fn report(&self) -> ExitCode {
-        self.messages.iter().for_each(|message| eprintln!("error: {message}"));
+        self.messages.iter().for_each(|message| tell(format_args!("error: {message}")));
         ExitCode::from(self.status as u8)
     }
 }

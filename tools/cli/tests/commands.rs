@@ -159,3 +159,21 @@ fn bench_prints_a_checked_line_for_each_size() {
             .contains("ring (Simple x1)")
     );
 }
+
+#[test]
+fn every_listed_size_of_a_function_is_verified() {
+    let folder = Folder::new();
+    fs::write(folder.0.path().join("four.rs"), RING.replace("2..=n", "2..=4")).unwrap();
+    folder.run("verify four.rs --ranks 4", 0);
+    assert!(folder.run("verify four.rs", 1).1.contains("with 2 ranks"));
+}
+
+#[test]
+fn xml_for_both_placements_runs_in_either() {
+    let folder = Folder::new();
+    let (xml, _) = folder.run("build allreduce_ring --ranks 3 --format msccl-xml", 0);
+    fs::write(folder.0.path().join("both.xml"), xml.replace(r#" inplace="0""#, r#" inplace="1""#))
+        .unwrap();
+    assert!(folder.run("run both.xml --count 7", 0).0.contains("out-of-place"));
+    assert!(folder.run("run both.xml --count 7 --in-place", 0).0.contains("in-place"));
+}

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ringsmith_compiler::{DataType, Operator, Plan, Protocol};
 use ringsmith_library::{allreduce_allpairs, allreduce_ring};
 
@@ -97,10 +97,11 @@ impl Module {
         ensure!(output.status.success(), "{report}");
         check_resources(&report)?;
         let code = shell::output(Command::new(tool("nvdisasm")).arg("--print-code").arg(&cubin))?;
-        // What follows this is NVIDIA's own machine code, for division.
-        let ours = code.split("\n$__internal_").next().unwrap_or_default();
-        for opcode in MISCOMPILED {
-            ensure!(!ours.contains(opcode), "it has {opcode}, which ptxas gets wrong");
+        // The `__internal` functions are NVIDIA's own, for division.
+        for function in code.split("\n$").filter(|function| !function.starts_with("__internal")) {
+            if let Some(opcode) = MISCOMPILED.iter().find(|&&opcode| function.contains(opcode)) {
+                bail!("it has {opcode}, which ptxas can get wrong");
+            }
         }
         check_accesses(&code)?;
         Ok(elapsed)

@@ -70,7 +70,8 @@ fn max_bytes(draft: &Draft) -> Result<usize, Error> {
             ErrorKind::Unsupported,
             format!(
                 "`{}` would hang MSCCL at every size: it needs {} unreceived transfers on a \
-                 connection, and under {} MSCCL holds {pieces_held}",
+                 connection, and under {} MSCCL holds {pieces_held}. Move ranges of chunks rather \
+                 than single ones, or use LL, under which it holds 8",
                 draft.name,
                 pieces_needed(chunks),
                 draft.protocol,
@@ -167,8 +168,7 @@ fn write_blocks(out: &mut String, plan: &RankPlan) -> fmt::Result {
         plan.blocks.iter().flat_map(|block| &block.steps).flat_map(|step| &step.after).collect();
 
     for (id, block) in (0..).map(BlockId).zip(&plan.blocks) {
-        let [send, recv] =
-            [block.send_to, block.recv_from].map(|p| p.map_or(-1, |p| i64::from(p.0)));
+        let [send, recv] = block.used_peers().map(|p| p.map_or(-1, |p| i64::from(p.0)));
         writeln!(
             out,
             r#"    <tb id="{id}" send="{send}" recv="{recv}" chan="{}">"#,

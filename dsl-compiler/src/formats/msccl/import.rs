@@ -17,7 +17,8 @@ use crate::{Collective, Error, ErrorKind, Plan};
 /// A reason to refuse the file, still without its position.
 type Refusal = String;
 
-pub(crate) fn import(text: &str) -> Result<Plan, Error> {
+/// A plan for both placements is verified for both, and returned in place only if that is preferred.
+pub fn import(text: &str, prefer_in_place: bool) -> Result<Plan, Error> {
     let text = crate::formats::without_byte_order_mark(text);
     let mut reader = Reader::from_str(text);
     let mut file = File::default();
@@ -46,7 +47,10 @@ pub(crate) fn import(text: &str) -> Result<Plan, Error> {
     if also_in_place {
         let Draft { shape, .. } = draft;
         let shape = Shape::new(shape.collective(), shape.ranks(), shape.chunks(), true)?;
-        Plan::verify(Draft { shape, ..draft.clone() })?;
+        let in_place = Plan::verify(Draft { shape, ..draft.clone() })?;
+        if prefer_in_place {
+            return Plan::verify(draft).and(Ok(in_place));
+        }
     }
     Plan::verify(draft)
 }

@@ -5,4 +5,4 @@ mod import;
 
 pub use export::MscclXml;
 pub(crate) use export::export;
-pub(crate) use import::import;
+pub use import::import;
