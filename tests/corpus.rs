@@ -1,50 +1,58 @@
 //! The verifier against another checker's verdicts on real MSCCL plans.
 //!
-//! `RINGSMITH_PLAN_CORPUS` names a folder of them, with an `expected.tsv`.
+//! `RINGSMITH_PLAN_CORPUS` names a folder of them, with an `expected.tsv`. The harness is not the
+//! built-in one, which cannot decide at run time that a test is skipped.
 
+use std::fs;
 use std::path::PathBuf;
 
+use libtest_mimic::{Arguments, Trial};
 use ringsmith::Operator;
 use ringsmith::prelude::*;
 use ringsmith_runtime::internal::{Group, Problem};
 
-#[test]
-#[ignore = "needs RINGSMITH_PLAN_CORPUS"]
-fn verdicts_and_fifo_figures_match_and_sound_plans_run() {
-    let corpus = PathBuf::from(std::env::var_os("RINGSMITH_PLAN_CORPUS").unwrap());
-    let expected = std::fs::read_to_string(corpus.join("expected.tsv")).unwrap();
-    let mut checked = 0;
-    for row in expected.lines().skip(1) {
-        let [file, faults, _, _, _, _, fifo, ..] = Vec::from_iter(row.split('\t'))[..] else {
-            panic!("{row}")
-        };
-        let text = std::fs::read_to_string(corpus.join(file)).unwrap();
-        if text.contains(r#"coll="custom""#) {
-            eprintln!("{file}: skipped, since custom collectives are not supported");
-            continue;
+fn main() {
+    let trials = match std::env::var_os("RINGSMITH_PLAN_CORPUS").map(PathBuf::from) {
+        None => vec![skipped("the corpus", "RINGSMITH_PLAN_CORPUS is not set")],
+        Some(corpus) => {
+            let expected = fs::read_to_string(corpus.join("expected.tsv")).unwrap();
+            let trial = |row: &str| {
+                let columns = Vec::from_iter(row.split('\t').map(str::to_owned));
+                let text = fs::read_to_string(corpus.join(&columns[0])).unwrap();
+                if text.contains(r#"coll="custom""#) {
+                    return skipped(&columns[0], "custom collectives are not supported");
+                }
+                Trial::test(columns[0].clone(), move || {
+                    check(&text, &columns[1], &columns[6]);
+                    Ok(())
+                })
+            };
+            expected.lines().skip(1).map(trial).collect()
         }
-        match Plan::from_msccl_xml(&text) {
-            Ok(plan) => {
-                assert_eq!(
-                    ("ok", plan.fifo_chunks().to_string().as_str()),
-                    (faults, fifo),
-                    "{file}"
-                );
-                let problem =
-                    Problem::<i32>::new(plan.collective(), plan.ranks(), 10_007, Operator::Avg, 0)
-                        .unwrap();
-                let mut group = Group::Host(HostGroup::new(plan.ranks()).unwrap());
-                assert_eq!(group.check(&plan, &problem).unwrap(), 0, "{file}");
-            }
-            Err(error) => {
-                let is_expected = |kind: &str| faults.split(',').any(|fault| fault == kind);
-                assert!(
-                    error.findings().iter().any(|found| is_expected(found.kind().name())),
-                    "{file}: {error}"
-                );
-            }
+    };
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn skipped(name: &str, reason: &'static str) -> Trial {
+    Trial::test(format!("{name} ({reason})"), move || Err(reason.into())).with_ignored_flag(true)
+}
+
+/// A sound plan must need the expected FIFO and run; a faulty one must show one of its `faults`.
+fn check(text: &str, faults: &str, fifo_chunks: &str) {
+    match Plan::from_msccl_xml(text) {
+        Ok(plan) => {
+            assert_eq!(("ok", plan.fifo_chunks().to_string().as_str()), (faults, fifo_chunks));
+            let problem =
+                Problem::<i32>::new(plan.collective(), plan.ranks(), 10_007, Operator::Avg, 0);
+            let mut group = Group::Host(HostGroup::new(plan.ranks()).unwrap());
+            assert_eq!(group.check(&plan, &problem.unwrap()).unwrap(), 0);
         }
-        checked += 1;
+        Err(error) => {
+            let is_expected = |kind: &str| faults.split(',').any(|fault| fault == kind);
+            assert!(
+                error.findings().iter().any(|found| is_expected(found.kind().name())),
+                "{error}"
+            );
+        }
     }
-    assert!(checked > 0);
 }

@@ -19,9 +19,6 @@ pub(crate) fn run() -> Result<()> {
     primitives::check_fresh()?;
     assemble::check("")?;
     shell::run(&mut cargo("test --workspace"))?;
-    if std::env::var_os("RINGSMITH_PLAN_CORPUS").is_some() {
-        shell::run(&mut cargo("test --workspace --test corpus -- --ignored"))?;
-    }
     mutate::run()?;
     shell::run(&mut cargo("run --release --example quickstart"))
 }
