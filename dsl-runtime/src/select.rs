@@ -1,4 +1,6 @@
 //! Picks a built-in plan for a call, from facts that are the same on every rank.
+//!
+//! The thresholds are from sweeps on two CPU cores, and with all ranks on one H200.
 
 use ringsmith_compiler::{Algorithm, Collective, Error, Plan, Protocol};
 use ringsmith_library as library;
@@ -29,9 +31,11 @@ pub fn select(
 
     let chunk_bytes = bytes / plan.executable().shape.buffer_chunks();
     let most = (block_budget / plan.blocks_per_rank().max(1)).clamp(1, 256);
-    let instances = (chunk_bytes / (4 << 10)).clamp(1, most);
-    let protocol =
-        if chunk_bytes / instances <= 16 << 10 { Protocol::LL } else { Protocol::Simple };
+    // LL wins while each thread has one vector to move, and each block a multiprocessor.
+    let (protocol, instances) = match chunk_bytes.div_ceil(8 << 10).max(1) {
+        instances if instances <= (most / 2).max(1) => (Protocol::LL, instances),
+        _ => (Protocol::Simple, (chunk_bytes / (16 << 10)).clamp(1, most)),
+    };
     plan.with_instances(instances)?.with_protocol(protocol)
 }
 
@@ -46,7 +50,8 @@ fn algorithm(
         Machine::Host => (4 << 10, 256 << 10),
         // Both need a block for each peer.
         Machine::Cuda { block_budget } if block_budget < ranks => (0, 0),
-        Machine::Cuda { .. } => (256 << 10, 2 << 20),
+        Machine::Cuda { .. } if ranks == 2 => (2 << 20, 0),
+        Machine::Cuda { .. } => (16 << 10, 1 << 20),
     };
     Ok(match collective {
         Collective::AllReduce if bytes <= oneshot_up_to => library::allreduce_oneshot::algorithm(),

@@ -116,11 +116,11 @@ macro_rules! fence {
     };
 }
 
-/// Not `bar.sync`: that needs a warp to arrive at one instruction, and LLVM may duplicate this.
+/// All threads must arrive at one instruction, so `cargo xtask ptx` checks that LLVM made no copy.
 macro_rules! barrier {
     ($sync:literal) => {
         // SAFETY: all threads of the block reach it.
-        unsafe { core::arch::asm!(concat!("barrier.sync 0; // sync:", $sync), options(nostack)) }
+        unsafe { core::arch::asm!(concat!("bar.sync 0; // sync:", $sync), options(nostack)) }
     };
 }
 
@@ -134,7 +134,7 @@ macro_rules! barrier_or_exit {
                 "{{",
                 ".reg .pred gave_up;",
                 "setp.ne.u32 gave_up, {}, 0;",
-                concat!("barrier.red.or.pred gave_up, 0, gave_up; // sync:", $sync),
+                concat!("bar.red.or.pred gave_up, 0, gave_up; // sync:", $sync),
                 "@gave_up exit;",
                 "}}",
                 in(reg32) u32::from(gave_up), options(nostack));

@@ -73,7 +73,7 @@ fn weakenings(opcode: &str) -> Vec<String> {
     let opcode = opcode.replace("RS_SCOPE", "sys");
     let narrowed = opcode.replace(scope, narrower);
     let access = |opcode: String| opcode + " $OPERANDS;";
-    if opcode.starts_with("barrier") {
+    if opcode.starts_with("bar.") {
         vec![String::new()]
     } else if opcode.starts_with("fence") {
         vec![String::new(), narrowed + ";"]
