@@ -5,8 +5,8 @@
 //! default `runtime` feature. [`algorithms`] has ready-made ones.
 
 pub use ringsmith_compiler::{
-    Algorithm, At, Chunk, Collective, DataType, Error, ErrorKind, Finding, FindingKind, MscclXml,
-    Operator, Plan, Program, Protocol, Variant,
+    Algorithm, At, Chunk, Collective, DataType, Error, ErrorKind, Export, Finding, FindingKind,
+    MscclXml, Operator, Plan, Program, Protocol, Target, Variant,
 };
 pub use ringsmith_macros::collective;
 #[cfg(feature = "runtime")]

@@ -42,8 +42,7 @@ fn check(text: &str, faults: &str, fifo_chunks: &str) {
     match Plan::from_msccl_xml(text) {
         Ok(plan) => {
             assert_eq!(("ok", plan.fifo_chunks().to_string().as_str()), (faults, fifo_chunks));
-            let problem =
-                Problem::<i32>::new(plan.collective(), plan.ranks(), 10_007, Operator::Avg, 0);
+            let problem = Problem::<i32>::new(&plan, 10_007, Operator::Avg, 0);
             let mut group = Group::Host(HostGroup::new(plan.ranks()).unwrap());
             assert_eq!(group.check(&plan, &problem.unwrap()).unwrap(), 0);
         }

@@ -16,7 +16,7 @@ fn assert_correct<T: Sample>(
     count: usize,
     operator: Operator,
 ) -> Result<(), Error> {
-    let problem = Problem::<T>::new(plan.collective(), plan.ranks(), count, operator, 7)?;
+    let problem = Problem::<T>::new(plan, count, operator, 7)?;
     assert_eq!(
         group.check(plan, &problem)?,
         0,
@@ -79,7 +79,7 @@ fn far_more_ranks_than_cores_finish() -> Result<(), Error> {
 #[test]
 fn the_check_notices_a_wrong_element() -> Result<(), Error> {
     for algorithm in algorithms::ALL {
-        let problem = Problem::<i32>::new(algorithm.collective(), 2, 50, Operator::Sum, 0)?;
+        let problem = Problem::<i32>::new(algorithm.with(2).plan()?, 50, Operator::Sum, 0)?;
         let mut outputs = problem.outputs(false)?;
         HostGroup::new(2)?.run(
             algorithm.with(2).plan()?,

@@ -2,19 +2,54 @@
 
 use std::fmt;
 use std::panic::Location;
+use std::sync::Arc;
 
 use crate::Finding;
+use crate::ir::Draft;
+use crate::named::named_enum;
 
 /// Where in the user's source something was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Site {
-    /// Nowhere in particular: the plan came from a file, or the whole function is meant.
+    /// Nowhere in particular, or the whole function.
     #[default]
     Unknown,
     /// A call made while the function ran as Rust.
     Caller(&'static Location<'static>),
     /// An index into the evaluator's own table of spans and loop values.
     Evaluated(u32),
+    /// A byte offset into the text that the plan was read from.
+    File(u32),
+    /// A value of the attribute, or what overrides it.
+    Setting(Setting),
+}
+
+named_enum! {
+    /// The keys of the attribute that an error can be about.
+    pub enum Setting as "setting" {
+        /// The number of ranks.
+        Ranks = "ranks",
+        /// The root of a rooted collective.
+        Root = "root",
+        /// The number of ranks on each node.
+        RanksPerNode = "ranks_per_node",
+        /// The function's extra arguments.
+        Arguments = "args",
+        /// The number of chunks in a share.
+        Chunks = "chunks",
+        /// The number of shares in a custom collective's input.
+        Inputs = "inputs",
+        /// The number of shares in a custom collective's output.
+        Outputs = "outputs",
+        /// The placement.
+        InPlace = "in_place",
+        /// The number of instances.
+        Instances = "instances",
+        /// The block budget.
+        MaxBlocks = "max_blocks",
+        /// The size range.
+        MaxBytes = "max_bytes",
+    }
 }
 
 /// What went wrong, for callers that react to errors.
@@ -51,7 +86,9 @@ struct Details {
     message: String,
     site: Site,
     related: Vec<(Site, String)>,
+    hint: Option<String>,
     findings: Vec<Finding>,
+    rejected: Option<Arc<Draft>>,
 }
 
 impl Error {
@@ -62,7 +99,9 @@ impl Error {
             message: message.into(),
             site: Site::Unknown,
             related: Vec::new(),
+            hint: None,
             findings: Vec::new(),
+            rejected: None,
         }))
     }
 
@@ -83,6 +122,22 @@ impl Error {
     pub(crate) fn with_related(mut self, site: Site, note: impl Into<String>) -> Self {
         self.0.related.push((site, note.into()));
         self
+    }
+
+    pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    pub(crate) fn with_rejected(mut self, draft: Draft) -> Self {
+        self.0.rejected = Some(Arc::new(draft));
+        self
+    }
+
+    /// The plan that the verifier refused. Its ids and indices may refer to nothing.
+    #[allow(dead_code)]
+    pub(crate) fn rejected(&self) -> Option<&Draft> {
+        self.0.rejected.as_deref()
     }
 
     pub(crate) fn with_findings(mut self, findings: Vec<Finding>) -> Self {
@@ -116,6 +171,12 @@ impl Error {
     pub fn related(&self) -> &[(Site, String)] {
         &self.0.related
     }
+
+    /// What to try.
+    #[doc(hidden)]
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
 }
 
 impl fmt::Display for Error {
@@ -129,7 +190,7 @@ impl fmt::Display for Error {
                 write!(f, "\n{location}: {note}")?;
             }
         }
-        Ok(())
+        self.0.hint.iter().try_for_each(|hint| write!(f, "\nhelp: {hint}"))
     }
 }
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use crate::Protocol;
 use crate::error::Site;
+use crate::metadata::Metadata;
+use crate::postcondition::Postcondition;
 use crate::shape::Shape;
 
 macro_rules! id {
@@ -50,7 +52,7 @@ pub struct StepRef {
 }
 
 /// One of a rank's three buffers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Buffer {
     /// The caller's input.
     Input,
@@ -77,7 +79,7 @@ impl fmt::Display for Buffer {
 }
 
 /// A chunk of a rank, or the first of a run of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Slot {
     pub(crate) buffer: Buffer,
     pub(crate) index: u32,
@@ -219,6 +221,9 @@ pub(crate) struct Draft {
     pub(crate) protocol: Protocol,
     /// How many copies of every block run, each on its own part of the data and its own channels.
     pub(crate) instances: usize,
+    /// Empty unless the collective is custom. MSCCL's files do not say what theirs compute.
+    pub(crate) postcondition: Postcondition,
+    pub(crate) metadata: Metadata,
     pub(crate) ranks: Vec<RankPlan>,
 }
 

@@ -9,16 +9,18 @@ mod executable;
 mod formats;
 mod ir;
 mod language;
+mod metadata;
 mod named;
 mod passes;
 mod plan;
+mod postcondition;
 mod ptx;
 mod reduction;
 mod shape;
 mod verify;
 
 pub use error::{Error, ErrorKind};
-pub use formats::MscclXml;
+pub use formats::{Export, MscclXml, Target};
 pub use language::{Algorithm, At, Chunk, Program, Variant};
 pub use plan::Plan;
 pub use reduction::{DataType, Operator};
@@ -28,12 +30,14 @@ pub use verify::{Finding, FindingKind};
 /// What Ringsmith's other crates and the macro's expansion need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::error::Site;
+    pub use crate::error::{Setting, Site};
     pub use crate::executable::{Executable, ExecutableBlock, Instruction, Operand};
     pub use crate::formats::msccl::import as import_msccl_xml;
     pub use crate::ir::{BlockId, Buffer, Channel, Rank, StepRef};
     pub use crate::language::{Definition, Embedded, Placement, Recorder, Settings};
+    pub use crate::metadata::Metadata;
     pub use crate::plan::WeakPlan;
+    pub use crate::postcondition::{Postcondition, Share};
     pub use crate::ptx::{KERNEL_NAME, Scope, entry as ptx_entry, module as ptx_module};
     pub use crate::shape::{Shape, check_ranks};
 }

@@ -1,12 +1,16 @@
 //! The verified plan.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock, Weak};
 
+use crate::error::Setting;
 use crate::executable::Executable;
-use crate::formats::{self, MscclXml};
+use crate::formats::{self, Export, MscclXml, Target};
 use crate::ir::Draft;
+use crate::postcondition::Postcondition;
 use crate::ptx::{self, Scope};
+use crate::shape::{MAX_INSTANCES, check_range};
 use crate::verify::{self, Proof};
 use crate::{Collective, DataType, Error, Operator, Protocol};
 
@@ -22,7 +26,7 @@ pub struct Plan {
 
 struct Verified {
     draft: Draft,
-    proof: Proof,
+    proof: Arc<Proof>,
     executable: OnceLock<Executable>,
 }
 
@@ -44,9 +48,17 @@ impl WeakPlan {
 
 impl Plan {
     pub(crate) fn verify(draft: Draft) -> Result<Self, Error> {
-        let proof = verify::verify(&draft)?;
+        match verify::verify(&draft) {
+            Ok(proof) => Ok(Self::proved(draft, Arc::new(proof))),
+            Err(error) if error.findings().is_empty() => Err(error),
+            Err(error) => Err(error.with_rejected(draft)),
+        }
+    }
+
+    /// `proof` must be of `draft`, whose instances and protocol play no part in it.
+    fn proved(draft: Draft, proof: Arc<Proof>) -> Self {
         let verified = Arc::new(Verified { draft, proof, executable: OnceLock::new() });
-        Ok(Self { verified, embedded_ptx_entry: None })
+        Self { verified, embedded_ptx_entry: None }
     }
 
     /// Reads and verifies a plan that [`to_json`](Self::to_json) wrote.
@@ -71,6 +83,11 @@ impl Plan {
         formats::msccl::export(self)
     }
 
+    /// Starts an export that `target` will load.
+    pub fn export(&self, target: Target) -> Export<'_> {
+        Export::new(self, target)
+    }
+
     /// A whole PTX module for this plan: the device primitives and its entry kernel.
     pub fn to_ptx(&self, data_type: DataType, operator: Operator) -> Result<String, Error> {
         ptx::module(self, data_type, operator, Scope::System)
@@ -78,12 +95,13 @@ impl Plan {
 
     /// The same plan with another number of instances.
     pub fn with_instances(&self, instances: usize) -> Result<Self, Error> {
-        Self::verify(Draft { instances, ..self.draft().clone() })
+        check_range(Setting::Instances, instances, MAX_INSTANCES)?;
+        Ok(Self::proved(Draft { instances, ..self.draft().clone() }, self.verified.proof.clone()))
     }
 
     /// The same plan with another protocol.
     pub fn with_protocol(&self, protocol: Protocol) -> Result<Self, Error> {
-        Self::verify(Draft { protocol, ..self.draft().clone() })
+        Ok(Self::proved(Draft { protocol, ..self.draft().clone() }, self.verified.proof.clone()))
     }
 
     /// The name of the function or file it came from.
@@ -99,6 +117,21 @@ impl Plan {
     /// The number of ranks.
     pub fn ranks(&self) -> usize {
         self.draft().shape.ranks()
+    }
+
+    /// The root, if the collective has one.
+    pub fn root(&self) -> Option<usize> {
+        self.collective().is_rooted().then_some(self.draft().shape.root().index())
+    }
+
+    /// How many times `count` elements an input holds.
+    pub fn input_shares(&self) -> usize {
+        self.draft().shape.input_shares()
+    }
+
+    /// How many times `count` elements an output holds.
+    pub fn output_shares(&self) -> usize {
+        self.draft().shape.output_shares()
     }
 
     /// Whether it runs on one buffer per rank rather than an input and an output.
@@ -125,6 +158,47 @@ impl Plan {
     /// How many chunks a connection must hold for the plan to finish.
     pub fn fifo_chunks(&self) -> usize {
         self.verified.proof.fifo_chunks
+    }
+
+    /// Whether ranks that get the same reduction get the same bits, even of floats.
+    pub fn is_bit_identical(&self) -> bool {
+        self.verified.proof.disagreement.is_none()
+    }
+
+    /// The number of ranks on each node, if it was written for a certain one.
+    pub fn ranks_per_node(&self) -> Option<usize> {
+        self.draft().metadata.ranks_per_node
+    }
+
+    /// The sizes of a rank's larger buffer that it is meant for. It is correct at any.
+    pub fn bytes(&self) -> RangeInclusive<u64> {
+        let metadata = &self.draft().metadata;
+        metadata.min_bytes..=metadata.max_bytes.unwrap_or(u64::MAX)
+    }
+
+    /// Its author's labels and their values, by name.
+    pub fn tags(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.draft().metadata.tags.iter().map(|(name, &value)| (name.as_str(), value))
+    }
+
+    /// What a custom collective promises.
+    #[doc(hidden)]
+    pub fn postcondition(&self) -> &Postcondition {
+        &self.draft().postcondition
+    }
+
+    /// The operator that its steps apply in a call with `operator`.
+    #[doc(hidden)]
+    pub fn effective_operator(&self, operator: Operator) -> Result<Operator, Error> {
+        match (self.collective(), operator) {
+            (Collective::Custom, Operator::Avg | Operator::PreMulSum) => Err(Error::invalid(
+                format!("`{}` is a custom collective, which cannot use {operator}", self.name()),
+            )),
+            (collective, _) if collective.reduces() || collective == Collective::Custom => {
+                Ok(operator)
+            }
+            _ => Ok(Operator::Sum),
+        }
     }
 
     /// The plan as backends run it.
@@ -159,9 +233,10 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = |count: usize| if count == 1 { "" } else { "s" };
         let (ranks, instances) = (self.ranks(), self.instances());
+        let root = self.root().map_or(String::new(), |root| format!(" with root {root}"));
         write!(
             f,
-            "{}: {} {} on {ranks} rank{} ({}, {instances} instance{})",
+            "{}: {} {} on {ranks} rank{}{root} ({}, {instances} instance{})",
             self.name(),
             if self.in_place() { "in-place" } else { "out-of-place" },
             self.collective(),

@@ -1,6 +1,7 @@
 //! What a plan is for: its collective, ranks, chunks and placement, and the buffers they imply.
 
 use crate::Error;
+use crate::error::{Setting, Site};
 use crate::ir::{Buffer, Rank, Slot};
 use crate::named::named_enum;
 
@@ -27,29 +28,28 @@ named_enum! {
         ReduceScatter = "reducescatter",
         /// Rank `r` gets every rank's `r`th share of `count` elements, in rank order.
         AllToAll = "alltoall",
+        /// Every rank gets the root's `count` elements.
+        Broadcast = "broadcast",
+        /// The root gets the reduction of all ranks' `count` elements.
+        Reduce = "reduce",
+        /// The root gets all ranks' `count` elements, in rank order.
+        Gather = "gather",
+        /// Rank `r` gets the root's `r`th share of `count` elements.
+        Scatter = "scatter",
+        /// What the program asks for with `Program::require`.
+        Custom = "custom",
     }
 }
 
 impl Collective {
-    /// How many times `count` elements a rank's input holds.
-    pub fn input_shares(self, ranks: usize) -> usize {
-        match self {
-            Self::AllReduce | Self::AllGather => 1,
-            Self::ReduceScatter | Self::AllToAll => ranks,
-        }
+    /// Whether one rank plays a special part.
+    pub fn is_rooted(self) -> bool {
+        matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter)
     }
 
-    /// How many times `count` elements a rank's output holds.
-    pub fn output_shares(self, ranks: usize) -> usize {
-        match self {
-            Self::AllReduce | Self::ReduceScatter => 1,
-            Self::AllGather | Self::AllToAll => ranks,
-        }
-    }
-
-    /// Whether the call's operator plays a part.
+    /// Whether every result is a reduction over all ranks.
     pub fn reduces(self) -> bool {
-        matches!(self, Self::AllReduce | Self::ReduceScatter)
+        matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce)
     }
 }
 
@@ -73,10 +73,14 @@ pub struct Shape {
     ranks: u32,
     chunks: u32,
     in_place: bool,
+    root: Rank,
+    input_shares: u32,
+    output_shares: u32,
 }
 
 impl Shape {
-    /// `chunks` is the number of chunks in one share of `count` elements.
+    /// `chunks` is the number of chunks in one share of `count` elements. The root is rank 0, and
+    /// a custom collective has one share in each buffer.
     pub fn new(
         collective: Collective,
         ranks: usize,
@@ -84,11 +88,53 @@ impl Shape {
         in_place: bool,
     ) -> Result<Self, Error> {
         check_ranks(ranks)?;
-        let (inputs, outputs) = (collective.input_shares(ranks), collective.output_shares(ranks));
+        let ranks = ranks as u32;
+        let (input_shares, output_shares) = match collective {
+            Collective::AllGather | Collective::Gather => (1, ranks),
+            Collective::ReduceScatter | Collective::Scatter => (ranks, 1),
+            Collective::AllToAll => (ranks, ranks),
+            _ => (1, 1),
+        };
+        Self { collective, ranks, chunks: 1, in_place, root: Rank(0), input_shares, output_shares }
+            .with_chunks(chunks)
+    }
+
+    /// The same with another number of chunks in a share.
+    pub fn with_chunks(self, chunks: usize) -> Result<Self, Error> {
+        let (inputs, outputs) = (self.input_shares(), self.output_shares());
         let most_chunks = (MAX_BUFFER_CHUNKS / inputs.max(outputs))
-            .min(MAX_TOTAL_CHUNKS / (ranks * (inputs + outputs)));
-        check_range("chunks", chunks, most_chunks)?;
-        Ok(Self { collective, ranks: ranks as u32, chunks: chunks as u32, in_place })
+            .min(MAX_TOTAL_CHUNKS / (self.ranks() * (inputs + outputs)));
+        check_range(Setting::Chunks, chunks, most_chunks)?;
+        Ok(Self { chunks: chunks as u32, ..self })
+    }
+
+    /// The same rooted collective with another root.
+    pub fn with_root(self, root: usize) -> Result<Self, Error> {
+        let Self { collective, ranks, .. } = self;
+        let problem = if !collective.is_rooted() {
+            format!("{collective} has no root")
+        } else if root >= self.ranks() {
+            format!("`root` is {root}, but the ranks are 0..{ranks}")
+        } else {
+            return Ok(Self { root: Rank(root as u32), ..self });
+        };
+        Err(Error::invalid(problem).at(Site::Setting(Setting::Root)))
+    }
+
+    /// The same custom collective with other numbers of shares in its input and output.
+    pub fn with_shares(self, inputs: usize, outputs: usize) -> Result<Self, Error> {
+        let most = MAX_BUFFER_CHUNKS.min(MAX_TOTAL_CHUNKS / (2 * self.ranks()));
+        check_range(Setting::Inputs, inputs, most)?;
+        check_range(Setting::Outputs, outputs, most)?;
+        let problem = if self.collective != Collective::Custom {
+            format!("the sizes of {}'s buffers are fixed", self.collective)
+        } else if self.in_place && inputs != outputs {
+            format!("in place, `inputs` ({inputs}) and `outputs` ({outputs}) must be equal")
+        } else {
+            let shape = Self { input_shares: inputs as u32, output_shares: outputs as u32, ..self };
+            return shape.with_chunks(self.chunks());
+        };
+        Err(Error::invalid(problem).at(Site::Setting(Setting::Outputs)))
     }
 
     /// What the plan computes.
@@ -111,14 +157,49 @@ impl Shape {
         self.in_place
     }
 
-    /// The number of chunks in a rank's input.
-    pub fn input_chunks(self) -> usize {
-        self.collective.input_shares(self.ranks()) * self.chunks()
+    /// The root of a rooted collective, and otherwise rank 0.
+    pub fn root(self) -> Rank {
+        self.root
     }
 
-    /// The number of chunks in a rank's output.
+    /// How many times `count` elements an input holds.
+    pub fn input_shares(self) -> usize {
+        self.input_shares as usize
+    }
+
+    /// How many times `count` elements an output holds.
+    pub fn output_shares(self) -> usize {
+        self.output_shares as usize
+    }
+
+    /// Whether `rank` brings data to the call.
+    pub fn has_input(self, rank: Rank) -> bool {
+        rank == self.root || !matches!(self.collective, Collective::Broadcast | Collective::Scatter)
+    }
+
+    /// Whether the call has a result for `rank`.
+    pub fn has_output(self, rank: Rank) -> bool {
+        rank == self.root || !matches!(self.collective, Collective::Reduce | Collective::Gather)
+    }
+
+    /// The number of chunks in an input.
+    pub fn input_chunks(self) -> usize {
+        self.input_shares() * self.chunks()
+    }
+
+    /// The number of chunks in an output.
     pub fn output_chunks(self) -> usize {
-        self.collective.output_shares(self.ranks()) * self.chunks()
+        self.output_shares() * self.chunks()
+    }
+
+    /// How many chunks of the caller's `buffer` a plan may use on `rank`. Out of place, a rank need
+    /// not pass a buffer that it has no use for; in place, its one buffer serves under both names.
+    pub(crate) fn usable_chunks(self, rank: Rank, buffer: Buffer) -> usize {
+        match buffer {
+            Buffer::Input if self.in_place || self.has_input(rank) => self.input_chunks(),
+            Buffer::Output if self.in_place || self.has_output(rank) => self.output_chunks(),
+            _ => 0,
+        }
     }
 
     /// The number of chunks in the larger of the two.
@@ -137,11 +218,14 @@ impl Shape {
         }
         let own_share = rank.0 * self.chunks;
         match (self.collective, slot.buffer) {
-            (Collective::AllGather, Buffer::Input) => Buffer::Output.at(own_share + slot.index),
-            (Collective::ReduceScatter, Buffer::Output) => Buffer::Input.at(own_share + slot.index),
-            (Collective::AllReduce | Collective::AllToAll, Buffer::Output) => {
-                Buffer::Input.at(slot.index)
+            (Collective::AllGather | Collective::Gather, Buffer::Input) => {
+                Buffer::Output.at(own_share + slot.index)
             }
+            (Collective::AllGather | Collective::Gather, _) => slot,
+            (Collective::ReduceScatter | Collective::Scatter, Buffer::Output) => {
+                Buffer::Input.at(own_share + slot.index)
+            }
+            (_, Buffer::Output) => Buffer::Input.at(slot.index),
             _ => slot,
         }
     }
@@ -171,12 +255,13 @@ impl Shape {
 
 /// Refuses a number of ranks that no plan can have.
 pub fn check_ranks(ranks: usize) -> Result<(), Error> {
-    check_range("ranks", ranks, MAX_RANKS)
+    check_range(Setting::Ranks, ranks, MAX_RANKS)
 }
 
-pub(crate) fn check_range(what: &str, value: usize, most: usize) -> Result<(), Error> {
+pub(crate) fn check_range(setting: Setting, value: usize, most: usize) -> Result<(), Error> {
     if (1..=most).contains(&value) {
         return Ok(());
     }
-    Err(Error::invalid(format!("`{what}` is {value}, but must be from 1 to {most}")))
+    let message = format!("`{setting}` is {value}, but must be from 1 to {most}");
+    Err(Error::invalid(message).at(Site::Setting(setting)))
 }

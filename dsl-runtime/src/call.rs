@@ -1,11 +1,12 @@
 //! Checks a call against its plan, before anything is written.
 
-use ringsmith_compiler::{Collective, Error, Plan};
+use ringsmith_compiler::internal::{Rank, Shape};
+use ringsmith_compiler::{Error, Operator, Plan};
 
 /// Calls made back to back on the same buffers, each rank going on as soon as it can.
 #[derive(Clone, Copy, Debug)]
 pub struct Sequence<'a> {
-    /// One call each, all of one collective and placement.
+    /// One call each, all with the same buffers.
     pub plans: &'a [&'a Plan],
     /// How many times to go through them.
     pub repeats: usize,
@@ -22,18 +23,23 @@ impl<'a> Sequence<'a> {
         ranks: usize,
         inputs: Option<usize>,
         outputs: usize,
+        operator: Operator,
     ) -> Result<Call, Error> {
         let first = self.plans.first().ok_or_else(|| Error::invalid("there is no plan to run"))?;
-        let call = Call { collective: first.collective(), ranks, in_place: inputs.is_none() };
+        let (call, in_place) = (Call(first.executable().shape), inputs.is_none());
+        let buffers = |plan: &Plan| {
+            (plan.collective(), plan.root(), plan.input_shares(), plan.output_shares())
+        };
         for plan in self.plans {
+            plan.effective_operator(operator)?;
             let problem = if plan.ranks() != ranks {
                 format!("is for {} ranks, but the group has {ranks}", plan.ranks())
-            } else if plan.in_place() && !call.in_place {
+            } else if plan.in_place() && !in_place {
                 "is an in-place plan: use `run_in_place`".to_owned()
-            } else if !plan.in_place() && call.in_place {
+            } else if !plan.in_place() && in_place {
                 "is an out-of-place plan: use `run`, or build it in place".to_owned()
-            } else if plan.collective() != call.collective {
-                format!("is not an {} like the plans before it", call.collective)
+            } else if buffers(plan) != buffers(first) {
+                format!("is not the same {} as the plans before it", first.collective())
             } else {
                 continue;
             };
@@ -49,38 +55,40 @@ impl<'a> Sequence<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Call {
-    collective: Collective,
-    ranks: usize,
-    in_place: bool,
-}
+pub(crate) struct Call(Shape);
 
 impl Call {
     /// NCCL's `count`, from each rank's (input, output) lengths. In place, both are its one buffer's.
+    /// Out of place, a buffer that the rank has no use for may have any length.
     pub(crate) fn count(
         self,
         lengths: impl Iterator<Item = (usize, usize)>,
     ) -> Result<usize, Error> {
-        let Self { collective, ranks, in_place } = self;
-        let (inputs, outputs) = (collective.input_shares(ranks), collective.output_shares(ranks));
-        let roles = match in_place {
-            true => [("buffer", inputs.max(outputs)); 2],
-            false => [("input", inputs), ("output", outputs)],
-        };
+        let Self(shape) = self;
+        let (inputs, outputs) = (shape.input_shares(), shape.output_shares());
         let mut count = None;
-        for (rank, (input, output)) in lengths.enumerate() {
-            for ((role, shares), length) in roles.into_iter().zip([input, output]) {
-                let count = *count.get_or_insert(length / shares);
-                if Some(length) == count.checked_mul(shares) {
-                    continue;
-                }
-                let need = if rank == 0 && role == roles[0].0 {
-                    format!("needs a multiple of {shares}")
-                } else {
-                    format!("with a count of {count} needs {}", count.saturating_mul(shares))
+        for (rank, (input, output)) in (0..).map(Rank).zip(lengths) {
+            let buffers = match shape.in_place() {
+                true => [Some(("buffer", inputs.max(outputs), output)), None],
+                false => [
+                    shape.has_input(rank).then_some(("input", inputs, input)),
+                    shape.has_output(rank).then_some(("output", outputs, output)),
+                ],
+            };
+            for (role, shares, length) in buffers.into_iter().flatten() {
+                let need = match count.replace(length / shares) {
+                    None if !length.is_multiple_of(shares) => {
+                        format!("needs a multiple of {shares}")
+                    }
+                    Some(count) if Some(length) != count.checked_mul(shares) => {
+                        format!("with a count of {count} needs {}", count.saturating_mul(shares))
+                    }
+                    _ => continue,
                 };
                 return Err(Error::invalid(format!(
-                    "rank {rank}'s {role} has {length} elements, but {collective} on {ranks} ranks {need}"
+                    "rank {rank}'s {role} has {length} elements, but {} on {} ranks {need}",
+                    shape.collective(),
+                    shape.ranks(),
                 )));
             }
         }

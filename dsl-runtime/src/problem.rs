@@ -3,7 +3,10 @@
 //! The values are small integers, chosen so that no partial result is ever rounded. The right
 //! answer is then the same in any order, and is compared exactly.
 
-use ringsmith_compiler::{Collective, Error, ErrorKind, Operator};
+use std::ops::Range;
+
+use ringsmith_compiler::internal::{Rank, Shape, Share};
+use ringsmith_compiler::{Collective, Error, ErrorKind, Operator, Plan};
 
 use crate::{Element, ReduceOp};
 
@@ -52,7 +55,7 @@ samples! {
 /// The inputs of one call, and what its outputs must be.
 #[derive(Debug)]
 pub struct Problem<T> {
-    collective: Collective,
+    shape: Shape,
     count: usize,
     /// By rank.
     pub inputs: Vec<Vec<T>>,
@@ -60,45 +63,101 @@ pub struct Problem<T> {
     pub op: ReduceOp<T>,
     /// The reduction of the inputs, if the collective reduces.
     reduced: Vec<T>,
+    /// The output shares that a custom collective promises.
+    promised: Vec<(Share, Vec<T>)>,
 }
 
 impl<T: Sample> Problem<T> {
-    /// `count` is NCCL's.
-    pub fn new(
-        collective: Collective,
-        ranks: usize,
-        count: usize,
-        operator: Operator,
-        seed: u64,
-    ) -> Result<Self, Error> {
-        let length = count.saturating_mul(collective.input_shares(ranks));
-        let mut inputs =
-            (0..ranks).map(|_| with_capacity(length)).collect::<Result<Vec<_>, _>>()?;
-        let operator = if collective.reduces() { operator } else { Operator::Max };
-        let mut reduced = with_capacity(if collective.reduces() { length } else { 0 })?;
+    /// A call of `plan`'s collective. `count` is NCCL's.
+    pub fn new(plan: &Plan, count: usize, operator: Operator, seed: u64) -> Result<Self, Error> {
+        let shape = plan.executable().shape;
+        let length = count.saturating_mul(shape.input_shares());
+        let inputs = (0..shape.ranks()).map(|_| filled(length, T::zeroed()));
+        let mut problem = Self {
+            shape,
+            count,
+            inputs: inputs.collect::<Result<_, _>>()?,
+            op: op_for(operator, T::from_f64(SCALAR)),
+            reduced: Vec::new(),
+            promised: Vec::new(),
+        };
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut column = vec![0.0; ranks];
-        for _ in 0..length {
-            draw::<T>(&mut rng, operator, &mut column);
-            inputs
-                .iter_mut()
-                .zip(&column)
-                .for_each(|(input, &value)| input.push(T::from_f64(value)));
-            if collective.reduces() {
-                reduced.push(T::from_f64(reduce(operator, &column)));
+        match shape.collective() {
+            Collective::Custom => problem.draw_custom(&mut rng, plan, operator)?,
+            collective => {
+                problem.draw_standard(&mut rng, collective.reduces().then_some(operator))?
             }
         }
-        Ok(Self { collective, count, inputs, op: op_for(operator, T::from_f64(SCALAR)), reduced })
+        Ok(problem)
+    }
+
+    fn draw_standard(
+        &mut self,
+        rng: &mut fastrand::Rng,
+        operator: Option<Operator>,
+    ) -> Result<(), Error> {
+        let length = self.inputs[0].len();
+        self.reduced = filled(operator.map_or(0, |_| length), T::zeroed())?;
+        let mut column = vec![0.0; self.inputs.len()];
+        for at in 0..length {
+            draw::<T>(rng, operator.unwrap_or(Operator::Max), &mut column);
+            for (input, &value) in self.inputs.iter_mut().zip(&column) {
+                input[at] = T::from_f64(value);
+            }
+            if let Some(operator) = operator {
+                self.reduced[at] = T::from_f64(reduce(operator, &column));
+            }
+        }
+        Ok(())
+    }
+
+    /// Any shares may be reduced together, so a column is one element of them all.
+    fn draw_custom(
+        &mut self,
+        rng: &mut fastrand::Rng,
+        plan: &Plan,
+        operator: Operator,
+    ) -> Result<(), Error> {
+        let postcondition = plan.postcondition();
+        if postcondition.is_empty() {
+            let name = plan.name();
+            return Err(Error::invalid(format!(
+                "`{name}` does not say what it computes, so a run cannot be checked"
+            )));
+        }
+        for &output in postcondition.keys() {
+            self.promised.push((output, filled(self.count, T::zeroed())?));
+        }
+        let only_copies = postcondition.values().all(|sources| sources.len() == 1);
+        let shares = self.shape.input_shares();
+        let (mut column, mut parts) = (vec![0.0; self.inputs.len() * shares], Vec::new());
+        for at in 0..self.count {
+            draw::<T>(rng, if only_copies { Operator::Max } else { operator }, &mut column);
+            for (place, &value) in column.iter().enumerate() {
+                self.inputs[place / shares][place % shares * self.count + at] = T::from_f64(value);
+            }
+            for ((_, result), sources) in self.promised.iter_mut().zip(postcondition.values()) {
+                parts.clear();
+                parts.extend(
+                    sources.iter().map(|s| column[s.rank.index() * shares + s.index as usize]),
+                );
+                result[at] = T::from_f64(reduce(operator, &parts));
+            }
+        }
+        Ok(())
+    }
+
+    fn share(&self, index: usize) -> Range<usize> {
+        index * self.count..(index + 1) * self.count
     }
 
     /// Outputs to pass to the call: noise, with the inputs placed in them if it is in place.
     pub fn outputs(&self, in_place: bool) -> Result<Vec<Vec<T>>, Error> {
-        let own = self.count * self.collective.output_shares(self.inputs.len());
+        let own = self.count * self.shape.output_shares();
         let noise = bytemuck::pod_read_unaligned(&[0x7b; 8][..size_of::<T>()]);
         let output = |(rank, input): (usize, &Vec<T>)| {
             let length = if in_place { own.max(input.len()) } else { own };
-            let mut output = with_capacity(length)?;
-            output.resize(length, noise);
+            let mut output = filled(length, noise)?;
             if in_place {
                 let start = if input.len() < length { rank * self.count } else { 0 };
                 output[start..start + input.len()].copy_from_slice(input);
@@ -110,23 +169,33 @@ impl<T: Sample> Problem<T> {
 
     /// How many elements are wrong in what [`outputs`](Self::outputs) gave, after the call.
     pub fn wrong(&self, outputs: &[Vec<T>]) -> usize {
-        let share = |index: usize| index * self.count..(index + 1) * self.count;
         let from_each_rank = |output: &[T], index: usize| -> usize {
             let inputs = self.inputs.iter().enumerate();
             inputs
-                .map(|(peer, input)| differences(&output[share(peer)], &input[share(index)]))
+                .map(|(peer, input)| {
+                    differences(&output[self.share(peer)], &input[self.share(index)])
+                })
                 .sum()
         };
-        let wrong_on = |(rank, output): (usize, &Vec<T>)| match self.collective {
-            Collective::AllGather => from_each_rank(output, 0),
-            Collective::AllToAll => from_each_rank(output, rank),
-            Collective::ReduceScatter => {
-                let own = if output.len() > self.count { &output[share(rank)] } else { output };
-                differences(own, &self.reduced[share(rank)])
-            }
-            _ => differences(output, &self.reduced),
+        let own_share = |rank: usize, output: &[T], whole: &[T]| {
+            let own = if output.len() > self.count { &output[self.share(rank)] } else { output };
+            differences(own, &whole[self.share(rank)])
         };
-        outputs.iter().enumerate().map(wrong_on).sum()
+        let from_root = &self.inputs[self.shape.root().index()];
+        let wrong_on = |(rank, output): (usize, &Vec<T>)| match self.shape.collective() {
+            _ if !self.shape.has_output(Rank(rank as u32)) => 0,
+            Collective::AllReduce | Collective::Reduce => differences(output, &self.reduced),
+            Collective::AllGather | Collective::Gather => from_each_rank(output, 0),
+            Collective::AllToAll => from_each_rank(output, rank),
+            Collective::ReduceScatter => own_share(rank, output, &self.reduced),
+            Collective::Scatter => own_share(rank, output, from_root),
+            Collective::Broadcast => differences(output, from_root),
+            _ => 0,
+        };
+        let broken_promises = self.promised.iter().map(|(Share { rank, index }, result)| {
+            differences(&outputs[rank.index()][self.share(*index as usize)], result)
+        });
+        outputs.iter().enumerate().map(wrong_on).chain(broken_promises).sum()
     }
 }
 
@@ -142,12 +211,12 @@ pub fn op_for<T>(operator: Operator, scalar: T) -> ReduceOp<T> {
     }
 }
 
-fn with_capacity<T>(length: usize) -> Result<Vec<T>, Error> {
+fn filled<T: Clone>(length: usize, value: T) -> Result<Vec<T>, Error> {
     let mut values = Vec::new();
-    match values.try_reserve_exact(length) {
-        Ok(()) => Ok(values),
-        Err(_) => Err(Error::new(ErrorKind::System, format!("cannot allocate {length} elements"))),
-    }
+    let refusal = |_| Error::new(ErrorKind::System, format!("cannot allocate {length} elements"));
+    values.try_reserve_exact(length).map_err(refusal)?;
+    values.resize(length, value);
+    Ok(values)
 }
 
 /// Every rank's value of one element.

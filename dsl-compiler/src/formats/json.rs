@@ -1,11 +1,15 @@
 //! Ringsmith's own plan format. Its types are kept apart from the IR so that each can change alone.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::Site;
 use crate::ir::{self, Action, BlockId, Channel, Draft, Rank, Slot, StepRef};
+use crate::metadata::Metadata;
+use crate::postcondition::Share;
 use crate::shape::Shape;
-use crate::{Error, ErrorKind};
+use crate::{Collective, Error, ErrorKind};
 
 const FORMAT: &str = "ringsmith-plan";
 const VERSION: u32 = 1;
@@ -24,11 +28,39 @@ struct Plan {
     version: u32,
     name: String,
     collective: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    root: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    custom: Option<Custom>,
     chunks: usize,
     in_place: bool,
     instances: usize,
     protocol: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ranks_per_node: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    min_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    tags: BTreeMap<String, u64>,
     ranks: Vec<RankPlan>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Custom {
+    inputs: usize,
+    outputs: usize,
+    requires: Vec<Requirement>,
+}
+
+/// Shares, as (rank, position).
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Requirement {
+    output: (u32, u32),
+    inputs: Vec<(u32, u32)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,15 +126,31 @@ pub(crate) fn write(draft: &Draft) -> String {
         scratch: rank.scratch,
         blocks: rank.blocks.iter().map(block).collect(),
     };
+    let Draft { shape, ref metadata, .. } = *draft;
+    let share = |share: &Share| (share.rank.0, share.index);
+    let requirement = |(output, inputs): (&Share, &Vec<Share>)| Requirement {
+        output: share(output),
+        inputs: inputs.iter().map(share).collect(),
+    };
     let plan = Plan {
         format: FORMAT.to_owned(),
         version: VERSION,
         name: draft.name.clone(),
-        collective: draft.shape.collective().to_string(),
-        chunks: draft.shape.chunks(),
-        in_place: draft.shape.in_place(),
+        collective: shape.collective().to_string(),
+        root: shape.collective().is_rooted().then_some(shape.root().index()),
+        custom: (shape.collective() == Collective::Custom).then(|| Custom {
+            inputs: shape.input_shares(),
+            outputs: shape.output_shares(),
+            requires: draft.postcondition.iter().map(requirement).collect(),
+        }),
+        chunks: shape.chunks(),
+        in_place: shape.in_place(),
         instances: draft.instances,
         protocol: draft.protocol.to_string(),
+        ranks_per_node: metadata.ranks_per_node,
+        min_bytes: Some(metadata.min_bytes).filter(|&least| least > 0),
+        max_bytes: metadata.max_bytes,
+        tags: metadata.tags.clone(),
         ranks: draft.ranks.iter().map(rank).collect(),
     };
     serde_json::to_string(&plan).expect("strings, numbers and lists always serialise")
@@ -145,8 +193,15 @@ pub(crate) fn read(text: &str) -> Result<Draft, Error> {
     })?;
     check_header(&plan.format, plan.version)?;
 
-    let collective = plan.collective.parse().map_err(malformed)?;
-    let shape = Shape::new(collective, plan.ranks.len(), plan.chunks, plan.in_place)?;
+    let shape = read_shape(&plan)?;
+    let requires = plan.custom.map_or(Vec::new(), |custom| custom.requires);
+    let share = |(rank, index)| Share { rank: Rank(rank), index };
+    let mut postcondition = BTreeMap::new();
+    for Requirement { output, inputs } in requires {
+        if postcondition.insert(share(output), inputs.into_iter().map(share).collect()).is_some() {
+            return Err(malformed(format_args!("`requires` has the output {output:?} twice")));
+        }
+    }
     let ranks = shape.all_ranks().zip(plan.ranks).map(|(rank, plan)| {
         let blocks =
             plan.blocks.into_iter().enumerate().map(|(id, block)| read_block(rank, id, block));
@@ -157,8 +212,28 @@ pub(crate) fn read(text: &str) -> Result<Draft, Error> {
         shape,
         protocol: plan.protocol.parse().map_err(malformed)?,
         instances: plan.instances,
+        postcondition,
+        metadata: Metadata {
+            ranks_per_node: plan.ranks_per_node,
+            min_bytes: plan.min_bytes.unwrap_or(0),
+            max_bytes: plan.max_bytes,
+            tags: plan.tags,
+        },
         ranks: ranks.collect::<Result<_, Error>>()?,
     })
+}
+
+fn read_shape(plan: &Plan) -> Result<Shape, Error> {
+    let collective: Collective = plan.collective.parse().map_err(malformed)?;
+    let shape = Shape::new(collective, plan.ranks.len(), plan.chunks, plan.in_place)?;
+    match (plan.root, &plan.custom) {
+        (None, _) if collective.is_rooted() => Err(malformed("`root` is missing")),
+        (_, None) if collective == Collective::Custom => Err(malformed("`custom` is missing")),
+        (root, custom) => {
+            let shape = root.map_or(Ok(shape), |root| shape.with_root(root))?;
+            custom.as_ref().map_or(Ok(shape), |own| shape.with_shares(own.inputs, own.outputs))
+        }
+    }
 }
 
 fn check_header(format: &str, version: u32) -> Result<(), Error> {

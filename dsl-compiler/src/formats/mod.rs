@@ -1,8 +1,10 @@
 //! Plans as text. Readers give drafts, which mean nothing until they are verified.
 
+mod export;
 pub(crate) mod json;
 pub(crate) mod msccl;
 
+pub use export::{Export, Target};
 pub use msccl::MscclXml;
 
 fn without_byte_order_mark(text: &str) -> &str {

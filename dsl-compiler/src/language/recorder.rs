@@ -166,6 +166,8 @@ impl Recorder {
             shape: self.shape,
             protocol: settings.protocol,
             instances: settings.instances,
+            postcondition: Default::default(),
+            metadata: Default::default(),
             ranks: passes::compile(self.shape, self.operations),
         })
     }

@@ -5,7 +5,6 @@
 
 use crate::Error;
 use crate::ir::{Block, BlockId, Buffer, Channel, Draft, RankPlan, Slot, Step, StepRef};
-use crate::shape::Shape;
 
 pub(crate) fn replicate(draft: &Draft) -> Result<Draft, Error> {
     let Draft { shape, instances, .. } = *draft;
@@ -50,9 +49,11 @@ pub(crate) fn replicate(draft: &Draft) -> Result<Draft, Error> {
     let all_chunks = shape.chunks() * instances;
     Ok(Draft {
         name: draft.name.clone(),
-        shape: Shape::new(shape.collective(), shape.ranks(), all_chunks, shape.in_place())?,
+        shape: shape.with_chunks(all_chunks)?,
         protocol: draft.protocol,
         instances: 1,
+        postcondition: draft.postcondition.clone(),
+        metadata: draft.metadata.clone(),
         ranks: draft.ranks.iter().map(replicate_rank).collect(),
     })
 }

@@ -46,7 +46,7 @@ impl Target<'_> {
     ) -> Result<Vec<(&str, String)>, Error> {
         let executable = self.plan.executable();
         let shape = executable.shape;
-        let operator = if shape.collective().reduces() { self.operator } else { Operator::Sum };
+        let operator = self.plan.effective_operator(self.operator)?;
         let (scales, divides) = (operator == Operator::PreMulSum, operator == Operator::Avg);
         let fifo_unit =
             if self.plan.protocol() == Protocol::Simple { LINE_BYTES } else { VECTOR_BYTES };

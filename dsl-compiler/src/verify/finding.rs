@@ -56,56 +56,67 @@ impl Finding {
             Fault::Deadlock { .. } => FindingKind::Deadlock,
             Fault::Race { .. } => FindingKind::Race,
             Fault::Uninit { .. } => FindingKind::Uninit,
-            Fault::NeverWritten { .. } | Fault::WrongValue { .. } => FindingKind::Result,
+            Fault::Result { .. } => FindingKind::Result,
         }
     }
 
-    /// Whether its line is the one at fault, rather than a guess.
-    fn is_at_its_cause(&self) -> bool {
-        let guessed = matches!(self.0, Fault::WrongValue { blame, .. } | Fault::NeverWritten { blame, .. }
-            if blame.writes_other.is_some());
-        !guessed && self.site() != Site::Unknown
-    }
-
-    fn site(&self) -> Site {
-        match &self.0 {
+    /// The steps involved: both sides of a race or transfer, or the whole of a wait cycle.
+    pub(crate) fn steps(&self) -> Vec<StepAt> {
+        match self.0 {
             Fault::NoPeer { at, .. }
             | Fault::BadDependence { at, .. }
             | Fault::EmptyStep { at }
             | Fault::Bounds { at, .. }
             | Fault::Clobber { at, .. }
-            | Fault::CountMismatch { send: at, .. }
             | Fault::Unmatched { at, .. }
-            | Fault::Race { second: at, .. }
-            | Fault::Uninit { at, .. } => at.site,
-            Fault::WrongValue { blame, .. } | Fault::NeverWritten { blame, .. } => blame.site,
-            Fault::Deadlock { waits, .. } => waits.first().map_or(Site::Unknown, |at| at.site),
-            Fault::BadPeer { .. } | Fault::SharedConnection { .. } => Site::Unknown,
+            | Fault::Uninit { at, .. } => vec![at],
+            Fault::CountMismatch { send, receive, .. } => vec![send, receive],
+            Fault::Race { first, second, .. } => vec![first, second],
+            Fault::Result { last_write, .. } => Vec::from_iter(last_write),
+            Fault::Deadlock { ref waits, .. } => waits.clone(),
+            Fault::BadPeer { .. } | Fault::SharedConnection { .. } => Vec::new(),
+        }
+    }
+
+    pub(crate) fn wrong_output(&self) -> Option<&WrongOutput> {
+        match &self.0 {
+            Fault::Result { wrong, .. } => Some(wrong),
+            _ => None,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct StepAt {
-    pub(super) rank: Rank,
-    pub(super) block: BlockId,
-    pub(super) step: u32,
-    pub(super) site: Site,
+pub(crate) struct StepAt {
+    pub(crate) rank: Rank,
+    pub(crate) block: BlockId,
+    pub(crate) step: u32,
+    pub(crate) site: Site,
 }
 
-/// The line to look at for a wrong output chunk.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Blame {
-    pub(super) site: Site,
-    /// Set if nothing writes the chunk, and the line writes the same chunk of this rank.
-    pub(super) writes_other: Option<Rank>,
+/// An output chunk that does not hold what it must.
+#[derive(Clone, Debug)]
+pub(crate) struct WrongOutput {
+    pub(crate) rank: Rank,
+    pub(crate) chunk: u32,
+    pub(crate) expected: Vec<Origin>,
+    pub(crate) missing: Vec<Origin>,
+    /// Required once, but present this many times.
+    pub(crate) repeated: Vec<(Origin, u64)>,
+    pub(crate) foreign: Vec<Origin>,
+}
+
+impl WrongOutput {
+    pub(crate) fn is_unwritten(&self) -> bool {
+        self.missing.len() == self.expected.len() && self.foreign.is_empty()
+    }
 }
 
 /// An input chunk of some rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Origin {
-    pub(super) rank: Rank,
-    pub(super) chunk: u32,
+pub(crate) struct Origin {
+    pub(crate) rank: Rank,
+    pub(crate) chunk: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -175,20 +186,9 @@ pub(super) enum Fault {
         at: StepAt,
         slot: Slot,
     },
-    NeverWritten {
-        rank: Rank,
-        chunk: u32,
-        missing: Vec<Origin>,
-        blame: Blame,
-    },
-    WrongValue {
-        rank: Rank,
-        chunk: u32,
-        missing: Vec<Origin>,
-        /// Required once, but present this many times.
-        repeated: Vec<(Origin, u64)>,
-        foreign: Vec<Origin>,
-        blame: Blame,
+    Result {
+        wrong: WrongOutput,
+        last_write: Option<StepAt>,
     },
 }
 
@@ -215,17 +215,24 @@ impl Findings {
         self.kept.len() == MAX_FINDINGS
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.kept.is_empty()
+    }
+
     pub(super) fn stop_if_any(&self) -> Result<(), Error> {
-        // One that points at the faulty line is the most use.
-        let located = self.kept.iter().find(|finding| finding.is_at_its_cause());
-        let Some(first) = located.or(self.kept.first()) else { return Ok(()) };
+        // One that points at a step is the most use.
+        let located =
+            self.kept.iter().find_map(|finding| Some((finding, *finding.steps().first()?)));
+        let Some(first) = located.map(|(finding, _)| finding).or(self.kept.first()) else {
+            return Ok(());
+        };
         let message = match self.total - 1 {
             0 => first.to_string(),
             1 => format!("{first} (and 1 more fault)"),
             more => format!("{first} (and {more} more faults)"),
         };
         Err(Error::new(ErrorKind::Faulty, message)
-            .at(first.site())
+            .at(located.map_or(Site::Unknown, |(_, step)| step.site))
             .with_findings(self.kept.clone()))
     }
 }
@@ -239,15 +246,6 @@ impl fmt::Display for StepAt {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank {}'s contribution (input chunk {})", self.rank, self.chunk)
-    }
-}
-
-impl fmt::Display for Blame {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.writes_other {
-            Some(rank) => write!(f, "; this line writes rank {rank}'s, and none writes this one"),
-            None => Ok(()),
-        }
     }
 }
 
@@ -323,28 +321,32 @@ impl fmt::Display for Finding {
                 )
             }
             Fault::Uninit { at, slot } => write!(f, "{at} reads {slot} before anything writes it"),
-            Fault::NeverWritten { rank, chunk, missing, blame } => write!(
-                f,
-                "rank {rank}'s output chunk {chunk} is never written, so it is missing {}{blame}",
-                contributions(missing)
-            ),
-            Fault::WrongValue { rank, chunk, missing, repeated, foreign, blame } => {
-                let mut faults = Vec::new();
-                if !missing.is_empty() {
-                    faults.push(format!("is missing {}", contributions(missing)));
-                }
-                if !repeated.is_empty() {
-                    let counted = repeated.iter().map(|(origin, times)| match times {
-                        2 => format!("{origin} twice"),
-                        _ => format!("{origin} {times} times"),
-                    });
-                    faults.push(format!("counts {}", list(counted, " and ")));
-                }
-                if !foreign.is_empty() {
-                    faults.push(format!("wrongly holds {}", contributions(foreign)));
-                }
-                write!(f, "rank {rank}'s output chunk {chunk} {}{blame}", faults.join(", and "))
-            }
+            Fault::Result { wrong, .. } => wrong.fmt(f),
         }
+    }
+}
+
+impl fmt::Display for WrongOutput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rank, chunk, missing, repeated, foreign, .. } = self;
+        write!(f, "rank {rank}'s output chunk {chunk} ")?;
+        if self.is_unwritten() {
+            return write!(f, "is never written, so it is missing {}", contributions(missing));
+        }
+        let mut faults = Vec::new();
+        if !missing.is_empty() {
+            faults.push(format!("is missing {}", contributions(missing)));
+        }
+        if !repeated.is_empty() {
+            let counted = repeated.iter().map(|(origin, times)| match times {
+                2 => format!("{origin} twice"),
+                _ => format!("{origin} {times} times"),
+            });
+            faults.push(format!("counts {}", list(counted, " and ")));
+        }
+        if !foreign.is_empty() {
+            faults.push(format!("wrongly holds {}", contributions(foreign)));
+        }
+        f.write_str(&faults.join(", and "))
     }
 }

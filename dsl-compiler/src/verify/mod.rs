@@ -7,20 +7,23 @@
 //!    transfers. Back-pressure never counts. Every schedule then computes what that one order does.
 //! 4. [`values`] runs the plan in that order on symbols. A chunk holds a multiset of input chunks:
 //!    a copy duplicates it and a reduction adds two, so a contribution counted twice shows.
+//!    The shapes of the reductions also tell whether all ranks round alike.
 //! 5. [`fifo`] finds how many chunks a connection must hold for the plan to finish.
 //!
 //! Instances and tiles repeat the plan on disjoint elements, so one proof covers them all.
-//! Not proved: that a backend does what a step says, or that ranks reduce in the same order.
+//! Not proved: that a backend does what a step says.
 
 mod fifo;
 mod finding;
 mod graph;
 mod races;
 mod structure;
+mod symbols;
 mod values;
 
 pub use finding::{Finding, FindingKind};
-pub(crate) use values::Stretch;
+pub(crate) use finding::{Origin, StepAt, WrongOutput};
+pub(crate) use values::{Disagreement, Stretch};
 
 use crate::Error;
 use crate::ir::Draft;
@@ -35,6 +38,8 @@ pub(crate) struct Proof {
     pub(crate) orders_others: Vec<bool>,
     /// Every step's chunks, in order of step and chunk.
     pub(crate) stretches: Vec<Stretch>,
+    /// `None` if outputs that must be equal are so bit for bit.
+    pub(crate) disagreement: Option<Disagreement>,
 }
 
 pub(crate) fn verify(draft: &Draft) -> Result<Proof, Error> {
@@ -48,11 +53,11 @@ pub(crate) fn verify(draft: &Draft) -> Result<Proof, Error> {
     findings.stop_if_any()?;
 
     let orders_others = races::check(&graph, &order, &mut findings);
-    let stretches = values::check(&graph, &order, &mut findings);
+    let (stretches, disagreement) = values::check(&graph, &order, &mut findings);
     findings.stop_if_any()?;
 
     let fifo_chunks = fifo::pieces_needed(&graph, 1);
-    Ok(Proof { fifo_chunks, orders_others, stretches })
+    Ok(Proof { fifo_chunks, orders_others, stretches, disagreement })
 }
 
 /// For a sound plan: how many pieces a connection must hold, by the most chunks in one piece.

@@ -3,18 +3,21 @@
 use std::collections::HashMap;
 
 use super::finding::{Direction, Fault, Findings, StepAt};
-use crate::Error;
+use crate::error::Setting;
 use crate::ir::{Action, Block, Buffer, Draft, Step};
 use crate::shape::{
     MAX_BUFFER_CHUNKS, MAX_CHUNK_ACCESSES, MAX_INSTANCES, MAX_SOURCES, MAX_TOTAL_CHUNKS,
     check_range,
 };
+use crate::{Error, postcondition};
 
 const MAX_CHANNELS: usize = 1 << 16;
 
 /// Refuses, before anything is allocated for it, a plan too large to verify.
 pub(super) fn check_limits(draft: &Draft) -> Result<(), Error> {
-    check_range("instances", draft.instances, MAX_INSTANCES)?;
+    check_range(Setting::Instances, draft.instances, MAX_INSTANCES)?;
+    draft.metadata.check(draft.shape.ranks())?;
+    postcondition::check(draft.shape, &draft.postcondition)?;
     let at_most = |what: &str, found: usize, most: usize| match found <= most {
         true => Ok(()),
         false => Err(Error::invalid(format!("the plan has {found} {what}; the limit is {most}"))),
@@ -89,9 +92,8 @@ fn check_references(
 
 fn check_accesses(draft: &Draft, step: &Step, at: StepAt, findings: &mut Findings) {
     let length = |buffer| match buffer {
-        Buffer::Input => draft.shape.input_chunks(),
-        Buffer::Output => draft.shape.output_chunks(),
         Buffer::Scratch => draft.ranks[at.rank.index()].scratch as usize,
+        _ => draft.shape.usable_chunks(at.rank, buffer),
     };
     let end = |index: u32| u64::from(index) + u64::from(step.count);
     if let Some(slot) = step.action.slots().find(|s| end(s.index) > length(s.buffer) as u64) {

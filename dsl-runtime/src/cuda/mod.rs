@@ -152,7 +152,13 @@ impl CudaGroup {
         timed: bool,
     ) -> Result<Duration, Error> {
         failure::check_not_poisoned(self.status.status())?;
-        let call = sequence.check(self.ranks(), inputs.map(<[_]>::len), outputs.len())?;
+        let reduction = op.reduction();
+        let call = sequence.check(
+            self.ranks(),
+            inputs.map(<[_]>::len),
+            outputs.len(),
+            reduction.operator,
+        )?;
         let lengths = outputs.iter().enumerate().map(|(rank, output)| {
             (inputs.map_or(output.elements(), |inputs| inputs[rank].elements()), output.elements())
         });
@@ -168,7 +174,6 @@ impl CudaGroup {
         if share_bytes == 0 {
             return Ok(Duration::ZERO);
         }
-        let reduction = op.reduction();
         sequence.plans.iter().try_for_each(|plan| self.prepare(plan, share_bytes, reduction))?;
 
         let streams = self.streams();

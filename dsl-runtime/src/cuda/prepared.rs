@@ -124,10 +124,7 @@ impl Prepared {
 }
 
 fn specialisation(plan: &Plan, reduction: Reduction) -> (DataType, Operator) {
-    (
-        reduction.data_type,
-        if plan.collective().reduces() { reduction.operator } else { Operator::Sum },
-    )
+    (reduction.data_type, plan.effective_operator(reduction.operator).unwrap_or(reduction.operator))
 }
 
 fn grid_blocks(plan: &Plan, device: &Device) -> usize {

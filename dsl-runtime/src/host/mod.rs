@@ -110,7 +110,13 @@ impl HostGroup {
         op: ReduceOp<T>,
     ) -> Result<Duration, Error> {
         failure::check_not_poisoned(self.status.status())?;
-        let call = sequence.check(self.ranks(), inputs.map(<[_]>::len), outputs.len())?;
+        let reduction = Reduction::from(op);
+        let call = sequence.check(
+            self.ranks(),
+            inputs.map(<[_]>::len),
+            outputs.len(),
+            reduction.operator,
+        )?;
         // `as_mut` is the caller's code, so it is asked once and that answer is checked and used.
         for (rank, (state, output)) in self.ranks.iter_mut().zip(outputs).enumerate() {
             state.output = bytemuck::cast_slice_mut::<T, u8>(output.as_mut());
@@ -124,7 +130,7 @@ impl HostGroup {
         };
         let count = call.count(self.ranks.iter().map(elements))?;
         // SAFETY: the buffers are borrowed until this returns, and their lengths suit `count`.
-        unsafe { self.run_checked(sequence, count * size_of::<T>(), op.into()) }
+        unsafe { self.run_checked(sequence, count * size_of::<T>(), reduction) }
     }
 
     /// # Safety

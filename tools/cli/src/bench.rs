@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use ringsmith::internal::Shape;
 use ringsmith::{Collective, Plan};
 use ringsmith_runtime::internal::{Measurement, Problem, select};
 use ringsmith_runtime::with_element_type;
@@ -14,7 +15,7 @@ use crate::size;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// allreduce, allgather, reducescatter or alltoall
+    /// allreduce, allgather, reducescatter, alltoall, broadcast, reduce, gather, scatter or custom
     collective: Collective,
     #[arg(long, help = format!("{ALGO_HELP} [default: chosen for each size]"))]
     algo: Option<String>,
@@ -73,8 +74,11 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
         )?;
     }
 
-    let bytes_per_count =
-        collective.input_shares(ranks).max(collective.output_shares(ranks)) * dtype.size();
+    let shares = match &forced {
+        Some(plan) => plan.input_shares().max(plan.output_shares()),
+        None => Shape::new(collective, ranks, 1, false)?.buffer_chunks(),
+    };
+    let bytes_per_count = shares * dtype.size();
     let next = |&bytes: &usize| bytes.max(1).checked_mul(arguments.factor as usize);
     let sizes = std::iter::successors(Some(arguments.min_bytes), next);
     let mut counts: Vec<_> = sizes
@@ -97,7 +101,7 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
         };
         let calls = arguments.iterations.map(|calls| calls as usize);
         let measurement = with_element_type!(dtype, T => {
-            group.measure(&plan, &Problem::<T>::new(collective, ranks, count, op, 0)?, calls)
+            group.measure(&plan, &Problem::<T>::new(&plan, count, op, 0)?, calls)
         })?;
         write_row(&plan, bytes, measurement, arguments.json, out)?;
         wrong += measurement.wrong;
@@ -119,8 +123,13 @@ fn write_row(
     let time_us = time.as_secs_f64() * 1e6;
     let algbw = bytes as f64 / time_us / 1e3;
     // What each rank must send at the least, for each byte of the buffer.
-    let passes = if plan.collective() == Collective::AllReduce { 2.0 } else { 1.0 };
-    let busbw = algbw * passes * (plan.ranks() - 1) as f64 / plan.ranks() as f64;
+    let others = (plan.ranks() - 1) as f64 / plan.ranks() as f64;
+    let busbw = algbw
+        * match plan.collective() {
+            Collective::AllReduce => 2.0 * others,
+            Collective::Broadcast | Collective::Reduce | Collective::Custom => 1.0,
+            _ => others,
+        };
     let (name, protocol, instances) = (plan.name(), plan.protocol().name(), plan.instances());
     if as_json {
         let row = json!({

@@ -34,7 +34,7 @@ pub(crate) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fail
     let mut group = arguments.backend.open(plan.ranks())?;
     backend::note_substitutions(&group, &plan);
     let wrong = with_element_type!(dtype, T => {
-        group.check(&plan, &Problem::<T>::new(plan.collective(), plan.ranks(), count, op, seed)?)
+        group.check(&plan, &Problem::<T>::new(&plan, count, op, seed)?)
     })?;
     let what = format!("{plan}, count {count}, {dtype} {op}, on {}", backend::describe(&group));
     if wrong > 0 {

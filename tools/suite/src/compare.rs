@@ -47,8 +47,7 @@ impl Backends {
         op: ReduceOp<T>,
     ) -> Result<()> {
         let plan = sequence.plans[0];
-        let (collective, ranks) = (plan.collective(), plan.ranks());
-        let (input, output) = (collective.input_shares(ranks), collective.output_shares(ranks));
+        let (input, output) = (plan.input_shares(), plan.output_shares());
         let output = if plan.in_place() { input.max(output) } else { output };
         let inputs = (!plan.in_place()).then(|| self.noise(input * size.count, size.skew));
         let outputs = self.noise(output * size.count, size.skew);

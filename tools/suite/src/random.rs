@@ -8,7 +8,7 @@ use ringsmith::{Chunk, Collective, Error, Plan, Protocol};
 /// other ranks, reused scratch, and up to three instances.
 pub fn plan(seed: u64, protocol: Protocol) -> Result<Plan, Error> {
     let mut rng = Rng::with_seed(seed);
-    let collective = Collective::ALL[rng.usize(..Collective::ALL.len())];
+    let collective = Collective::ALL[rng.usize(..4)];
     let shape = Shape::new(collective, rng.usize(1..=4), rng.usize(1..=3), rng.bool())?;
     let settings =
         Settings { name: &format!("random_{seed}"), instances: rng.usize(1..=3), protocol };
@@ -52,7 +52,7 @@ impl Writer {
 
     fn reductions(&mut self) -> Result<(), Error> {
         let (ranks, chunks) = (self.shape.ranks(), self.shape.chunks());
-        for share in 0..self.shape.collective().input_shares(ranks) {
+        for share in 0..self.shape.input_shares() {
             let mut sums = Vec::new();
             for (start, count) in self.runs() {
                 let part = |rank| Held {
@@ -102,7 +102,7 @@ impl Writer {
         let gathers = self.shape.collective() == Collective::AllGather;
         let mut deliveries = Vec::new();
         for rank in 0..ranks {
-            for share in 0..self.shape.collective().input_shares(ranks) {
+            for share in 0..self.shape.input_shares() {
                 for (start, count) in self.runs() {
                     let mut run =
                         Held { rank, buffer: Buffer::Input, start: share * chunks + start, count };

@@ -19,8 +19,7 @@ pub fn print() -> Result<()> {
         let mut group = Group::Cuda(CudaGroup::on_devices(&vec![0; ranks])?);
         for bytes in SIZES {
             let plan = select(group.machine(), Collective::AllReduce, ranks, false, bytes)?;
-            let problem =
-                Problem::<f32>::new(Collective::AllReduce, ranks, bytes / 4, Operator::Sum, 0)?;
+            let problem = Problem::<f32>::new(&plan, bytes / 4, Operator::Sum, 0)?;
             let measurement = group.measure(&plan, &problem, None)?;
             ensure!(measurement.wrong == 0, "{} wrong elements from {plan}", measurement.wrong);
             let [time, copy] = [measurement.time, copy_time(&problem.inputs.concat())?]

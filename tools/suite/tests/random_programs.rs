@@ -18,8 +18,7 @@ fn tight_group(ranks: usize) -> HostGroup {
 fn assert_runs_correctly(plan: &Plan, operator: Operator) {
     let mut group = Group::Host(tight_group(plan.ranks()));
     for count in [3, 1201] {
-        let problem =
-            Problem::<i32>::new(plan.collective(), plan.ranks(), count, operator, 1).unwrap();
+        let problem = Problem::<i32>::new(plan, count, operator, 1).unwrap();
         assert_eq!(group.check(plan, &problem).unwrap(), 0, "{plan}, {operator}, count {count}");
     }
 }
@@ -69,13 +68,12 @@ fn instances_written_out_for_msccl_give_the_same_bits() {
             xml => Plan::from_msccl_xml(xml.unwrap().text())
                 .unwrap_or_else(|error| panic!("seed {seed}: {error}")),
         };
-        let (collective, ranks) = (plan.collective(), plan.ranks());
+        let ranks = plan.ranks();
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut noise = |shares: usize| -> Vec<Vec<f32>> {
             (0..ranks).map(|_| (0..shares * 157).map(|_| rng.f32()).collect()).collect()
         };
-        let (input_shares, output_shares) =
-            (collective.input_shares(ranks), collective.output_shares(ranks));
+        let (input_shares, output_shares) = (plan.input_shares(), plan.output_shares());
         let inputs = noise(input_shares);
         let outputs =
             noise(if plan.in_place() { input_shares.max(output_shares) } else { output_shares });

@@ -142,7 +142,8 @@ fn read_algo(tag: &Attributes<'_>) -> Result<(Draft, bool), Refusal> {
     let name = tag.get("coll")?.replace('_', "");
     let collective = Collective::from_str(&name).map_err(|error| error.to_string())?;
     let (ranks, loop_chunks): (usize, usize) = (tag.parse("ngpus")?, tag.parse("nchunksperloop")?);
-    let shares = collective.input_shares(ranks).max(collective.output_shares(ranks)).max(1);
+    let shares =
+        Shape::new(collective, ranks, 1, false).map_err(|error| error.to_string())?.buffer_chunks();
     if loop_chunks % shares != 0 {
         return Err(format!("`nchunksperloop` is {loop_chunks}, not a multiple of `ngpus`"));
     }
@@ -154,6 +155,8 @@ fn read_algo(tag: &Attributes<'_>) -> Result<(Draft, bool), Refusal> {
         shape: shape.map_err(|error| error.to_string())?,
         protocol: tag.parse("proto")?,
         instances: 1,
+        postcondition: Default::default(),
+        metadata: Default::default(),
         ranks: Vec::new(),
     };
     Ok((draft, both))

@@ -1,0 +1,105 @@
+//! What each output must hold when a plan ends.
+//!
+//! It is stated in shares of `count` elements. How a share is cut into chunks depends on the call,
+//! so an element can move from share to share, but not to another place within one.
+
+use std::collections::BTreeMap;
+
+use crate::ir::Rank;
+use crate::shape::{MAX_CHUNK_ACCESSES, Shape};
+use crate::{Collective, Error};
+
+/// `count` elements of some rank's input or output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Share {
+    /// Whose buffer it is in.
+    pub rank: Rank,
+    /// Its position in that buffer.
+    pub index: u32,
+}
+
+/// For a custom collective: the input shares, in ascending order, whose reduction each output share
+/// must be. Nothing is promised of the others.
+pub type Postcondition = BTreeMap<Share, Vec<Share>>;
+
+/// The input shares that make up an output share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Required<'a> {
+    Copy(Share),
+    /// This share of every rank.
+    SumOfAll(u32),
+    SumOf(&'a [Share]),
+}
+
+impl<'a> Required<'a> {
+    /// `None` if the output may hold anything.
+    pub(crate) fn of(shape: Shape, custom: &'a Postcondition, output: Share) -> Option<Self> {
+        let Share { rank, index } = output;
+        let copy = |rank, index| Self::Copy(Share { rank, index });
+        let required = match shape.collective() {
+            Collective::AllReduce | Collective::Reduce => Self::SumOfAll(0),
+            Collective::ReduceScatter => Self::SumOfAll(rank.0),
+            Collective::AllGather | Collective::Gather => copy(Rank(index), 0),
+            Collective::AllToAll => copy(Rank(index), rank.0),
+            Collective::Broadcast => copy(shape.root(), 0),
+            Collective::Scatter => copy(shape.root(), rank.0),
+            Collective::Custom => Self::SumOf(custom.get(&output)?),
+        };
+        shape.has_output(rank).then_some(match required {
+            Self::SumOfAll(index) if shape.ranks() == 1 => copy(rank, index),
+            Self::SumOf(&[only]) => Self::Copy(only),
+            _ => required,
+        })
+    }
+
+    /// Every output chunk that must hold something, by rank and index.
+    pub(crate) fn all(
+        shape: Shape,
+        custom: &'a Postcondition,
+    ) -> impl Iterator<Item = (Rank, u32, Self)> {
+        let chunks = shape.chunks() as u32;
+        let shares =
+            move |rank| (0..shape.output_shares() as u32).map(move |index| Share { rank, index });
+        shape.all_ranks().flat_map(shares).flat_map(move |share| {
+            let chunks = share.index * chunks..(share.index + 1) * chunks;
+            let required = Self::of(shape, custom, share);
+            chunks.map_while(move |chunk| Some((share.rank, chunk, required?)))
+        })
+    }
+
+    /// In ascending order.
+    pub(crate) fn sources(self, shape: Shape) -> Vec<Share> {
+        match self {
+            Self::Copy(share) => vec![share],
+            Self::SumOfAll(index) => shape.all_ranks().map(|rank| Share { rank, index }).collect(),
+            Self::SumOf(shares) => shares.to_vec(),
+        }
+    }
+}
+
+/// Refuses a postcondition that does not suit `shape`, or is too large to verify.
+pub(crate) fn check(shape: Shape, custom: &Postcondition) -> Result<(), Error> {
+    let exists = |share: &Share, shares: usize| {
+        share.rank.index() < shape.ranks() && (share.index as usize) < shares
+    };
+    let is_sound = |(output, sources): (&Share, &Vec<Share>)| {
+        exists(output, shape.output_shares())
+            && !sources.is_empty()
+            && sources.is_sorted_by(|a, b| a < b)
+            && sources.iter().all(|source| exists(source, shape.input_shares()))
+    };
+    let chunks = custom.values().map(Vec::len).sum::<usize>().saturating_mul(shape.chunks());
+    let problem = if shape.collective() != Collective::Custom && !custom.is_empty() {
+        format!("{} cannot have a postcondition of its own", shape.collective())
+    } else if let Some((Share { rank, index }, _)) = custom.iter().find(|&pair| !is_sound(pair)) {
+        format!(
+            "the requirement on rank {rank}'s output share {index} must name shares that exist, \
+             once each and in ascending order"
+        )
+    } else if chunks > MAX_CHUNK_ACCESSES {
+        format!("the postcondition names {chunks} chunks; the limit is {MAX_CHUNK_ACCESSES}")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
+}
