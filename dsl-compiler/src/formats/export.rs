@@ -43,6 +43,9 @@ impl<'a> Export<'a> {
         if self.plan.root().is_some() && !self.fixed_root {
             return refuse(format!("{} never looks at a call's root", self.target));
         }
+        if self.target == Target::Mscclpp {
+            return super::mscclpp::export(self.plan);
+        }
         if self.target != Target::Azure {
             return refuse(format!("there is no export for {} yet", self.target));
         }

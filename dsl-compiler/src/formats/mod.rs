@@ -3,6 +3,7 @@
 mod export;
 pub(crate) mod json;
 pub(crate) mod msccl;
+mod mscclpp;
 
 pub use export::{Export, Target};
 pub use msccl::MscclXml;
