@@ -88,7 +88,6 @@ struct Details {
     related: Vec<(Site, String)>,
     hint: Option<String>,
     findings: Vec<Finding>,
-    rejected: Option<Arc<Draft>>,
 }
 
 impl Error {
@@ -101,7 +100,6 @@ impl Error {
             related: Vec::new(),
             hint: None,
             findings: Vec::new(),
-            rejected: None,
         }))
     }
 
@@ -129,15 +127,11 @@ impl Error {
         self
     }
 
+    /// The findings keep the plan, as they travel further than the error does.
     pub(crate) fn with_rejected(mut self, draft: Draft) -> Self {
-        self.0.rejected = Some(Arc::new(draft));
+        let draft = Arc::new(draft);
+        self.0.findings.iter_mut().for_each(|finding| finding.set_rejected(draft.clone()));
         self
-    }
-
-    /// The plan that the verifier refused. Its ids and indices may refer to nothing.
-    #[allow(dead_code)]
-    pub(crate) fn rejected(&self) -> Option<&Draft> {
-        self.0.rejected.as_deref()
     }
 
     pub(crate) fn with_findings(mut self, findings: Vec<Finding>) -> Self {

@@ -11,6 +11,7 @@ mod ir;
 mod language;
 mod metadata;
 mod named;
+mod outline;
 mod passes;
 mod plan;
 mod postcondition;
@@ -36,6 +37,7 @@ pub mod internal {
     pub use crate::ir::{BlockId, Buffer, Channel, Rank, StepRef};
     pub use crate::language::{Definition, Embedded, Placement, Recorder, Settings};
     pub use crate::metadata::Metadata;
+    pub use crate::outline::{Outline, OutlineBlock, OutlineFinding, OutlineStep};
     pub use crate::plan::WeakPlan;
     pub use crate::postcondition::{Postcondition, Share};
     pub use crate::ptx::{KERNEL_NAME, Scope, entry as ptx_entry, module as ptx_module};

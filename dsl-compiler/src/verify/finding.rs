@@ -1,9 +1,10 @@
 //! What the verifier reports, and its wording.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::error::Site;
-use crate::ir::{BlockId, Channel, Rank, Slot};
+use crate::ir::{BlockId, Channel, Draft, Rank, Slot};
 use crate::named::named_enum;
 use crate::{Error, ErrorKind};
 
@@ -38,8 +39,14 @@ named_enum! {
 }
 
 /// One fault in a plan. Its `Display` form is a sentence for the plan's author.
-#[derive(Clone, Debug)]
-pub struct Finding(Fault);
+#[derive(Clone)]
+pub struct Finding(Fault, Option<Arc<Draft>>);
+
+impl fmt::Debug for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Finding").field(&self.0).finish()
+    }
+}
 
 impl Finding {
     /// The kind of fault.
@@ -76,6 +83,24 @@ impl Finding {
             Fault::Deadlock { ref waits, .. } => waits.clone(),
             Fault::BadPeer { .. } | Fault::SharedConnection { .. } => Vec::new(),
         }
+    }
+
+    /// The blocks that are at fault as a whole.
+    pub(crate) fn blocks(&self) -> Vec<(Rank, BlockId)> {
+        match self.0 {
+            Fault::BadPeer { rank, block, .. } => vec![(rank, block)],
+            Fault::SharedConnection { rank, blocks, .. } => blocks.map(|id| (rank, id)).into(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The plan that the verifier refused. Its ids and indices may refer to nothing.
+    pub(crate) fn rejected(&self) -> Option<&Draft> {
+        self.1.as_deref()
+    }
+
+    pub(crate) fn set_rejected(&mut self, draft: Arc<Draft>) {
+        self.1 = Some(draft);
     }
 
     pub(crate) fn wrong_output(&self) -> Option<&WrongOutput> {
@@ -207,7 +232,7 @@ impl Findings {
     pub(super) fn add_with(&mut self, describe: impl FnOnce() -> Fault) {
         self.total += 1;
         if !self.is_full() {
-            self.kept.push(Finding(describe()));
+            self.kept.push(Finding(describe(), None));
         }
     }
 

@@ -44,9 +44,13 @@ pub(crate) fn build(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
             xml.text().to_owned()
         }
     };
-    match &arguments.output {
+    write(arguments.output.as_deref(), &text, out)
+}
+
+pub(crate) fn write(file: Option<&Path>, text: &str, out: &mut dyn Write) -> Result<(), Failure> {
+    match file {
         None => Ok(out.write_all(text.as_bytes())?),
-        Some(path) => replace(path, &text).map_err(|error| {
+        Some(path) => replace(path, text).map_err(|error| {
             Failure::new(Status::Unusable, format!("cannot write {}: {error}", path.display()))
         }),
     }

@@ -1,0 +1,76 @@
+//! `ringsmith show`
+
+mod graph;
+mod page;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use ringsmith::internal::Outline;
+
+use crate::algo::{ALGO_HELP, Overrides};
+use crate::failure::{Failure, Status};
+use graph::Graph;
+
+/// Past these, a browser takes too long to open the page or to follow a chunk.
+const MAX_RANKS: usize = 256;
+const MAX_STEPS: usize = 300_000;
+const MAX_CHUNK_ACCESSES: usize = 1 << 22;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[arg(help = ALGO_HELP)]
+    algo: String,
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+pub(crate) fn show(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
+    // Known before the plan is compiled, which at such sizes takes a while.
+    at_most("ranks", arguments.overrides.ranks.unwrap_or(0), MAX_RANKS)?;
+    let verdict = arguments.overrides.load(&arguments.algo);
+    let outline = match &verdict {
+        Ok(plan) => Some(Outline::of(plan)),
+        Err(failure) => Outline::of_rejected(&failure.findings),
+    };
+    let drawn = outline.map_or(Ok(()), |outline| {
+        check_size(&outline)?;
+        let graph = Graph::new(&outline);
+        let page = page::write(&outline, &graph, &graph.rounds());
+        crate::build::write(arguments.output.as_deref(), &page, out)
+    });
+    match (verdict, drawn) {
+        // A reader that has gone must not turn a faulty plan into a success.
+        (Err(faulty), Err(undrawn)) => {
+            faulty.report();
+            Err(Failure { status: faulty.status.max(undrawn.status), ..undrawn })
+        }
+        (verdict, drawn) => verdict.and(drawn),
+    }
+}
+
+fn check_size(outline: &Outline) -> Result<(), Failure> {
+    let steps = || outline.blocks.iter().flat_map(|block| &block.steps);
+    let longest_buffer = outline.cells.iter().flatten().map(|cells| cells.len()).max().unwrap_or(0);
+    // A count past every buffer is a fault, which the page shows without following it.
+    let accesses = steps().map(|step| {
+        let runs = step.reads.len() + usize::from(step.writes.is_some());
+        runs * longest_buffer.min(step.count as usize)
+    });
+    at_most("ranks", outline.shape.ranks(), MAX_RANKS)?;
+    at_most("blocks", outline.blocks.len(), MAX_STEPS)?;
+    at_most("steps", steps().count(), MAX_STEPS)?;
+    at_most("dependences", steps().map(|step| step.after.len()).sum(), MAX_STEPS)?;
+    at_most("chunk reads and writes", accesses.sum(), MAX_CHUNK_ACCESSES)
+}
+
+fn at_most(what: &str, found: usize, most: usize) -> Result<(), Failure> {
+    if found <= most {
+        return Ok(());
+    }
+    let message = format!("{found} {what} are too many to draw; the limit is {most}");
+    Err(Failure::new(Status::Unusable, message))
+}
