@@ -48,10 +48,11 @@ class Grid {
     pen.fillRect(left, top, this.columns * width, ranks * height);
 
     for (const { row, column, ink, strength, label } of marks) {
-      const [x, y] = [left + column * width, top + row * height];
+      const [x, right] = [column, column + 1].map((at) => Math.round(left + at * width));
+      const [y, bottom] = [row, row + 1].map((at) => Math.round(top + at * height));
       pen.globalAlpha = strength;
       pen.fillStyle = colour(ink);
-      pen.fillRect(x, y, Math.max(width, 2), Math.max(height, 2));
+      pen.fillRect(x, y, Math.max(right - x, 1), Math.max(bottom - y, 1));
       pen.globalAlpha = 1;
       if (label && height >= 12 && width >= 7 * label.length + 2) {
         setText(pen, strength > 0.7 ? "on-step" : "ink", "center", 500, 10);

@@ -22,11 +22,16 @@ function listed(ids, item) {
   return [...ids.slice(0, MOST_LISTED).map(item), ...more];
 }
 
+/** @param {string} text */
+function capitalised(text) {
+  return text[0].toUpperCase() + text.slice(1);
+}
+
 function writeHeader() {
   document.title = `${about.name} · Ringsmith`;
   element("name", HTMLElement).textContent = about.name;
   const verdict = element("verdict", HTMLElement);
-  verdict.textContent = plan.findings.length ? counted(plan.findings.length, "finding") : "verified";
+  verdict.textContent = plan.findings.length > 0 ? "faulty" : "verified";
   verdict.classList.toggle("faulty", plan.findings.length > 0);
   const facts = [
     `${about.inPlace ? "in-place" : "out-of-place"} ${about.collective}`,
@@ -83,7 +88,7 @@ function writeStep(id, select) {
     ["Waits for", links(after)],
     ["Source", source ? [source] : []],
   ];
-  element("step-title", HTMLElement).textContent = stepName(id).replace("r", "R");
+  element("step-title", HTMLElement).textContent = capitalised(stepName(id));
   const shown = rows.filter(([, values]) => values.length > 0);
   element("step", HTMLElement).replaceChildren(
     ...shown.flatMap(([term, values]) => [make("dt", term), make("dd", ...values)]),
@@ -106,7 +111,7 @@ function writeJourney(journey, select) {
       chunk.buffer === INPUT
         ? `ends up in ${counted(ends.length, "output chunk")} on ${endRanks}`
         : `is made of ${counted(ends.length, "input chunk")} from ${endRanks}`;
-    summary = `${chunkName(chunk).replace("r", "R")} ${outcome}, after ${counted(transfers, "transfer")}.`;
+    summary = `${capitalised(chunkName(chunk))} ${outcome}, after ${counted(transfers, "transfer")}.`;
   }
   element("journey", HTMLElement).textContent = summary;
 }
@@ -125,7 +130,7 @@ function writeTraffic(chosen) {
   const node = (/** @type {number} */ rank) => Math.floor(rank / (about.ranksPerNode ?? ranks));
   const crossing = total(plan.links.filter((link) => node(link.from) !== node(link.to)));
   element("traffic", HTMLElement).textContent = chosen
-    ? `${linkSummary(chosen).replace("r", "R")}.`
+    ? `${capitalised(linkSummary(chosen))}.`
     : `${counted(total(plan.links), "chunk")} over ${counted(plan.links.length, "link")}` +
       `${crossing ? `, ${crossing.toLocaleString("en")} of them between nodes` : ""}. ` +
       `The busiest rank sends ${buffers}× its larger buffer.`;

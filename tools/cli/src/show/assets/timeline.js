@@ -190,8 +190,8 @@ class Timeline {
     const chosen = arrows.filter(
       ([from, to]) => from === selected || to === selected || (focus?.steps.has(from) && focus.steps.has(to)),
     );
-    const thinning = (/** @type {Arrow[]} */ some) => clamp(12 / Math.sqrt(some.length), 0.12, 1);
-    pen.globalAlpha = thinning(arrows) * (focus ? 0.16 : 0.7);
+    const thinning = (/** @type {Arrow[]} */ some) => clamp(9 / Math.sqrt(some.length), 0.1, 1);
+    pen.globalAlpha = thinning(arrows) * (focus ? 0.26 : 0.7);
     if (arrows.length <= MOST_ARROWS) this.stroke(pen, arrows, "arrow", 1, dashes);
     pen.globalAlpha = thinning(chosen);
     if (chosen.length <= MOST_ARROWS) this.stroke(pen, chosen, "ink", dashes.length ? 1.1 : 1.5, dashes);
