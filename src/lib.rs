@@ -5,8 +5,8 @@
 //! default `runtime` feature. [`algorithms`] has ready-made ones.
 
 pub use ringsmith_compiler::{
-    Algorithm, At, Chunk, Collective, DataType, Error, ErrorKind, Export, Finding, FindingKind,
-    MscclXml, Operator, Plan, Program, Protocol, Target, Variant,
+    Algorithm, Argument, At, Chunk, Collective, DataType, Error, ErrorKind, Export, Finding,
+    FindingKind, MscclXml, Operator, Plan, Program, Protocol, Target, Variant, Warning,
 };
 pub use ringsmith_macros::collective;
 #[cfg(feature = "runtime")]

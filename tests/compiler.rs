@@ -3,7 +3,7 @@
 use ringsmith::algorithms::{
     self, allreduce_allpairs, allreduce_ring, alltoall_direct, reducescatter_ring,
 };
-use ringsmith::internal::{Definition, Embedded, Placement, Settings};
+use ringsmith::internal::{Declaration, Definition, Embedded, Placement};
 use ringsmith::prelude::*;
 use ringsmith::{Algorithm, DataType, ErrorKind, Operator};
 use serde_json::Value;
@@ -113,7 +113,7 @@ fn compile_returns_mistakes_with_their_line() {
     let message = error.to_string();
     assert!(
         message.starts_with("tests/compiler.rs:")
-            && message.ends_with("there is no rank 1: the ranks are 0..1")
+            && message.contains("there is no rank 1: the ranks are 0..1\nhelp: ")
     );
 
     let error = only_for_two::compile(3).unwrap_err();
@@ -150,12 +150,21 @@ fn variants_that_were_not_built_or_cannot_be_are_errors() {
 fn what_claims_to_be_embedded_is_not_trusted() {
     let forged = |json: String| {
         let definition = Definition {
-            settings: Settings { name: "forged", instances: 1, protocol: Protocol::Simple },
+            declaration: Declaration {
+                name: "forged",
+                collective: Collective::AllReduce,
+                placement: Placement::InPlace,
+                instances: 1,
+                protocol: Protocol::Simple,
+                min_bytes: 0,
+                max_bytes: None,
+                tags: &[],
+                bit_identical: false,
+                parameters: &[],
+            },
             summary: "",
-            collective: Collective::AllReduce,
-            placement: Placement::InPlace,
-            chunks: |_| 1,
-            body: only_for_two,
+            formulas: |_, _| None,
+            body: |p, _| only_for_two(p),
             embedded: vec![Embedded::new(2, true, json.leak(), "trap;")].leak(),
         };
         Algorithm::new(Box::leak(Box::new(definition))).with(2).plan()

@@ -22,7 +22,7 @@ mod verify;
 
 pub use error::{Error, ErrorKind};
 pub use formats::{Export, MscclXml, Target};
-pub use language::{Algorithm, At, Chunk, Program, Variant};
+pub use language::{Algorithm, Argument, At, Chunk, Program, Variant, Warning};
 pub use plan::Plan;
 pub use reduction::{DataType, Operator};
 pub use shape::{Collective, Protocol};
@@ -35,7 +35,10 @@ pub mod internal {
     pub use crate::executable::{Executable, ExecutableBlock, Instruction, Operand};
     pub use crate::formats::msccl::import as import_msccl_xml;
     pub use crate::ir::{BlockId, Buffer, Channel, Rank, StepRef};
-    pub use crate::language::{Definition, Embedded, Placement, Recorder, Settings};
+    pub use crate::language::{
+        Choices, Declaration, Definition, Embedded, Formula, Known, Parameter, Placement, Recorder,
+        Region, Setup,
+    };
     pub use crate::metadata::Metadata;
     pub use crate::outline::{Outline, OutlineBlock, OutlineFinding, OutlineStep};
     pub use crate::plan::WeakPlan;

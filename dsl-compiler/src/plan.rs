@@ -11,8 +11,8 @@ use crate::ir::Draft;
 use crate::postcondition::Postcondition;
 use crate::ptx::{self, Scope};
 use crate::shape::{MAX_INSTANCES, check_range};
-use crate::verify::{self, Proof};
-use crate::{Collective, DataType, Error, Operator, Protocol};
+use crate::verify::{self, Disagreement, Proof};
+use crate::{Collective, DataType, Error, Operator, Protocol, Warning};
 
 /// A collective's thread blocks and steps, proved correct.
 ///
@@ -22,6 +22,7 @@ use crate::{Collective, DataType, Error, Operator, Protocol};
 pub struct Plan {
     verified: Arc<Verified>,
     embedded_ptx_entry: Option<&'static str>,
+    warnings: Vec<Warning>,
 }
 
 struct Verified {
@@ -58,7 +59,7 @@ impl Plan {
     /// `proof` must be of `draft`, whose instances and protocol play no part in it.
     fn proved(draft: Draft, proof: Arc<Proof>) -> Self {
         let verified = Arc::new(Verified { draft, proof, executable: OnceLock::new() });
-        Self { verified, embedded_ptx_entry: None }
+        Self { verified, embedded_ptx_entry: None, warnings: Vec::new() }
     }
 
     /// Reads and verifies a plan that [`to_json`](Self::to_json) wrote.
@@ -162,7 +163,7 @@ impl Plan {
 
     /// Whether ranks that get the same reduction get the same bits, even of floats.
     pub fn is_bit_identical(&self) -> bool {
-        self.verified.proof.disagreement.is_none()
+        self.disagreement().is_none()
     }
 
     /// The number of ranks on each node, if it was written for a certain one.
@@ -179,6 +180,11 @@ impl Plan {
     /// Its author's labels and their values, by name.
     pub fn tags(&self) -> impl Iterator<Item = (&str, u64)> {
         self.draft().metadata.tags.iter().map(|(name, &value)| (name.as_str(), value))
+    }
+
+    /// What `compile` noticed in the function. `cargo build` shows those of the plans it embeds.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
     }
 
     /// What a custom collective promises.
@@ -221,6 +227,14 @@ impl Plan {
 
     pub(crate) fn with_embedded(self, ptx_entry: &'static str) -> Self {
         Self { embedded_ptx_entry: Some(ptx_entry), ..self }
+    }
+
+    pub(crate) fn with_warnings(self, warnings: Vec<Warning>) -> Self {
+        Self { warnings, ..self }
+    }
+
+    pub(crate) fn disagreement(&self) -> Option<Disagreement> {
+        self.verified.proof.disagreement
     }
 
     pub(crate) fn draft(&self) -> &Draft {

@@ -36,7 +36,7 @@ named_enum! {
         Gather = "gather",
         /// Rank `r` gets the root's `r`th share of `count` elements.
         Scatter = "scatter",
-        /// What the program asks for with `Program::require`.
+        /// What the program asks for with [`Program::require`](crate::Program::require).
         Custom = "custom",
     }
 }

@@ -4,7 +4,7 @@ use proc_macro_crate::FoundCrate;
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use ringsmith_compiler::Plan;
-use ringsmith_compiler::internal::ptx_entry;
+use ringsmith_compiler::internal::{Choices, ptx_entry};
 use ringsmith_syntax::{Attribute, Fault, Function};
 use syn::ext::IdentExt;
 
@@ -47,7 +47,9 @@ fn plans(attribute: &Attribute, function: &Function<'_>) -> Result<Vec<Plan>, Fa
     let (mut plans, mut vague_fault) = (Vec::new(), None);
     for &(ranks, _) in &attribute.ranks {
         for &in_place in attribute.placement.variants() {
-            match function.compile(ranks, in_place, function.settings()) {
+            match function
+                .compile(ranks, &Choices { in_place: Some(in_place), ..Choices::default() })
+            {
                 Ok(plan) => plans.push(plan),
                 Err(fault) if fault.is_about_whole_function() => {
                     vague_fault.get_or_insert(fault);
@@ -86,19 +88,25 @@ fn algorithm(
     Ok(quote! {
         static RINGSMITH_PLANS: [#root::internal::Embedded; #count] = [#(#embedded),*];
         static RINGSMITH_DEFINITION: #root::internal::Definition = #root::internal::Definition {
-            settings: #root::internal::Settings {
+            declaration: #root::internal::Declaration {
                 name: #text,
+                collective: #root::Collective::#collective,
+                placement: #root::internal::Placement::#placement,
                 instances: #instances,
                 protocol: #root::Protocol::#protocol,
+                min_bytes: 0,
+                max_bytes: ::core::option::Option::None,
+                tags: &[],
+                bit_identical: false,
+                parameters: &[],
             },
             summary: #summary,
-            collective: #root::Collective::#collective,
-            placement: #root::internal::Placement::#placement,
-            chunks: |#ranks_variable| {
+            formulas: |formula, known| {
+                let #ranks_variable = known.ranks;
                 let _ = #ranks_variable;
-                #chunks
+                (formula == #root::internal::Formula::Chunks).then(|| #chunks)
             },
-            body: #name,
+            body: |program, _| #name(program),
             embedded: &RINGSMITH_PLANS,
         };
         #root::Algorithm::new(&RINGSMITH_DEFINITION)

@@ -28,6 +28,8 @@ pub(crate) enum Cause {
     MaybeInvalidRust,
     Ranks,
     Instances,
+    /// A choice that only a caller can make.
+    Choice,
 }
 
 impl Fault {

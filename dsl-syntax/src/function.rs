@@ -2,8 +2,10 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
-use ringsmith_compiler::internal::{Placement, Settings, Shape, Site};
-use ringsmith_compiler::{Error, ErrorKind, Plan};
+use ringsmith_compiler::internal::{
+    Choices, Declaration, Formula, Placement, Setting, Setup, Shape, Site,
+};
+use ringsmith_compiler::{Error, Plan};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
@@ -35,66 +37,87 @@ impl<'a> Function<'a> {
         Ok(Self { attribute, name: name.unraw().to_string(), name_span: name.span(), tree, spans })
     }
 
-    /// The function's name, with the attribute's instances and protocol.
-    pub fn settings(&self) -> Settings<'_> {
-        let Attribute { instances, protocol, .. } = *self.attribute;
-        Settings { name: &self.name, instances, protocol }
+    /// The attribute's constant values.
+    pub fn declaration(&self) -> Declaration<'_> {
+        let Attribute { collective, placement, instances, protocol, .. } = *self.attribute;
+        Declaration {
+            name: &self.name,
+            collective,
+            placement,
+            instances,
+            protocol,
+            min_bytes: 0,
+            max_bytes: None,
+            tags: &[],
+            bit_identical: false,
+            parameters: &[],
+        }
     }
 
     /// Evaluates one variant, then compiles and verifies what it did.
-    pub fn compile(&self, ranks: usize, in_place: bool, settings: Settings<'_>) -> Result<Plan> {
-        let shape = self.shape(ranks, in_place)?;
-        let tree = &self.tree;
-        let compiled = self.on_large_stack(|| Ok(eval::record(tree, shape)?.compile(settings)?))?;
-        compiled.map_err(|failure| self.explain(failure, shape))
+    pub fn compile(&self, ranks: usize, choices: &Choices) -> Result<Plan> {
+        let (tree, setup) = (&self.tree, self.setup(ranks, choices)?);
+        let compiled = self.on_large_stack(|| Ok(eval::record(tree, &setup)?.compile()?))?;
+        compiled.map_err(|failure| self.explain(failure, &setup))
     }
 
-    fn shape(&self, ranks: usize, in_place: bool) -> Result<Shape> {
-        let Attribute { collective, chunks, .. } = self.attribute;
-        Shape::new(*collective, ranks, 1, in_place).map_err(|error| {
-            let listed = self.attribute.ranks.iter().find(|listed| listed.0 == ranks);
-            let span = listed.map_or(self.name_span, |listed| listed.1);
-            Fault::new(span, error.message()).because(Cause::Ranks)
+    fn setup(&self, ranks: usize, choices: &Choices) -> Result<Setup> {
+        let (tree, declaration) = (&self.tree, self.declaration());
+        let setup = self.on_large_stack(|| {
+            declaration.setup(ranks, choices, |formula, known| match formula {
+                Formula::Chunks => eval::chunks(tree, known.ranks).map(Some),
+                _ => Ok(None),
+            })
         })?;
         let refuse =
             |span, message: &str| Fault::new(span, format!("{message}\nwith {}", count(ranks)));
-        let tree = &self.tree;
-        match self.on_large_stack(|| eval::chunks(tree, ranks))? {
-            Ok(count) => Shape::new(*collective, ranks, count, in_place)
-                .map_err(|error| refuse(chunks.span(), error.message())),
-            Err(Failure::Evaluation(problem)) => {
-                Err(refuse(self.spans[problem.position.span.0], &problem.message))
+        setup.map_err(|failure| match failure {
+            Failure::Evaluation(problem) => {
+                refuse(self.spans[problem.position.span.0], &problem.message)
             }
-            Err(Failure::Compiler(error)) => Err(refuse(chunks.span(), error.message())),
-        }
+            Failure::Compiler(error) => match error.site() {
+                Site::Setting(Setting::Ranks) => {
+                    let listed = self.attribute.ranks.iter().find(|listed| listed.0 == ranks);
+                    let span = listed.map_or(self.name_span, |listed| listed.1);
+                    Fault::new(span, error.message()).because(Cause::Ranks)
+                }
+                Site::Setting(Setting::Instances) => {
+                    Fault::new(self.attribute.instances_span, error.message())
+                        .because(Cause::Instances)
+                }
+                Site::Setting(Setting::Chunks) => {
+                    refuse(self.attribute.chunks.span(), error.message())
+                }
+                _ => Fault::new(self.name_span, error.message()).because(Cause::Choice),
+            },
+        })
     }
 
     fn on_large_stack<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
         eval::on_large_stack(work).map_err(|message| Fault::new(self.name_span, message))
     }
 
-    fn explain(&self, failure: Failure, shape: Shape) -> Fault {
+    fn explain(&self, failure: Failure, setup: &Setup) -> Fault {
         match failure {
             Failure::Evaluation(Problem { message, position }) => {
-                self.fault(&message, Some(position), shape)
+                self.fault(&message, Some(position), setup.shape)
             }
-            Failure::Compiler(error) => self.explain_error(&error, shape),
+            Failure::Compiler(error) => self.explain_error(&error, setup),
         }
     }
 
-    fn explain_error(&self, error: &Error, shape: Shape) -> Fault {
-        if error.kind() == ErrorKind::InvalidArgument && error.message().contains("`instances`") {
-            let fault = Fault::new(self.attribute.instances_span, error.message());
-            return fault.because(Cause::Instances);
-        }
+    fn explain_error(&self, error: &Error, setup: &Setup) -> Fault {
         let related = error.related();
         let sites: Vec<Site> =
             std::iter::once(error.site()).chain(related.iter().map(|(site, _)| *site)).collect();
         let tree = &self.tree;
-        let positions = self.on_large_stack(|| eval::locate(tree, shape, &sites));
+        let positions = self.on_large_stack(|| eval::locate(tree, setup, &sites));
         let mut positions = positions.unwrap_or_default().into_iter();
 
-        let mut fault = self.fault(error.message(), positions.next().flatten(), shape);
+        let mut fault = self.fault(error.message(), positions.next().flatten(), setup.shape);
+        if let Some(hint) = error.hint() {
+            fault.message += &format!("\nhelp: {hint}");
+        }
         for ((_, note), position) in related.iter().zip(positions) {
             fault.related.push(match position {
                 Some(Position { span, variables, .. }) if variables.is_empty() => {

@@ -2,7 +2,8 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
-use ringsmith_compiler::{Finding, Plan, Protocol};
+use ringsmith_compiler::internal::Choices;
+use ringsmith_compiler::{Finding, Plan};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
@@ -19,12 +20,8 @@ pub struct Request {
     pub name: Option<String>,
     /// By default, the largest count in the attribute, and then all its variants are checked.
     pub ranks: Option<usize>,
-    /// By default, out of place unless the attribute says `in_place`.
-    pub in_place: Option<bool>,
-    /// By default, the attribute's.
-    pub instances: Option<usize>,
-    /// By default, the attribute's.
-    pub protocol: Option<Protocol>,
+    /// What overrides the attribute.
+    pub choices: Choices,
 }
 
 /// Why [`compile_source`] made no plan.
@@ -90,25 +87,22 @@ fn compile(text: &str, request: &Request) -> Result<Plan, SourceError> {
     let attribute = Attribute::parse(arguments, attribute.span()).map_err(faulty)?;
     let function = Function::parse(&attribute, item.to_token_stream()).map_err(faulty)?;
 
-    let mut settings = function.settings();
-    settings.instances = request.instances.unwrap_or(settings.instances);
-    settings.protocol = request.protocol.unwrap_or(settings.protocol);
     let largest = attribute.ranks.iter().fold(0, |largest, listed| listed.0.max(largest));
-    let in_place = (attribute.placement.choose(settings.name, request.in_place))
-        .map_err(|error| unusable(error.message()))?;
     let build = |ranks, in_place| {
-        function.compile(ranks, in_place, settings).map_err(|fault| match fault.cause {
+        let choices = Choices { in_place, ..request.choices.clone() };
+        function.compile(ranks, &choices).map_err(|fault| match fault.cause {
             Cause::Ranks if request.ranks.is_some() => unusable(fault.message),
-            Cause::Instances if request.instances.is_some() => unusable(fault.message),
+            Cause::Instances if choices.instances.is_some() => unusable(fault.message),
+            Cause::Choice => unusable(fault.message),
             _ => faulty(fault),
         })
     };
-    let plan = build(request.ranks.unwrap_or(largest), in_place)?;
+    let plan = build(request.ranks.unwrap_or(largest), request.choices.in_place)?;
     // What would fail `cargo build` must not pass here just because the largest size is sound.
     for listed in attribute.ranks.iter().filter(|_| request.ranks.is_none()) {
         for &placement in attribute.placement.variants() {
-            if (listed.0, placement) != (largest, in_place) {
-                build(listed.0, placement)?;
+            if (listed.0, placement) != (largest, plan.in_place()) {
+                build(listed.0, Some(placement))?;
             }
         }
     }

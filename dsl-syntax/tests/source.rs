@@ -1,5 +1,6 @@
 //! Finding and compiling a function in the text of a file.
 
+use ringsmith_compiler::internal::Choices;
 use ringsmith_compiler::{Plan, Protocol};
 use ringsmith_syntax::{Request, SourceError, compile_source};
 
@@ -38,8 +39,7 @@ fn the_request_overrides_the_attribute() {
     assert_eq!(compile_source(RING, &Request::default()).unwrap().ranks(), 8);
     let request = Request {
         ranks: Some(5),
-        instances: Some(2),
-        protocol: Some(Protocol::LL),
+        choices: Choices { instances: Some(2), protocol: Some(Protocol::LL), ..Choices::default() },
         ..named("ring")
     };
     let plan = compile_source(RING, &request).unwrap();
@@ -65,11 +65,20 @@ fn unusable_texts_and_requests() {
     assert_unusable(compile_source("<algo/>", &default()), "expected");
     assert_unusable(compile_source(RING, &Request { ranks: Some(0), ..default() }), "`ranks`");
     assert_unusable(
-        compile_source(RING, &Request { instances: Some(0), ..default() }),
+        compile_source(
+            RING,
+            &Request { choices: Choices { instances: Some(0), ..Choices::default() }, ..default() },
+        ),
         "`instances`",
     );
     assert_unusable(
-        compile_source(RING, &Request { in_place: Some(false), ..default() }),
+        compile_source(
+            RING,
+            &Request {
+                choices: Choices { in_place: Some(false), ..Choices::default() },
+                ..default()
+            },
+        ),
         "in place only",
     );
 }
@@ -84,7 +93,9 @@ fn a_fault_has_its_line_and_column_whatever_the_line_ending() {
             panic!("the fault is missed");
         };
         assert_eq!(diagnostics[0].position, Some((11, 33)));
-        assert!(diagnostics[0].message.ends_with("with 8 ranks, in place, where i = 1, hop = 7"));
+        assert!(
+            diagnostics[0].message.contains("with 8 ranks, in place, where i = 1, hop = 7\nhelp: ")
+        );
         assert!(findings.is_empty());
     }
 }

@@ -2,43 +2,8 @@
 
 use std::sync::OnceLock;
 
-use super::{Program, Settings, program};
-use crate::shape::{Shape, check_ranks};
+use super::{Argument, Choices, Declaration, Formula, Known, Placement, Program, Setup, program};
 use crate::{Collective, Error, Plan, Protocol};
-
-/// Which placements the attribute asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Placement {
-    /// The default.
-    OutOfPlace,
-    /// `in_place`
-    InPlace,
-    /// `any_placement`
-    Any,
-}
-
-impl Placement {
-    /// The values of `in_place` to build, the default first.
-    pub fn variants(self) -> &'static [bool] {
-        match self {
-            Self::OutOfPlace => &[false],
-            Self::InPlace => &[true],
-            Self::Any => &[false, true],
-        }
-    }
-
-    /// The placement to build for a caller who may have asked for one.
-    pub fn choose(self, name: &str, in_place: Option<bool>) -> Result<bool, Error> {
-        let chosen = in_place.unwrap_or(self == Self::InPlace);
-        if self.variants().contains(&chosen) {
-            return Ok(chosen);
-        }
-        let only = if chosen { "out of place" } else { "in place" };
-        Err(Error::invalid(format!(
-            "`{name}` is written to run {only} only; `any_placement` in its attribute builds both"
-        )))
-    }
-}
 
 /// A plan and its entry kernel as the macro stored them.
 #[derive(Debug)]
@@ -70,18 +35,14 @@ impl Embedded {
 /// The attribute and function that the macro saw.
 #[derive(Debug)]
 pub struct Definition {
-    /// Name, instances and protocol.
-    pub settings: Settings<'static>,
+    /// The attribute's constant values.
+    pub declaration: Declaration<'static>,
     /// The first paragraph of the doc comment, on one line.
     pub summary: &'static str,
-    /// What the function must compute.
-    pub collective: Collective,
-    /// The placements it is written for.
-    pub placement: Placement,
-    /// The attribute's `chunks`, from `ranks`.
-    pub chunks: fn(usize) -> usize,
-    /// The function itself.
-    pub body: fn(&Program),
+    /// The attribute's expressions; `None` for one that it leaves out.
+    pub formulas: fn(Formula, Known<'_>) -> Option<usize>,
+    /// Calls the function with these extra arguments.
+    pub body: fn(&Program, &[usize]),
     /// The plans built with the crate.
     pub embedded: &'static [Embedded],
 }
@@ -98,7 +59,7 @@ impl Algorithm {
 
     /// The function's name.
     pub fn name(self) -> &'static str {
-        self.0.settings.name
+        self.0.declaration.name
     }
 
     /// The first paragraph of the function's doc comment.
@@ -108,72 +69,94 @@ impl Algorithm {
 
     /// What it computes.
     pub fn collective(self) -> Collective {
-        self.0.collective
+        self.0.declaration.collective
     }
 
     /// The rank counts that were compiled and verified with the crate, in the attribute's order.
     pub fn built_ranks(self) -> Vec<usize> {
-        let default_in_place = self.0.placement == Placement::InPlace;
+        let default_in_place = self.0.declaration.placement == Placement::InPlace;
         let built = self.0.embedded.iter().filter(|plan| plan.in_place == default_in_place);
         built.map(|plan| plan.ranks).collect()
     }
 
     /// The variant for `ranks` ranks, with the attribute's other values.
     pub fn with(self, ranks: usize) -> Variant {
-        Variant { definition: self.0, ranks, in_place: None, settings: self.0.settings }
+        Variant { definition: self.0, ranks, choices: Choices::default() }
     }
 }
 
 /// Chooses which plan to make from a `#[collective]` function.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Variant {
     definition: &'static Definition,
     ranks: usize,
-    in_place: Option<bool>,
-    settings: Settings<'static>,
+    choices: Choices,
 }
 
 impl Variant {
     /// Chooses the placement of an `any_placement` function, which is otherwise out of place.
     pub fn in_place(mut self, in_place: bool) -> Self {
-        self.in_place = Some(in_place);
+        self.choices.in_place = Some(in_place);
+        self
+    }
+
+    /// Chooses the root of a rooted collective, which is otherwise rank 0.
+    pub fn root(mut self, root: usize) -> Self {
+        self.choices.root = Some(root);
+        self
+    }
+
+    /// Says how many consecutive ranks each node has.
+    pub fn ranks_per_node(mut self, ranks_per_node: usize) -> Self {
+        self.choices.ranks_per_node = Some(ranks_per_node);
         self
     }
 
     /// Runs this many copies of the plan side by side, each on its own part of the data.
     pub fn instances(mut self, instances: usize) -> Self {
-        self.settings.instances = instances;
+        self.choices.instances = Some(instances);
         self
     }
 
     /// Uses another protocol than the attribute's.
     pub fn protocol(mut self, protocol: Protocol) -> Self {
-        self.settings.protocol = protocol;
+        self.choices.protocol = Some(protocol);
         self
     }
 
+    /// Limits the thread blocks of each rank, counting instances.
+    pub fn max_blocks(mut self, max_blocks: usize) -> Self {
+        self.choices.max_blocks = Some(max_blocks);
+        self
+    }
+
+    /// Sets one of the function's extra arguments, to a `usize` or a `bool`.
+    pub fn arg(mut self, name: &str, value: impl Into<Argument>) -> Self {
+        self.choices.arguments.push((name.to_owned(), value.into()));
+        self
+    }
+
+    /// Makes all the choices at once.
+    #[doc(hidden)]
+    pub fn choose(self, choices: Choices) -> Self {
+        Self { choices, ..self }
+    }
+
     /// Runs the function now, then compiles and verifies what it did.
-    pub fn compile(self) -> Result<Plan, Error> {
-        let Definition { collective, chunks, body, .. } = *self.definition;
-        let (ranks, in_place) = (self.ranks, self.chosen_placement()?);
-        check_ranks(ranks)?;
-        let chunks = std::panic::catch_unwind(|| chunks(ranks)).map_err(|_| {
-            Error::invalid(format!("the attribute's `chunks` has no value for {ranks} ranks"))
-        })?;
-        let shape = Shape::new(collective, ranks, chunks, in_place)?;
-        program::record(shape, body)?.compile(self.settings)
+    pub fn compile(&self) -> Result<Plan, Error> {
+        program::record(self.setup(&self.choices)?, self.definition.body)?.compile()
     }
 
     /// The plan that `cargo build` made for this variant, if the attribute lists it.
-    pub fn plan(self) -> Result<&'static Plan, Error> {
-        let Definition { settings: built, embedded, .. } = self.definition;
-        let in_place = self.chosen_placement()?;
-        let name = built.name;
-        if (self.settings.instances, self.settings.protocol) != (built.instances, built.protocol) {
+    pub fn plan(&self) -> Result<&'static Plan, Error> {
+        let Definition { declaration: Declaration { name, placement, .. }, embedded, .. } =
+            self.definition;
+        let in_place = placement.choose(name, self.choices.in_place)?;
+        let built = Choices { in_place: self.choices.in_place, ..Choices::default() };
+        if self.choices != built && self.setup(&self.choices)? != self.setup(&built)? {
             return Err(Error::invalid(format!(
-                "`{name}` was built with the attribute's instances and protocol: \
-                 use `compile` for others"
+                "`{name}` was built with root 0 and the attribute's values: use `compile` for others"
             )));
         }
         match embedded.iter().find(|plan| (plan.ranks, plan.in_place) == (self.ranks, in_place)) {
@@ -187,7 +170,16 @@ impl Variant {
         }
     }
 
-    fn chosen_placement(self) -> Result<bool, Error> {
-        self.definition.placement.choose(self.settings.name, self.in_place)
+    fn setup(&self, choices: &Choices) -> Result<Setup, Error> {
+        let Definition { declaration, formulas, .. } = self.definition;
+        declaration.setup(self.ranks, choices, |formula, known| {
+            std::panic::catch_unwind(|| formulas(formula, known)).map_err(|panic| {
+                let reason = program::reason(&*panic);
+                Error::invalid(format!(
+                    "the attribute has no value for {} ranks: {reason}",
+                    self.ranks
+                ))
+            })
+        })
     }
 }

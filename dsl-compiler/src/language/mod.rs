@@ -1,9 +1,20 @@
 //! What a `#[collective]` function is written against.
 
 mod algorithm;
+mod chunk;
+mod compile;
+mod contract;
+mod explain;
+mod memory;
 mod program;
 mod recorder;
+mod routines;
+mod setup;
+mod unused;
 
-pub use algorithm::{Algorithm, Definition, Embedded, Placement, Variant};
-pub use program::{At, Program};
-pub use recorder::{Chunk, Recorder, Settings};
+pub use algorithm::{Algorithm, Definition, Embedded, Variant};
+pub use chunk::{At, Chunk};
+pub use program::Program;
+pub use recorder::{Recorder, Region};
+pub use setup::{Argument, Choices, Declaration, Formula, Known, Parameter, Placement, Setup};
+pub use unused::Warning;

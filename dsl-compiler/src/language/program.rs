@@ -1,17 +1,18 @@
 //! `Program` and the methods of `Chunk`, for a `#[collective]` function that runs as Rust.
 //!
-//! A `Chunk` has no lifetime, so its methods find their recorder in a thread-local.
+//! A `Chunk` has no lifetime, so its methods find their recorder in a thread-local. They cannot
+//! return errors either, so the first is kept there and the function runs on with stand-ins.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::ops;
+use std::ops::Range;
 use std::panic::Location;
 
-use super::{Chunk, Recorder};
+use super::{At, Chunk, Recorder, Region, Setup};
 use crate::Error;
 use crate::error::Site;
 use crate::ir::Buffer;
-use crate::shape::Shape;
 
 thread_local! {
     /// The recording under way, or the first mistake made in it.
@@ -21,26 +22,80 @@ thread_local! {
 /// The collective being written: its size, and every rank's buffers.
 #[derive(Debug)]
 pub struct Program {
-    shape: Shape,
+    setup: Setup,
     this_thread_only: PhantomData<*const ()>,
 }
 
+/// The variant being built.
 impl Program {
     /// The number of ranks.
     pub fn ranks(&self) -> usize {
-        self.shape.ranks()
+        self.setup.shape.ranks()
     }
 
     /// The number of chunks in NCCL's `count` elements: the attribute's `chunks`.
     pub fn chunks(&self) -> usize {
-        self.shape.chunks()
+        self.setup.shape.chunks()
     }
 
-    /// Whether input and output alias in the variant being built.
+    /// The root of a rooted collective, and otherwise 0.
+    pub fn root(&self) -> usize {
+        self.setup.shape.root().index()
+    }
+
+    /// Whether input and output alias.
     pub fn in_place(&self) -> bool {
-        self.shape.in_place()
+        self.setup.shape.in_place()
     }
 
+    /// The number of ranks on each node: all of them, unless the attribute or the caller sets it.
+    pub fn ranks_per_node(&self) -> usize {
+        self.setup.ranks_per_node()
+    }
+
+    /// The number of nodes.
+    pub fn nodes(&self) -> usize {
+        self.setup.nodes()
+    }
+}
+
+/// Ranks and groups of them.
+impl Program {
+    /// The rank after `rank`; after the last comes 0.
+    pub fn next(&self, rank: usize) -> usize {
+        self.ahead(rank, 1)
+    }
+
+    /// The rank before `rank`; before 0 comes the last.
+    pub fn prev(&self, rank: usize) -> usize {
+        self.behind(rank, 1)
+    }
+
+    /// `rank + steps`, wrapping round.
+    pub fn ahead(&self, rank: usize, steps: usize) -> usize {
+        self.setup.ahead(rank, steps)
+    }
+
+    /// `rank - steps`, wrapping round.
+    pub fn behind(&self, rank: usize, steps: usize) -> usize {
+        self.setup.behind(rank, steps)
+    }
+
+    /// The ranks of a node.
+    #[track_caller]
+    pub fn node(&self, node: usize) -> Range<usize> {
+        with_recorder(|recorder, site| recorder.node(node, site)).unwrap_or_default()
+    }
+
+    /// The ranks that have the place `rail` on their node.
+    #[track_caller]
+    pub fn rail(&self, rail: usize) -> impl Iterator<Item = usize> + use<> {
+        with_recorder(|recorder, site| recorder.rail(rail, site)).into_iter().flatten()
+    }
+}
+
+/// Handles.
+impl Program {
     /// A chunk, or a range of chunks, of `rank`'s input.
     #[track_caller]
     pub fn input(&self, rank: usize, at: impl At) -> Chunk {
@@ -58,88 +113,172 @@ impl Program {
     pub fn scratch(&self, rank: usize, at: impl At) -> Chunk {
         take(Buffer::Scratch, rank, at)
     }
+
+    /// Like [`scratch`](Self::scratch), but each name has indices of its own.
+    #[track_caller]
+    pub fn named_scratch(&self, name: &str, rank: usize, at: impl At) -> Chunk {
+        let (start, end) = at.bounds();
+        handle(|recorder, site| recorder.named_scratch(name, rank, start, end, site))
+    }
+
+    /// `length` chunks of `rank`'s scratch that no other call gives.
+    #[track_caller]
+    pub fn new_scratch(&self, rank: usize, length: usize) -> Chunk {
+        handle(|recorder, site| recorder.new_scratch(rank, length, site))
+    }
+}
+
+/// Routines over a group.
+impl Program {
+    /// Cuts each member into as many parts as there are members, and reduces every member's part
+    /// `i` into member `i`'s, round the ring. The other parts are left holding partial sums.
+    #[track_caller]
+    pub fn ring_reduce_scatter(&self, members: impl IntoIterator<Item = Chunk>) {
+        let members = Vec::from_iter(members);
+        with_recorder(|recorder, site| recorder.ring_reduce_scatter(&members, site));
+    }
+
+    /// Cuts each member into as many parts as there are members, and copies member `i`'s part `i`
+    /// to every other member, round the ring.
+    #[track_caller]
+    pub fn ring_all_gather(&self, members: impl IntoIterator<Item = Chunk>) {
+        let members = Vec::from_iter(members);
+        with_recorder(|recorder, site| recorder.ring_all_gather(&members, site));
+    }
+}
+
+/// Declarations and hints.
+impl Program {
+    /// Promises that `output` ends as the reduction of what `inputs` hold at the start, or as a copy
+    /// if there is one. Each is one or more whole shares. Only a `Custom` collective says this.
+    #[track_caller]
+    pub fn require(&self, output: Chunk, inputs: impl IntoIterator<Item = Chunk>) {
+        let inputs = Vec::from_iter(inputs);
+        with_recorder(|recorder, site| recorder.require(output, &inputs, site));
+    }
+
+    /// Declares a link in both directions. A program that declares any may use no others.
+    #[track_caller]
+    pub fn link(&self, a: usize, b: usize) {
+        self.one_way_link(a, b);
+        self.one_way_link(b, a);
+    }
+
+    /// Declares a link in one direction.
+    #[track_caller]
+    pub fn one_way_link(&self, from: usize, to: usize) {
+        with_recorder(|recorder, site| recorder.link(from, to, site));
+    }
+
+    /// Runs `part` with its transfers on `channel`, unless a handle asks for another.
+    #[track_caller]
+    pub fn on_channel<T>(&self, channel: usize, part: impl FnOnce() -> T) -> T {
+        within(with_recorder(|recorder, site| recorder.enter_channel(channel, site)), part)
+    }
+
+    /// Runs `part` with each operation cut into `instances` pieces, which move side by side on
+    /// channels and blocks of their own.
+    #[track_caller]
+    pub fn with_instances<T>(&self, instances: usize, part: impl FnOnce() -> T) -> T {
+        within(with_recorder(|recorder, site| recorder.enter_instances(instances, site)), part)
+    }
 }
 
 impl Chunk {
     /// Sets `dst` to these chunks, and returns a fresh handle to `dst`.
     #[track_caller]
     pub fn copy_to(self, dst: Chunk) -> Chunk {
-        with_recorder(|recorder, site| recorder.copy(self, dst, site))
+        with_recorder(|recorder, site| recorder.copy(self, dst, site)).unwrap_or(dst)
     }
 
     /// Sets these chunks to `self ⊕ other`, and returns a fresh handle to them.
     #[track_caller]
     pub fn reduce(self, other: Chunk) -> Chunk {
-        with_recorder(|recorder, site| recorder.reduce(self, other, site))
+        with_recorder(|recorder, site| recorder.reduce(self, other, site)).unwrap_or(self)
+    }
+
+    /// One or more of these chunks, counted from the first.
+    #[track_caller]
+    #[must_use]
+    pub fn slice(self, at: impl At) -> Chunk {
+        let (start, end) = at.bounds();
+        handle(|_, site| self.try_slice(start, end, site))
+    }
+
+    /// These chunks as `parts` handles of equal length.
+    #[track_caller]
+    #[must_use]
+    pub fn split(self, parts: usize) -> Vec<Chunk> {
+        with_recorder(|_, site| self.try_split(parts, site)).unwrap_or_default()
+    }
+
+    /// One handle to these chunks and `next`, which must follow them directly.
+    #[track_caller]
+    #[must_use]
+    pub fn join(self, next: Chunk) -> Chunk {
+        // A loop may be waiting for the length to grow.
+        let stand_in = Chunk { count: self.count.saturating_add(next.count), ..Chunk::INVALID };
+        with_recorder(|recorder, site| recorder.join(self, next, site)).unwrap_or(stand_in)
+    }
+
+    /// The same handle, asking that a transfer from or to it uses `channel`.
+    #[track_caller]
+    #[must_use]
+    pub fn on_channel(self, channel: usize) -> Chunk {
+        with_recorder(|_, site| self.try_on_channel(channel, site)).unwrap_or(self)
+    }
+
+    /// The same handle, asking that its rank's side of an operation runs in thread block `block`.
+    #[track_caller]
+    #[must_use]
+    pub fn in_block(self, block: usize) -> Chunk {
+        with_recorder(|_, site| self.try_in_block(block, site)).unwrap_or(self)
     }
 }
 
 #[track_caller]
 fn take(buffer: Buffer, rank: usize, at: impl At) -> Chunk {
     let (start, end) = at.bounds();
-    with_recorder(|recorder, site| recorder.chunk(buffer, rank, start, end, site))
+    handle(|recorder, site| recorder.chunk(buffer, rank, start, end, site))
 }
 
 #[track_caller]
-fn with_recorder(operation: impl FnOnce(&mut Recorder, Site) -> Result<Chunk, Error>) -> Chunk {
+fn handle(make: impl FnOnce(&mut Recorder, Site) -> Result<Chunk, Error>) -> Chunk {
+    with_recorder(make).unwrap_or(Chunk::INVALID)
+}
+
+fn within<T>(outer: Option<Region>, part: impl FnOnce() -> T) -> T {
+    let result = part();
+    with_recorder(|recorder, _| Ok(outer.map(|outer| recorder.leave(outer))));
+    result
+}
+
+/// `None` if this is a mistake, or comes after one.
+#[track_caller]
+fn with_recorder<T>(operation: impl FnOnce(&mut Recorder, Site) -> Result<T, Error>) -> Option<T> {
     let site = Site::Caller(Location::caller());
     CURRENT.with_borrow_mut(|current| {
-        let Some(Ok(recorder)) = current else { return Chunk::INVALID };
-        operation(recorder, site).unwrap_or_else(|error| {
-            *current = Some(Err(error));
-            Chunk::INVALID
-        })
+        let Some(Ok(recorder)) = current else { return None };
+        operation(recorder, site).map_err(|error| *current = Some(Err(error))).ok()
     })
 }
 
 /// Runs `body` and returns what it did, or its first mistake.
-pub(super) fn record(shape: Shape, body: fn(&Program)) -> Result<Recorder, Error> {
-    let outer = CURRENT.replace(Some(Ok(Recorder::new(shape))));
-    let ran = std::panic::catch_unwind(|| body(&Program { shape, this_thread_only: PhantomData }));
+pub(super) fn record(setup: Setup, body: fn(&Program, &[usize])) -> Result<Recorder, Error> {
+    let outer = CURRENT.replace(Some(Ok(Recorder::new(setup.clone()))));
+    let program = Program { setup, this_thread_only: PhantomData };
+    let ran = std::panic::catch_unwind(|| body(&program, &program.setup.arguments));
     match (CURRENT.replace(outer), ran) {
         (Some(Err(mistake)), _) => Err(mistake),
         (Some(recorder), Ok(())) => recorder,
         (_, ran) => {
-            let reason = ran.as_ref().err().and_then(|panic| {
-                let formatted = panic.downcast_ref::<String>().map(String::as_str);
-                formatted.or(panic.downcast_ref::<&str>().copied())
-            });
-            let message = format!("the function panicked: {}", reason.unwrap_or("no message"));
-            Err(Error::program(Site::Unknown, message))
+            let reason = ran.as_ref().err().map_or("no message", |panic| reason(&**panic));
+            Err(Error::program(Site::Unknown, format!("the function panicked: {reason}")))
         }
     }
 }
 
-/// Where chunks are in a buffer: a `usize`, or any range of them.
-#[diagnostic::on_unimplemented(message = "a chunk index must be a `usize` or a range of `usize`")]
-pub trait At: sealed::Bounds {}
-
-mod sealed {
-    pub trait Bounds {
-        /// The first chunk, and one past the last unless the range is open.
-        fn bounds(self) -> (usize, Option<usize>);
-    }
-}
-
-macro_rules! at {
-    ($($type:ty: |$at:pat_param| $bounds:expr;)+) => {$(
-        impl At for $type {}
-
-        impl sealed::Bounds for $type {
-            fn bounds(self) -> (usize, Option<usize>) {
-                let $at = self;
-                $bounds
-            }
-        }
-    )+};
-}
-
-at! {
-    usize: |at| (at, Some(at.saturating_add(1)));
-    ops::Range<usize>: |at| (at.start, Some(at.end));
-    ops::RangeInclusive<usize>: |at| (*at.start(), Some(at.end().saturating_add(1)));
-    ops::RangeFrom<usize>: |at| (at.start, None);
-    ops::RangeTo<usize>: |at| (0, Some(at.end));
-    ops::RangeToInclusive<usize>: |at| (0, Some(at.end.saturating_add(1)));
-    ops::RangeFull: |_| (0, None);
+pub(super) fn reason(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }

@@ -3,96 +3,61 @@
 //! The build-time evaluator calls this directly, and [`Program`](super::Program) does so for a
 //! function that runs as Rust.
 
-use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use super::chunk::{channel_hint, checked_range};
+use super::contract::Contract;
+use super::memory::{AreaId, Memory};
+use super::{Chunk, Setup};
+use crate::Error;
 use crate::error::Site;
-use crate::ir::{Buffer, Draft, Rank, Slot};
-use crate::passes::{self, Operation, Run};
-use crate::shape::{MAX_BUFFER_CHUNKS, MAX_CHUNK_ACCESSES, MAX_TOTAL_CHUNKS, Shape};
-use crate::{Error, Plan, Protocol};
+use crate::ir::{Buffer, Rank};
+use crate::passes::{Hints, Operation, Run};
+use crate::shape::{MAX_BUFFER_CHUNKS, MAX_CHUNK_ACCESSES, MAX_INSTANCES};
 
 const MAX_OPERATIONS: usize = 1 << 24;
 
-/// A handle to one or more consecutive chunks of one rank's buffer.
-///
-/// It stands for what they held when it was taken, so it cannot be read once they are overwritten.
+/// The hints that hold for a part of a program.
 #[derive(Clone, Copy, Debug)]
-pub struct Chunk {
-    recording: u32,
-    rank: Rank,
-    slot: Slot,
-    count: u32,
-    /// How many operations had been recorded when the handle was taken.
-    taken_at: u32,
-}
-
-impl Chunk {
-    /// Stands in for the result of a failed operation. It belongs to no recording.
-    pub(super) const INVALID: Self = Self {
-        recording: 0,
-        rank: Rank(0),
-        slot: Slot { buffer: Buffer::Input, index: 0 },
-        count: 1,
-        taken_at: 0,
-    };
-
-    fn place(self) -> Place {
-        Place(self.rank, self.slot, self.count)
-    }
-}
-
-/// Chunks as the user named them, for messages.
-struct Place(Rank, Slot, u32);
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(rank, slot, count) = *self;
-        match count {
-            1 => write!(f, "rank {rank}'s {slot}"),
-            _ => {
-                let Slot { buffer, index } = slot;
-                write!(f, "rank {rank}'s {buffer} chunks {index}..{}", index + count)
-            }
-        }
-    }
-}
-
-/// What a plan carries besides its operations.
-#[derive(Clone, Copy, Debug)]
-pub struct Settings<'a> {
-    /// The function's name.
-    pub name: &'a str,
-    /// How many copies of the plan run side by side.
-    pub instances: usize,
-    /// The protocol of its connections.
-    pub protocol: Protocol,
+pub struct Region {
+    channel: Option<u8>,
+    instances: u16,
 }
 
 /// The operations of one run of a `#[collective]` function.
 #[derive(Debug)]
 pub struct Recorder {
     id: u32,
-    shape: Shape,
-    operations: Vec<Operation>,
-    /// By rank and cell: how many operations had been recorded at its last write; 0 if never.
-    written_at: Vec<Vec<u32>>,
-    total_chunks: usize,
-    accesses: usize,
+    region: Region,
+    pub(super) setup: Setup,
+    pub(super) memory: Memory,
+    pub(super) contract: Contract,
+    /// Their scratch is counted from the start of its area.
+    pub(super) operations: Vec<Operation>,
+    /// By operation: the areas of its source and destination.
+    pub(super) areas: Vec<[AreaId; 2]>,
+    pub(super) accesses: usize,
 }
 
 impl Recorder {
     /// Starts an empty program.
-    pub fn new(shape: Shape) -> Self {
+    pub fn new(setup: Setup) -> Self {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            shape,
+            region: Region { channel: None, instances: 1 },
+            memory: Memory::new(setup.shape),
+            setup,
+            contract: Contract::default(),
             operations: Vec::new(),
-            written_at: vec![vec![0; shape.cell_count(0)]; shape.ranks()],
-            total_chunks: shape.cell_count(0) * shape.ranks(),
+            areas: Vec::new(),
             accesses: 0,
         }
+    }
+
+    /// The variant being recorded.
+    pub fn setup(&self) -> &Setup {
+        &self.setup
     }
 
     /// A handle to chunks `start..end` of a buffer; without an `end`, to the rest of it.
@@ -104,47 +69,68 @@ impl Recorder {
         end: Option<usize>,
         site: Site,
     ) -> Result<Chunk, Error> {
-        let refuse = |message: String| Err(Error::program(site, message));
-        let ranks = self.shape.ranks();
-        if rank >= ranks {
-            return refuse(format!("there is no rank {rank}: the ranks are 0..{ranks}"));
-        }
-        let length = match buffer {
-            Buffer::Input => self.shape.input_chunks(),
-            Buffer::Output => self.shape.output_chunks(),
-            Buffer::Scratch if end.is_none() => {
-                return refuse("a range of scratch chunks needs an end".into());
-            }
-            Buffer::Scratch => MAX_BUFFER_CHUNKS,
-        };
-        let end = end.unwrap_or(length);
-        if start >= length || end > length {
-            let missing = start.max(length);
-            return refuse(match buffer {
-                Buffer::Scratch => format!("scratch is limited to {length} chunks"),
-                _ => format!("rank {rank} has no {buffer} chunk {missing}: they are 0..{length}"),
-            });
-        }
-        if start >= end {
-            return refuse(format!("the range {start}..{end} holds no chunks"));
-        }
+        let (shape, rank) = (self.setup.shape, self.rank(rank, site)?);
+        let area = Memory::area_of(rank, buffer);
         if buffer == Buffer::Scratch {
-            self.grow_scratch(rank, end as u32, site)?;
+            return self.scratch(rank, area, start, end, site);
         }
-        Ok(Chunk {
-            recording: self.id,
-            rank: Rank(rank as u32),
-            slot: buffer.at(start as u32),
-            count: (end - start) as u32,
-            taken_at: self.operations.len() as u32,
-        })
+        let length = shape.usable_chunks(rank, buffer);
+        if length == 0 {
+            let (collective, root) = (shape.collective(), shape.root());
+            let message = format!(
+                "rank {rank} has no {buffer}: in a {collective}, only the root ({root}) has one"
+            );
+            return Err(
+                Error::program(site, message).with_hint("use `p.root()`, or this rank's scratch")
+            );
+        }
+        let range = checked_range(start, end.unwrap_or(length), length, site, |missing| {
+            format!("rank {rank} has no {buffer} chunk {missing}: they are 0..{length}")
+        })?;
+        Ok(self.handle(rank, area, buffer, range))
+    }
+
+    /// Records `p.named_scratch(name, rank, start..end)`.
+    pub fn named_scratch(
+        &mut self,
+        name: &str,
+        rank: usize,
+        start: usize,
+        end: Option<usize>,
+        site: Site,
+    ) -> Result<Chunk, Error> {
+        let rank = self.rank(rank, site)?;
+        let area = self.memory.named_area(rank, name);
+        self.scratch(rank, area, start, end, site)
+    }
+
+    /// Records `p.new_scratch(rank, length)`.
+    pub fn new_scratch(&mut self, rank: usize, length: usize, site: Site) -> Result<Chunk, Error> {
+        let rank = self.rank(rank, site)?;
+        let area = self.memory.new_area(rank);
+        self.scratch(rank, area, 0, Some(length), site)
+    }
+
+    /// Records `first.join(second)`.
+    pub fn join(&mut self, first: Chunk, second: Chunk, site: Site) -> Result<Chunk, Error> {
+        for chunk in [first, second] {
+            self.check_own(chunk, site)?;
+            self.check_contents(chunk, false, site)?;
+        }
+        if (first.area, first.slot.plus(first.count)) != (second.area, second.slot) {
+            let [first, second] = [first, second].map(|chunk| self.memory.describe(chunk));
+            let message =
+                format!("{first} cannot be joined to {second}, which would have to come next");
+            return Err(Error::program(site, message));
+        }
+        Ok(Chunk { count: first.count + second.count, ..self.refreshed(first) })
     }
 
     /// Records `src.copy_to(dst)`.
     pub fn copy(&mut self, src: Chunk, dst: Chunk, site: Site) -> Result<Chunk, Error> {
-        self.check_pair(src, dst, site)?;
-        self.check_readable(src, site)?;
-        if self.run(src) != self.run(dst) {
+        let is_same_place = self.check_pair(src, dst, site)?;
+        self.check_contents(src, true, site)?;
+        if !is_same_place {
             self.record(src, dst, false, site)?;
         }
         Ok(self.refreshed(dst))
@@ -153,110 +139,203 @@ impl Recorder {
     /// Records `dst.reduce(src)`.
     pub fn reduce(&mut self, dst: Chunk, src: Chunk, site: Site) -> Result<Chunk, Error> {
         self.check_pair(src, dst, site)?;
-        self.check_readable(dst, site)?;
-        self.check_readable(src, site)?;
+        self.check_contents(dst, true, site)?;
+        self.check_contents(src, true, site)?;
         self.record(src, dst, true, site)?;
         Ok(self.refreshed(dst))
     }
 
-    /// Compiles and verifies what was recorded.
-    pub fn compile(self, settings: Settings<'_>) -> Result<Plan, Error> {
-        Plan::verify(Draft {
-            name: settings.name.to_owned(),
-            shape: self.shape,
-            protocol: settings.protocol,
-            instances: settings.instances,
-            postcondition: Default::default(),
-            metadata: Default::default(),
-            ranks: passes::compile(self.shape, self.operations),
-        })
+    /// Starts the closure of `p.on_channel`. The result is for [`leave`](Self::leave).
+    pub fn enter_channel(&mut self, channel: usize, site: Site) -> Result<Region, Error> {
+        let inner = Region { channel: Some(channel_hint(channel, site)?), ..self.region };
+        Ok(std::mem::replace(&mut self.region, inner))
     }
 
-    fn grow_scratch(&mut self, rank: usize, chunks: u32, site: Site) -> Result<(), Error> {
-        let cells = &mut self.written_at[rank];
-        let added = self.shape.cell_count(chunks).saturating_sub(cells.len());
-        self.total_chunks += added;
-        if self.total_chunks > MAX_TOTAL_CHUNKS {
-            let message = format!("all buffers together are limited to {MAX_TOTAL_CHUNKS} chunks");
+    /// Starts the closure of `p.with_instances`. The result is for [`leave`](Self::leave).
+    pub fn enter_instances(&mut self, instances: usize, site: Site) -> Result<Region, Error> {
+        let instances = instances.saturating_mul(self.region.instances.into());
+        if !(1..=MAX_INSTANCES).contains(&instances) {
+            let message = format!("{instances} instances: there must be from 1 to {MAX_INSTANCES}");
             return Err(Error::program(site, message));
         }
-        cells.resize(cells.len() + added, 0);
-        Ok(())
+        let inner = Region { instances: instances as u16, ..self.region };
+        Ok(std::mem::replace(&mut self.region, inner))
     }
 
-    fn run(&self, chunk: Chunk) -> Run {
-        Run { rank: chunk.rank, slot: self.shape.unalias(chunk.rank, chunk.slot) }
+    /// Ends a closure.
+    pub fn leave(&mut self, outer: Region) {
+        self.region = outer;
     }
 
+    pub(super) fn rank(&self, rank: usize, site: Site) -> Result<Rank, Error> {
+        let ranks = self.setup.shape.ranks();
+        if rank < ranks {
+            return Ok(Rank(rank as u32));
+        }
+        Err(Error::program(site, format!("there is no rank {rank}: the ranks are 0..{ranks}"))
+            .with_hint("`p.next`, `p.prev`, `p.ahead` and `p.behind` wrap round"))
+    }
+
+    fn scratch(
+        &mut self,
+        rank: Rank,
+        area: AreaId,
+        start: usize,
+        end: Option<usize>,
+        site: Site,
+    ) -> Result<Chunk, Error> {
+        let end =
+            end.ok_or_else(|| Error::program(site, "a range of scratch chunks needs an end"))?;
+        let range = checked_range(start, end, MAX_BUFFER_CHUNKS, site, |_| {
+            format!("scratch is limited to {MAX_BUFFER_CHUNKS} chunks")
+        })?;
+        self.memory.grow(area, range.end, site)?;
+        Ok(self.handle(rank, area, Buffer::Scratch, range))
+    }
+
+    fn handle(
+        &self,
+        rank: Rank,
+        area: AreaId,
+        buffer: Buffer,
+        range: std::ops::Range<u32>,
+    ) -> Chunk {
+        Chunk {
+            recording: self.id,
+            rank,
+            area,
+            slot: buffer.at(range.start),
+            count: range.end - range.start,
+            taken_at: self.operations.len() as u32,
+            channel: None,
+            block: None,
+        }
+    }
+
+    /// Hints are for one operation, so its result has none.
     fn refreshed(&self, chunk: Chunk) -> Chunk {
-        Chunk { taken_at: self.operations.len() as u32, ..chunk }
+        Chunk { taken_at: self.operations.len() as u32, channel: None, block: None, ..chunk }
     }
 
-    fn check_pair(&self, src: Chunk, dst: Chunk, site: Site) -> Result<(), Error> {
-        let refuse = |message: String| Err(Error::program(site, message));
-        if src.recording != self.id || dst.recording != self.id {
-            return refuse(
-                "this chunk belongs to another run of a `#[collective]` function".into(),
-            );
+    pub(super) fn check_own(&self, chunk: Chunk, site: Site) -> Result<(), Error> {
+        if chunk.recording == self.id {
+            return Ok(());
         }
-        let (from, to) = (src.place(), dst.place());
-        if src.count != dst.count {
-            return refuse(format!(
-                "the two sides differ in length: {} from {from}, but {} in {to}",
-                src.count, dst.count
-            ));
-        }
-        let (a, b) = (self.run(src), self.run(dst));
-        let same_buffer = a.rank == b.rank && a.slot.buffer == b.slot.buffer;
-        if same_buffer && (1..src.count).contains(&a.slot.index.abs_diff(b.slot.index)) {
-            return refuse(format!("{from} and {to} partly overlap: go through scratch"));
-        }
-        Ok(())
+        Err(Error::program(site, "this chunk belongs to another run of a `#[collective]` function"))
     }
 
-    fn check_readable(&self, chunk: Chunk, site: Site) -> Result<(), Error> {
-        let rank = chunk.rank;
-        let input = self.shape.cells(rank, Buffer::Input.at(0), self.shape.input_chunks() as u32);
-        for (offset, cell) in (0..).zip(self.shape.cells(rank, chunk.slot, chunk.count)) {
-            let place = Place(rank, chunk.slot.plus(offset), 1);
-            let written_at = self.written_at[rank.index()][cell];
-            if written_at == 0 && !input.contains(&cell) {
+    pub(super) fn check_lengths(&self, src: Chunk, dst: Chunk, site: Site) -> Result<(), Error> {
+        self.check_own(src, site)?;
+        self.check_own(dst, site)?;
+        if src.count == dst.count {
+            return Ok(());
+        }
+        let [from, to] = [src, dst].map(|chunk| self.memory.describe(chunk));
+        let message = format!(
+            "the two sides differ in length: {} from {from}, but {} in {to}",
+            src.count, dst.count
+        );
+        Err(Error::program(site, message))
+    }
+
+    /// Returns whether they are the same chunks.
+    fn check_pair(&self, src: Chunk, dst: Chunk, site: Site) -> Result<bool, Error> {
+        self.check_lengths(src, dst, site)?;
+        if src.area != dst.area {
+            return Ok(false);
+        }
+        let distance = self.memory.cells(src).start.abs_diff(self.memory.cells(dst).start);
+        if (1..src.len()).contains(&distance) {
+            let [from, to] = [src, dst].map(|chunk| self.memory.describe(chunk));
+            return Err(Error::program(site, format!("{from} and {to} partly overlap"))
+                .with_hint("go through scratch"));
+        }
+        Ok(distance == 0)
+    }
+
+    /// Checks that the handle is up to date and, if it is `read`, that it holds something.
+    fn check_contents(&self, chunk: Chunk, read: bool, site: Site) -> Result<(), Error> {
+        let written = self.memory.written_at(chunk);
+        for offset in 0..chunk.count {
+            let (one, written_at) = (chunk.narrowed(offset, 1), written[offset as usize]);
+            if read && written_at == 0 && !self.memory.starts_filled(one) {
+                let place = self.memory.describe(one);
                 let message = format!("{place} is read before anything is written to it");
-                return Err(Error::program(site, message));
+                return Err(Error::program(site, message)
+                    .with_hint("operations happen in program order: copy something there first"));
             }
             if written_at > chunk.taken_at {
-                let message = format!(
-                    "{place} was overwritten after this handle to it was taken: \
-                     use the handle that the write returned, or take a new one"
-                );
+                let place = self.memory.describe(one);
+                let message = format!("{place} was overwritten after this handle to it was taken");
                 let write = self.operations[written_at as usize - 1].site;
                 return Err(Error::program(site, message)
-                    .with_related(write, format!("{place} is overwritten here")));
+                    .with_related(write, format!("{place} is overwritten here"))
+                    .with_hint("use the handle that the write returned, or take a new one"));
             }
         }
         Ok(())
+    }
+
+    fn hints(&self, src: Chunk, dst: Chunk, site: Site) -> Result<Hints, Error> {
+        let conflict = |what: &str, a: u16, b: u16| {
+            let message =
+                format!("the two sides ask for {what} {a} and {what} {b}, but one step has one");
+            Err(Error::program(site, message))
+        };
+        let Region { channel, instances } = self.region;
+        let hints = Hints { channel: None, sender: None, block: None, instance: 0, instances };
+        if src.rank == dst.rank {
+            return match (src.block, dst.block) {
+                (Some(a), Some(b)) if a != b => conflict("block", a, b),
+                (a, b) => Ok(Hints { block: a.or(b), ..hints }),
+            };
+        }
+        match (src.channel, dst.channel) {
+            (Some(a), Some(b)) if a != b => conflict("channel", a.into(), b.into()),
+            (a, b) => Ok(Hints {
+                channel: a.or(b).or(channel),
+                sender: src.block,
+                block: dst.block,
+                ..hints
+            }),
+        }
     }
 
     fn record(&mut self, src: Chunk, dst: Chunk, reduces: bool, site: Site) -> Result<(), Error> {
-        let refuse = |message: String| Err(Error::program(site, message));
-        if dst.slot.buffer == Buffer::Input && !self.shape.in_place() {
-            return refuse(format!(
-                "an out-of-place collective must not write to {}: \
-                 copy it to output or scratch first, or make the collective `in_place`",
-                dst.place()
+        let shape = self.setup.shape;
+        if dst.slot.buffer == Buffer::Input && !shape.in_place() {
+            let place = self.memory.describe(dst);
+            let message = format!("an out-of-place collective must not write to {place}");
+            return Err(Error::program(site, message).with_hint(
+                "copy it to output or scratch first, or make the collective `in_place`",
             ));
         }
-        self.accesses += 2 * dst.count as usize;
-        if self.operations.len() >= MAX_OPERATIONS || self.accesses > MAX_CHUNK_ACCESSES {
-            return refuse(format!(
-                "a collective is limited to {MAX_OPERATIONS} operations \
-                 and {MAX_CHUNK_ACCESSES} chunk reads and writes"
-            ));
-        }
-        let (from, to) = (self.run(src), self.run(dst));
-        self.operations.push(Operation { src: from, dst: to, count: dst.count, reduces, site });
-        let cells = self.shape.cells(dst.rank, dst.slot, dst.count);
-        self.written_at[dst.rank.index()][cells].fill(self.operations.len() as u32);
+        self.accesses += 2 * dst.len();
+        check_work(self.operations.len() + 1, self.accesses, site)?;
+        let run =
+            |chunk: Chunk| Run { rank: chunk.rank, slot: shape.unalias(chunk.rank, chunk.slot) };
+        let (count, hints) = (dst.count, self.hints(src, dst, site)?);
+        self.operations.push(Operation {
+            src: run(src),
+            dst: run(dst),
+            count,
+            reduces,
+            hints,
+            site,
+        });
+        self.areas.push([src.area, dst.area]);
+        self.memory.write(dst, self.operations.len() as u32);
         Ok(())
     }
+}
+
+pub(super) fn check_work(operations: usize, accesses: usize, site: Site) -> Result<(), Error> {
+    if operations <= MAX_OPERATIONS && accesses <= MAX_CHUNK_ACCESSES {
+        return Ok(());
+    }
+    let message = format!(
+        "a collective is limited to {MAX_OPERATIONS} operations \
+         and {MAX_CHUNK_ACCESSES} chunk reads and writes"
+    );
+    Err(Error::program(site, message))
 }

@@ -1,111 +1,155 @@
 //! Gives every step a thread block, and the dependences that order it against other blocks.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::dependences::Dependences;
 use super::hazards::Hazards;
-use super::{Node, Schedule, Transfer};
-use crate::ir::{Block, BlockId, Buffer, Channel, Rank, RankPlan, Step, StepRef};
+use super::hints::{HintedBlock, HintedBlocks, Label};
+use super::{Node, Schedule, Track, Transfer, scratch};
+use crate::ir::{Block, BlockId, Channel, Rank, RankPlan, Step};
 use crate::shape::Shape;
 
 /// One rank's end of a connection.
-type End = (Channel, Rank);
+type End = (Track, Rank);
 
-pub(super) fn assign(shape: Shape, schedule: Schedule) -> Vec<RankPlan> {
+/// `order` has the positions of the nodes in the order they run. Unrelated connections share
+/// blocks only on a rank that would otherwise have more than `budget`.
+pub(super) fn assign(
+    shape: Shape,
+    schedule: Schedule,
+    order: &[u32],
+    hinted: &HintedBlocks,
+    budget: usize,
+) -> Vec<RankPlan> {
+    let Schedule { nodes, transfers } = schedule;
     let mut by_rank = vec![Vec::new(); shape.ranks()];
-    for node in schedule.nodes {
+    for &position in order {
+        let node = &nodes[position as usize];
         by_rank[node.rank.index()].push(node);
     }
+    let channels = transfers.iter().map(|transfer| transfer.connection.track.channel.0 + 1);
+    let channels = channels.max().unwrap_or(1);
     let mut hazards = Hazards::new(shape);
-    by_rank.into_iter().map(|nodes| assign_rank(nodes, &schedule.transfers, &mut hazards)).collect()
-}
-
-fn assign_rank(nodes: Vec<Node>, transfers: &[Transfer], hazards: &mut Hazards) -> RankPlan {
-    let scratch = nodes.iter().map(scratch_used).max().unwrap_or(0);
-    let ends: Vec<_> = nodes.iter().map(|node| ends_of(node, transfers)).collect();
-    let Blocks { mut blocks, receiving, sending } = Blocks::for_ends(&ends);
-
-    let mut placed: Vec<StepRef> = Vec::with_capacity(nodes.len());
-    let mut awaited = HashMap::<(BlockId, BlockId), u32>::new();
-    let mut spare = (0..blocks.len() as u32).map(BlockId).cycle();
-    let mut conflicts = Vec::new();
-    for (position, (node, ends)) in nodes.into_iter().zip(ends).enumerate() {
-        conflicts.clear();
-        hazards.record(position, node.rank, &node.action, node.count, |at| conflicts.push(at));
-        conflicts.sort_unstable_by(|a, b| b.cmp(a));
-        let block = match (ends, conflicts.first()) {
-            ((Some(end), _), _) => receiving[&end],
-            ((_, Some(end)), _) => sending[&end],
-            // Joining the last thing it waits for saves local work one dependence.
-            (_, Some(&latest)) => placed[latest].block,
-            (_, None) => spare.next().unwrap_or(BlockId(0)),
-        };
-        let mut after = Vec::new();
-        for other in conflicts.iter().map(|&at| placed[at]).filter(|other| other.block != block) {
-            let steps_known_done = awaited.entry((block, other.block)).or_insert(0);
-            if other.step >= *steps_known_done {
-                *steps_known_done = other.step + 1;
-                after.push(other);
-            }
-        }
-        after.reverse();
-        let steps = &mut blocks[block.index()].steps;
-        placed.push(StepRef { block, step: steps.len() as u32 });
-        steps.push(Step { action: node.action, count: node.count, after, site: node.site });
-    }
-    RankPlan { scratch, blocks }
-}
-
-fn scratch_used(node: &Node) -> u32 {
-    let runs = node.action.slots().filter(|slot| slot.buffer == Buffer::Scratch);
-    runs.map(|slot| slot.index + node.count).max().unwrap_or(0)
+    let plan = |(rank, nodes): (Rank, Vec<&Node>)| {
+        let ends: Vec<_> = nodes.iter().map(|node| ends_of(node, &transfers)).collect();
+        let mut blocks = Blocks { channels, ..Blocks::default() };
+        blocks.add_hinted(rank, hinted);
+        blocks.add_for_ends(&ends, budget);
+        blocks.fill(&nodes, &ends, &mut hazards)
+    };
+    shape.all_ranks().zip(by_rank).map(plan).collect()
 }
 
 /// Where `node` receives, and where it sends.
 fn ends_of(node: &Node, transfers: &[Transfer]) -> (Option<End>, Option<End>) {
     let incoming = node.receives.map(|id| transfers[id.index()].connection);
     let outgoing = node.sends.map(|id| transfers[id.index()].connection);
-    (incoming.map(|c| (c.channel, c.from)), outgoing.map(|c| (c.channel, c.to)))
+    (incoming.map(|c| (c.track, c.from)), outgoing.map(|c| (c.track, c.to)))
 }
 
+/// The blocks of one rank.
 #[derive(Default)]
 struct Blocks {
+    /// How many each instance has, on any rank.
+    channels: u32,
     blocks: Vec<Block>,
     receiving: BTreeMap<End, BlockId>,
     sending: BTreeMap<End, BlockId>,
+    /// By instance and number.
+    hinted: BTreeMap<(u16, u16), BlockId>,
 }
 
 impl Blocks {
-    /// Ends that a fused step ties share a block, and then the two directions to one peer do.
-    fn for_ends(ends: &[(Option<End>, Option<End>)]) -> Self {
-        let mut this = Self::default();
-        for &(incoming, outgoing) in ends {
-            if let (Some((channel, from)), Some((_, to))) = (incoming, outgoing)
-                && !this.receiving.contains_key(&(channel, from))
-            {
-                this.add(channel, Some(from), Some(to));
-            }
+    fn add_hinted(&mut self, rank: Rank, hinted: &HintedBlocks) {
+        let own = hinted.blocks.range(Label { rank, instance: 0, number: 0 }..);
+        for (label, block) in own.take_while(|(label, _)| label.rank == rank) {
+            let HintedBlock { track, recv_from, send_to } = *block;
+            let id = self.add(track, recv_from, send_to);
+            self.hinted.insert((label.instance, label.number), id);
         }
-        let untied = |end: Option<End>, tied: &BTreeMap<End, BlockId>| {
-            end.filter(|end| !tied.contains_key(end))
-        };
-        let incoming: BTreeSet<_> =
-            ends.iter().filter_map(|e| untied(e.0, &this.receiving)).collect();
-        let outgoing: BTreeSet<_> =
-            ends.iter().filter_map(|e| untied(e.1, &this.sending)).collect();
-        for end @ &(channel, peer) in incoming.union(&outgoing) {
-            let (receives, sends) = (incoming.contains(end), outgoing.contains(end));
-            this.add(channel, receives.then_some(peer), sends.then_some(peer));
-        }
-        if this.blocks.is_empty() && !ends.is_empty() {
-            this.add(Channel(0), None, None);
-        }
-        this
     }
 
-    fn add(&mut self, channel: Channel, recv_from: Option<Rank>, send_to: Option<Rank>) {
+    /// Ends that a fused step ties share a block, and then the two directions to one peer do.
+    fn add_for_ends(&mut self, ends: &[(Option<End>, Option<End>)], budget: usize) {
+        let mut previous = None;
+        for &pair in ends {
+            if let (Some((track, from)), Some((_, to))) = pair
+                && previous.replace(pair) != Some(pair)
+                && !self.receiving.contains_key(&(track, from))
+            {
+                self.add(track, Some(from), Some(to));
+            }
+        }
+        let (mut incoming, mut outgoing) = (BTreeSet::new(), BTreeSet::new());
+        for pair in ends {
+            match *pair {
+                (Some(end), None) if !self.receiving.contains_key(&end) => incoming.insert(end),
+                (None, Some(end)) if !self.sending.contains_key(&end) => outgoing.insert(end),
+                _ => false,
+            };
+        }
+        let loose = Vec::from_iter(incoming.union(&outgoing).copied());
+        let mut excess = (self.blocks.len() + loose.len()).saturating_sub(budget);
+        let mut only_incoming = BTreeSet::from_iter(incoming.difference(&outgoing).copied());
+        for &(track, to) in outgoing.difference(&incoming) {
+            let on_track = (track, Rank(0))..=(track, Rank(u32::MAX));
+            if let Some(&end) = only_incoming.range(on_track).next().filter(|_| excess > 0) {
+                only_incoming.remove(&end);
+                self.add(track, Some(end.1), Some(to));
+                excess -= 1;
+            }
+        }
+        for end @ (track, peer) in loose {
+            let receives = incoming.contains(&end) && !self.receiving.contains_key(&end);
+            let sends = outgoing.contains(&end) && !self.sending.contains_key(&end);
+            if receives || sends {
+                self.add(track, receives.then_some(peer), sends.then_some(peer));
+            }
+        }
+        if self.blocks.is_empty() && !ends.is_empty() {
+            self.add(Track { instance: 0, channel: Channel(0) }, None, None);
+        }
+    }
+
+    fn add(&mut self, track: Track, recv_from: Option<Rank>, send_to: Option<Rank>) -> BlockId {
         let id = BlockId(self.blocks.len() as u32);
-        self.receiving.extend(recv_from.map(|peer| ((channel, peer), id)));
-        self.sending.extend(send_to.map(|peer| ((channel, peer), id)));
+        self.receiving.extend(recv_from.map(|peer| ((track, peer), id)));
+        self.sending.extend(send_to.map(|peer| ((track, peer), id)));
+        let channel = Channel(u32::from(track.instance) * self.channels + track.channel.0);
         self.blocks.push(Block { send_to, recv_from, channel, steps: Vec::new() });
+        id
+    }
+
+    fn fill(
+        self,
+        nodes: &[&Node],
+        ends: &[(Option<End>, Option<End>)],
+        hazards: &mut Hazards,
+    ) -> RankPlan {
+        let Self { mut blocks, receiving, sending, hinted, .. } = self;
+        let mut dependences = Dependences::new(blocks.len());
+        let mut spare = (0..blocks.len() as u32).map(BlockId).cycle();
+        let mut conflicts = Vec::new();
+        let mut steps = Vec::with_capacity(nodes.len());
+        for (position, (node, &ends)) in nodes.iter().zip(ends).enumerate() {
+            let Node { rank, ref action, count, hints, site, .. } = **node;
+            conflicts.clear();
+            hazards.record(position, rank, action, count, |at| conflicts.push(at));
+            let block = match (ends, hints.block, conflicts.iter().max()) {
+                ((Some(end), _), ..) => receiving[&end],
+                ((_, Some(end)), ..) => sending[&end],
+                (_, Some(number), _) => hinted[&(hints.instance, number)],
+                // Joining the last thing it waits for saves local work one dependence.
+                (.., Some(&latest)) => dependences.place(latest).block,
+                (.., None) => spare.next().unwrap_or(BlockId(0)),
+            };
+            let after = dependences.add(block, &mut conflicts);
+            steps.push(Step { action: action.clone(), count, after, site });
+        }
+        let scratch = scratch::reuse(&mut steps, &mut dependences);
+        for (position, step) in steps.into_iter().enumerate() {
+            blocks[dependences.place(position).block.index()].steps.push(step);
+        }
+        RankPlan { scratch, blocks }
     }
 }

@@ -4,40 +4,65 @@
 //! and a connection's end has only one. Chains that would tie an end in two ways go on different
 //! channels, or are cut.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
-use super::{Transfer, TransferId};
+use super::hints::{HintedBlock, HintedBlocks};
+use super::{Track, Transfer, TransferId};
 use crate::ir::{Channel, Rank};
 
-/// Each further channel costs blocks, and so multiprocessors.
-const MAX_CHANNELS: u32 = 8;
+/// Stands for the peer of a hinted block's unused end, to which nothing can be tied.
+const NOBODY: Rank = Rank(u32::MAX);
 
-/// Afterwards, `forwards` is set only where fusing would keep one block per connection end.
-pub(super) fn assign(transfers: &mut [Transfer]) {
+/// Chains without a hint get one of the first `limit` channels. Afterwards, `forwards` is set only
+/// where fusing would keep one block per connection end.
+pub(super) fn assign(transfers: &mut [Transfer], hinted: &HintedBlocks, limit: u32) {
     let next = keep_longest_continuations(transfers);
-    let mut channels = vec![Ties::default()];
+    let pins = first_pins(transfers, &next);
+    let mut tracks = FxHashMap::<Track, Ties>::default();
+    for (label, &HintedBlock { track, recv_from, send_to }) in &hinted.blocks {
+        let [from, to] = [recv_from, send_to].map(|peer| peer.unwrap_or(NOBODY));
+        tracks.entry(track).or_default().insert(Hop { from, through: label.rank, to });
+    }
     for first in 0..transfers.len() {
-        if transfers[first].forwards.is_some() {
+        if transfers[first].forwards.is_some() || next[first].is_none() {
             continue;
         }
         let chain = || std::iter::successors(Some(first), |&at| next[at].map(TransferId::index));
         let hops = || {
-            chain().zip(chain().skip(1)).map(|(incoming, outgoing)| Hop {
-                from: transfers[incoming].connection.from,
-                through: transfers[incoming].connection.to,
-                to: transfers[outgoing].connection.to,
-            })
+            let pairs = chain().zip(chain().skip(1)).map(|(a, b)| (&transfers[a], &transfers[b]));
+            pairs
+                .take_while(|(_, out)| {
+                    !out.is_pinned || Some(out.connection.track.channel) == pins[first]
+                })
+                .map(|(incoming, outgoing)| Hop {
+                    from: incoming.connection.from,
+                    through: incoming.connection.to,
+                    to: outgoing.connection.to,
+                })
         };
-        let (channel, fused) = best_channel(&mut channels, hops);
+        let channels = pins[first].map_or(0..limit, |pin| pin.0..pin.0 + 1).map(Channel);
+        let instance = transfers[first].connection.track.instance;
+        let (track, fused) =
+            best_track(&mut tracks, channels.map(|channel| Track { instance, channel }), hops);
         for (place, at) in chain().enumerate() {
             if place > fused {
                 // The rest is a chain of its own, which the outer loop has yet to reach.
                 transfers[at].forwards = None;
                 break;
             }
-            transfers[at].connection.channel = channel;
+            transfers[at].connection.track = track;
         }
     }
+}
+
+/// By transfer: the first channel that a hint asks for, from there to the end of its chain.
+fn first_pins(transfers: &[Transfer], next: &[Option<TransferId>]) -> Vec<Option<Channel>> {
+    let mut pins = vec![None; transfers.len()];
+    for (at, transfer) in transfers.iter().enumerate().rev() {
+        let own = transfer.is_pinned.then_some(transfer.connection.track.channel);
+        pins[at] = own.or_else(|| pins[next[at]?.index()]);
+    }
+    pins
 }
 
 /// Leaves each transfer with at most one that forwards it, and returns those.
@@ -59,27 +84,26 @@ fn keep_longest_continuations(transfers: &mut [Transfer]) -> Vec<Option<Transfer
     next
 }
 
-/// Ties as long a start of the chain as any channel can take; returns the channel and that length.
-fn best_channel<I: Iterator<Item = Hop>>(
-    channels: &mut Vec<Ties>,
+/// Ties as long a start of the chain as any candidate can take; returns it and that length.
+fn best_track<I: Iterator<Item = Hop>>(
+    tracks: &mut FxHashMap<Track, Ties>,
+    candidates: impl Iterator<Item = Track>,
     hops: impl Fn() -> I,
-) -> (Channel, usize) {
-    let mut best = (Channel(0), 0);
-    for channel in (0..MAX_CHANNELS).map(Channel) {
-        if channel.index() == channels.len() {
-            channels.push(Ties::default());
-        }
-        let ties = &mut channels[channel.index()];
-        let (fused, added) = ties.tie(hops());
-        if hops().nth(fused).is_none() {
-            return (channel, fused);
+) -> (Track, usize) {
+    let mut best = None;
+    for track in candidates {
+        let ties = tracks.entry(track).or_default();
+        let Tied { held, is_whole, added } = ties.tie(hops());
+        if is_whole {
+            return (track, held);
         }
         ties.untie(added);
-        if fused > best.1 {
-            best = (channel, fused);
+        if best.is_none_or(|(_, most)| held > most) {
+            best = Some((track, held));
         }
     }
-    channels[best.0.index()].tie(hops());
+    let best = best.unwrap_or((Track { instance: 0, channel: Channel(0) }, 0));
+    tracks.entry(best.0).or_default().tie(hops());
     best
 }
 
@@ -90,30 +114,42 @@ struct Hop {
     to: Rank,
 }
 
-/// The connections of one channel that share a block, by (rank, peer).
-#[derive(Clone, Default)]
+/// The connections of one track that share a block, by (rank, peer).
+#[derive(Default)]
 struct Ties {
-    passes_to: HashMap<(Rank, Rank), Rank>,
-    takes_from: HashMap<(Rank, Rank), Rank>,
+    passes_to: FxHashMap<(Rank, Rank), Rank>,
+    takes_from: FxHashMap<(Rank, Rank), Rank>,
+}
+
+struct Tied {
+    /// How many hops hold.
+    held: usize,
+    is_whole: bool,
+    /// The ties that are new.
+    added: Vec<Hop>,
 }
 
 impl Ties {
-    /// Ties hops until one conflicts. Returns how many hold, and the ties that are new.
-    fn tie(&mut self, hops: impl Iterator<Item = Hop>) -> (usize, Vec<Hop>) {
+    /// Ties hops until one conflicts.
+    fn tie(&mut self, hops: impl Iterator<Item = Hop>) -> Tied {
         let (mut held, mut added) = (0, Vec::new());
         for hop @ Hop { from, through, to } in hops {
             match self.passes_to.get(&(through, from)) {
                 Some(&tied) if tied == to => {}
                 None if !self.takes_from.contains_key(&(through, to)) => {
-                    self.passes_to.insert((through, from), to);
-                    self.takes_from.insert((through, to), from);
+                    self.insert(hop);
                     added.push(hop);
                 }
-                _ => break,
+                _ => return Tied { held, is_whole: false, added },
             }
             held += 1;
         }
-        (held, added)
+        Tied { held, is_whole: true, added }
+    }
+
+    fn insert(&mut self, Hop { from, through, to }: Hop) {
+        self.passes_to.insert((through, from), to);
+        self.takes_from.insert((through, to), from);
     }
 
     fn untie(&mut self, hops: Vec<Hop>) {

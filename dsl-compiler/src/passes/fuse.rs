@@ -1,25 +1,23 @@
 //! Fuses a receive with the send that forwards its result, and drops stores that nothing reads.
 
-use std::collections::HashMap;
-
-use super::hazards::ChunkTable;
-use super::{Node, Schedule};
-use crate::ir::{Action, Buffer};
+use super::{ChunkTable, Node, Schedule};
+use crate::ir::Action;
+use crate::postcondition::Postcondition;
 use crate::shape::Shape;
 
 /// Moves each forwarding send up into its receive, unless it would overtake another send on its
 /// connection.
-pub(super) fn fuse_forwarding(schedule: &mut Schedule) {
+pub(super) fn fuse_forwarding(schedule: &mut Schedule, connections: &[u32]) {
     let mut fused: Vec<Node> = Vec::with_capacity(schedule.nodes.len() / 2);
     let mut received_at = vec![0; schedule.transfers.len()];
-    let mut last_sent_at = HashMap::new();
+    let mut last_sent_at = vec![None; connections.len()];
     for node in schedule.nodes.drain(..) {
         if let Some(id) = node.receives {
             received_at[id.index()] = fused.len();
         }
         if let Some(id) = node.sends {
             let transfer = schedule.transfers[id.index()];
-            let last_send = last_sent_at.entry(transfer.connection).or_insert(None);
+            let last_send = &mut last_sent_at[connections[id.index()] as usize];
             let receive = transfer.forwards.map(|previous| received_at[previous.index()]);
             if let Some(at) = receive.filter(|&at| *last_send < Some(at))
                 && let Some(action) = and_send(&fused[at].action)
@@ -45,11 +43,8 @@ fn and_send(action: &Action) -> Option<Action> {
 }
 
 /// Turns receive-reduce-copy-send into receive-reduce-send where no chunk of the copy is needed.
-pub(super) fn drop_dead_stores(shape: Shape, nodes: &mut [Node]) {
-    let mut needed = ChunkTable::<bool>::new(shape);
-    for rank in shape.all_ranks() {
-        needed.run(rank, Buffer::Output.at(0), shape.output_chunks() as u32).fill(true);
-    }
+pub(super) fn drop_dead_stores(shape: Shape, postcondition: &Postcondition, nodes: &mut [Node]) {
+    let mut needed = ChunkTable::required_outputs(shape, postcondition);
     for node in nodes.iter_mut().rev() {
         if let Some(dst) = node.action.writes() {
             let written = needed.run(node.rank, dst, node.count);

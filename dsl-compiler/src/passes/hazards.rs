@@ -1,28 +1,8 @@
 //! Which earlier work a step conflicts with.
 
-use crate::ir::{Action, Rank, Slot};
+use super::ChunkTable;
+use crate::ir::{Action, Rank};
 use crate::shape::Shape;
-
-/// A value for every chunk of every rank. It grows with the scratch that is asked for.
-pub(super) struct ChunkTable<T> {
-    shape: Shape,
-    ranks: Vec<Vec<T>>,
-}
-
-impl<T: Clone + Default> ChunkTable<T> {
-    pub(super) fn new(shape: Shape) -> Self {
-        Self { shape, ranks: vec![Vec::new(); shape.ranks()] }
-    }
-
-    pub(super) fn run(&mut self, rank: Rank, slot: Slot, count: u32) -> &mut [T] {
-        let cells = self.shape.cells(rank, slot, count);
-        let table = &mut self.ranks[rank.index()];
-        if table.len() < cells.end {
-            table.resize(cells.end, T::default());
-        }
-        &mut table[cells]
-    }
-}
 
 #[derive(Clone, Copy, Default)]
 struct Uses {

@@ -1,43 +1,12 @@
-//! Sinks local work into the reduction that follows it.
+//! Removes local work by folding it into the work that follows.
 //!
-//! A local copy and then a remote reduce into the copy become one receive-reduce-copy that reads
-//! the original. Local reduces into the same chunks become one reduce with several sources.
+//! What reads a local copy reads the original instead, so a copy and then a remote reduce into it
+//! become one receive-reduce-copy. Local reduces into the same chunks become one with several sources.
 
-use super::hazards::ChunkTable;
-use super::{Operation, Run};
-use crate::error::Site;
-use crate::ir::{Action, Rank};
+use super::{ChunkTable, Operation, Run, Task};
+use crate::ir::{Action, Rank, Slot};
+use crate::postcondition::Postcondition;
 use crate::shape::{MAX_SOURCES, Shape};
-
-/// An operation as the rank that it writes to sees it.
-pub(super) struct Task {
-    pub(super) rank: Rank,
-    pub(super) action: Action,
-    pub(super) count: u32,
-    /// What another rank sends, if the action receives.
-    pub(super) remote: Option<Run>,
-    pub(super) site: Site,
-}
-
-impl From<Operation> for Task {
-    fn from(operation: Operation) -> Self {
-        let (src, dst) = (operation.src.slot, operation.dst.slot);
-        let remote = (operation.src.rank != operation.dst.rank).then_some(operation.src);
-        let action = match (remote, operation.reduces) {
-            (None, false) => Action::Copy { src, dst },
-            (None, true) => Action::Reduce { srcs: vec![src], dst },
-            (Some(_), false) => Action::Recv { dst },
-            (Some(_), true) => Action::RecvReduceCopy { src: dst, dst },
-        };
-        Self {
-            rank: operation.dst.rank,
-            action,
-            count: operation.count,
-            remote,
-            site: operation.site,
-        }
-    }
-}
 
 /// Positions in the list of tasks.
 #[derive(Clone, Copy, Default)]
@@ -46,54 +15,126 @@ struct Latest {
     access: Option<u32>,
 }
 
-pub(super) fn merge(shape: Shape, operations: Vec<Operation>) -> Vec<Task> {
-    let mut latest = ChunkTable::<Latest>::new(shape);
-    let mut tasks: Vec<Option<Task>> = Vec::with_capacity(operations.len());
-    for operation in operations {
-        let mut task = Task::from(operation);
-        if let Some((absorbed, action)) = absorb(&task, &tasks, &mut latest) {
-            tasks[absorbed] = None;
-            task.action = action;
-        }
-        let this = Some(tasks.len() as u32);
-        let local_reads = task.action.reads().map(|slot| Run { rank: task.rank, slot });
-        for Run { rank, slot } in local_reads.chain(task.remote) {
-            latest.run(rank, slot, task.count).iter_mut().for_each(|chunk| chunk.access = this);
-        }
-        let written = latest.run(task.rank, operation.dst.slot, task.count);
-        written.fill(Latest { write: this, access: this });
-        tasks.push(Some(task));
-    }
-    tasks.into_iter().flatten().collect()
+struct Merger {
+    latest: ChunkTable<Latest>,
+    /// `None` where a later task has taken over.
+    tasks: Vec<Option<Task>>,
+    has_copies: bool,
 }
 
-/// The earlier task that `task` can take over, and the action that then does the work of both.
-fn absorb(
-    task: &Task,
-    tasks: &[Option<Task>],
-    latest: &mut ChunkTable<Latest>,
-) -> Option<(usize, Action)> {
-    let dst = task.action.writes()?;
-    let position = latest.run(task.rank, dst, 1)[0].write?;
-    let earlier = tasks[position as usize].as_ref()?;
-    if earlier.action.writes() != Some(dst) || earlier.count != task.count {
-        return None;
+pub(super) fn merge(
+    shape: Shape,
+    postcondition: &Postcondition,
+    operations: &[Operation],
+) -> Vec<Task> {
+    let tasks = Vec::with_capacity(operations.len());
+    let mut merger = Merger { latest: ChunkTable::new(shape), tasks, has_copies: false };
+    operations.iter().for_each(|operation| merger.add(operation));
+    if merger.has_copies {
+        drop_dead_copies(ChunkTable::required_outputs(shape, postcondition), &mut merger.tasks);
     }
-    let (delayed_reads, merged) = match (&earlier.action, &task.action) {
-        (Action::Copy { src, .. }, Action::RecvReduceCopy { .. }) => {
-            (std::slice::from_ref(src), Action::RecvReduceCopy { src: *src, dst })
+    merger.tasks.into_iter().flatten().collect()
+}
+
+impl Merger {
+    fn add(&mut self, operation: &Operation) {
+        let Operation { dst: written @ Run { rank, slot: dst }, count, hints, site, .. } =
+            *operation;
+        let src = self.original(operation.src, written, count);
+        let remote = (src.rank != rank).then_some(src);
+        let action = match (remote, operation.reduces) {
+            (None, false) => Action::Copy { src: src.slot, dst },
+            (None, true) => Action::Reduce { srcs: vec![src.slot], dst },
+            (Some(_), false) => Action::Recv { dst },
+            (Some(_), true) => {
+                Action::RecvReduceCopy { src: self.original(written, written, count).slot, dst }
+            }
+        };
+        self.has_copies |= matches!(action, Action::Copy { .. });
+        let mut task = Task { rank, action, count, remote, hints, site };
+        self.absorb_reduce(&mut task);
+
+        let this = Some(self.tasks.len() as u32);
+        for Run { rank, slot } in task.action.reads().map(|slot| Run { rank, slot }).chain(remote) {
+            self.latest.run(rank, slot, count).iter_mut().for_each(|chunk| chunk.access = this);
         }
-        (Action::Reduce { srcs: first, .. }, Action::Reduce { srcs: then, .. })
-            if first.len() < MAX_SOURCES && !then.contains(&dst) =>
-        {
-            (&first[..], Action::Reduce { srcs: [&first[..], then].concat(), dst })
+        self.latest.run(rank, dst, count).fill(Latest { write: this, access: this });
+        self.tasks.push(Some(task));
+    }
+
+    /// What `read` is a copy of, if that is unchanged and clear of `written`; otherwise `read`.
+    fn original(&mut self, read: Run, written: Run, count: u32) -> Run {
+        if !self.has_copies {
+            return read;
         }
-        _ => return None,
-    };
-    let result_unseen =
-        latest.run(task.rank, dst, task.count).iter().all(|chunk| chunk.access == Some(position));
-    let sources_unchanged = delayed_reads.iter().all(|&src| {
-        latest.run(task.rank, src, task.count).iter().all(|chunk| chunk.write < Some(position))
-    });
-    (result_unseen && sources_unchanged).then_some((position as usize, merged))
+        let Some(position) = self.latest.at(read.rank, read.slot).write else { return read };
+        let (src, dst) = match self.tasks[position as usize] {
+            Some(Task { action: Action::Copy { src, dst }, hints, .. })
+                if hints.block.is_none() =>
+            {
+                (src, dst)
+            }
+            _ => return read,
+        };
+        let slot = src.plus(read.slot.index - dst.index);
+        let overlaps = (read.rank, slot.buffer) == (written.rank, written.slot.buffer)
+            && slot.index.abs_diff(written.slot.index) < count;
+        let is_copy = self
+            .latest
+            .run(read.rank, read.slot, count)
+            .iter()
+            .all(|chunk| chunk.write == Some(position));
+        if is_copy && !overlaps && self.is_unchanged(read.rank, slot, count, position) {
+            return Run { slot, ..read };
+        }
+        read
+    }
+
+    fn is_unchanged(&mut self, rank: Rank, slot: Slot, count: u32, since: u32) -> bool {
+        self.latest.run(rank, slot, count).iter().all(|chunk| chunk.write < Some(since))
+    }
+
+    /// Takes over the sources of the reduce before it, if nothing has seen that one's result.
+    fn absorb_reduce(&mut self, task: &mut Task) {
+        let Task { rank, count, hints, action: Action::Reduce { ref mut srcs, dst }, .. } = *task
+        else {
+            return;
+        };
+        let Some(position) = self.latest.at(rank, dst).write else { return };
+        let first = match &self.tasks[position as usize] {
+            Some(earlier @ Task { action: Action::Reduce { srcs: first, .. }, .. })
+                if (earlier.action.writes(), earlier.count, earlier.hints)
+                    == (Some(dst), count, hints)
+                    && first.len() < MAX_SOURCES
+                    && !srcs.contains(&dst) =>
+            {
+                first.clone()
+            }
+            _ => return,
+        };
+        let is_unseen =
+            self.latest.run(rank, dst, count).iter().all(|chunk| chunk.access == Some(position));
+        if is_unseen && first.iter().all(|&src| self.is_unchanged(rank, src, count, position)) {
+            srcs.splice(..0, first);
+            self.tasks[position as usize] = None;
+        }
+    }
+}
+
+fn drop_dead_copies(mut needed: ChunkTable<bool>, tasks: &mut [Option<Task>]) {
+    for place in tasks.iter_mut().rev() {
+        let Some(Task { rank, ref action, count, remote, hints, .. }) = *place else { continue };
+        let is_free_copy = matches!(action, Action::Copy { .. }) && hints.block.is_none();
+        if let Some(dst) = action.writes() {
+            let written = needed.run(rank, dst, count);
+            if is_free_copy && !written.contains(&true) {
+                *place = None;
+                continue;
+            }
+            written.fill(false);
+        }
+        for Run { rank, slot } in action.reads().map(|slot| Run { rank, slot }).chain(remote) {
+            needed.run(rank, slot, count).fill(true);
+        }
+    }
 }

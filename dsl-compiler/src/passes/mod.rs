@@ -6,18 +6,35 @@
 
 mod blocks;
 mod channels;
+mod dependences;
 mod fuse;
 mod hazards;
+mod hints;
+mod instances;
 mod lower;
 mod merge;
+mod neighbours;
 mod replicate;
 mod retime;
+mod rounds;
+mod scratch;
+mod table;
 
+pub(crate) use hints::{Hints, MAX_BLOCK_HINT, MAX_CHANNEL_HINT};
+pub(crate) use instances::split_instances;
 pub(crate) use replicate::replicate;
+pub(crate) use table::ChunkTable;
 
-use crate::error::Site;
+use crate::error::{Setting, Site};
 use crate::ir::{Action, Channel, Rank, RankPlan, Slot};
+use crate::postcondition::Postcondition;
 use crate::shape::Shape;
+use crate::{Error, ErrorKind};
+use hints::HintedBlocks;
+
+/// The numbers of channels to try until the blocks fit the budget. Each channel lets more steps
+/// fuse, but costs blocks, and so multiprocessors.
+const CHANNEL_LIMITS: [u32; 4] = [8, 4, 2, 1];
 
 /// Where a run of chunks starts. In-place aliases are already resolved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +50,29 @@ pub(crate) struct Operation {
     pub(crate) dst: Run,
     pub(crate) count: u32,
     pub(crate) reduces: bool,
+    pub(crate) hints: Hints,
     pub(crate) site: Site,
+}
+
+/// What a plan must do, and with how much.
+pub(crate) struct Goal<'a> {
+    pub(crate) shape: Shape,
+    pub(crate) postcondition: &'a Postcondition,
+    pub(crate) instances: usize,
+    /// On each rank, for all instances together.
+    pub(crate) max_blocks: Option<usize>,
+}
+
+/// An operation as the rank that it writes to sees it.
+#[derive(Clone)]
+struct Task {
+    rank: Rank,
+    action: Action,
+    count: u32,
+    /// What another rank sends, if the action receives.
+    remote: Option<Run>,
+    hints: Hints,
+    site: Site,
 }
 
 /// A step that has no block yet.
@@ -42,6 +81,7 @@ struct Node {
     rank: Rank,
     action: Action,
     count: u32,
+    hints: Hints,
     site: Site,
     receives: Option<TransferId>,
     sends: Option<TransferId>,
@@ -56,16 +96,25 @@ impl TransferId {
     }
 }
 
+/// One of the channels of one of the instances that `with_instances` makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Track {
+    instance: u16,
+    channel: Channel,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Connection {
     from: Rank,
     to: Rank,
-    channel: Channel,
+    track: Track,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Transfer {
     connection: Connection,
+    /// Whether hints have fixed its channel.
+    is_pinned: bool,
     /// The transfer whose receive writes exactly what this one sends, so that the two can fuse.
     forwards: Option<TransferId>,
 }
@@ -76,11 +125,57 @@ struct Schedule {
     transfers: Vec<Transfer>,
 }
 
-pub(crate) fn compile(shape: Shape, operations: Vec<Operation>) -> Vec<RankPlan> {
-    let mut schedule = lower::lower(shape, merge::merge(shape, operations));
-    channels::assign(&mut schedule.transfers);
-    fuse::fuse_forwarding(&mut schedule);
-    fuse::drop_dead_stores(shape, &mut schedule.nodes);
-    retime::retime(shape, &mut schedule);
-    blocks::assign(shape, schedule)
+pub(crate) fn compile(goal: &Goal<'_>, operations: &[Operation]) -> Result<Vec<RankPlan>, Error> {
+    let Goal { shape, postcondition, instances, max_blocks } = *goal;
+    let mut tasks = merge::merge(shape, postcondition, operations);
+    let mut timings = rounds::time(shape, &tasks);
+    if let Some(merged) = neighbours::merge(&tasks, &timings) {
+        timings = rounds::time(shape, &merged);
+        tasks = merged;
+    }
+    let hinted = hints::resolve(&mut tasks)?;
+
+    let budget = max_blocks.map_or(usize::MAX, |blocks| blocks / instances.max(1));
+    let mut busiest = (0, 0);
+    for channels in CHANNEL_LIMITS {
+        let mut schedule = lower::lower(&tasks, &timings);
+        channels::assign(&mut schedule.transfers, &hinted, channels);
+        let connections = schedule.number_connections();
+        fuse::fuse_forwarding(&mut schedule, &connections);
+        fuse::drop_dead_stores(shape, postcondition, &mut schedule.nodes);
+        let order = retime::retime(shape, &schedule, &connections);
+        let ranks = blocks::assign(shape, schedule, &order, &hinted, budget);
+        let blocks = ranks.iter().map(|rank| rank.blocks.len());
+        busiest = blocks.enumerate().rev().max_by_key(|&(_, blocks)| blocks).unwrap_or_default();
+        if busiest.1 <= budget {
+            return Ok(ranks);
+        }
+    }
+    Err(over_budget(goal, &hinted, busiest))
+}
+
+impl Schedule {
+    /// By transfer: a small number for its connection, to index tables with.
+    fn number_connections(&self) -> Vec<u32> {
+        let mut numbers = rustc_hash::FxHashMap::default();
+        let number = |transfer: &Transfer| {
+            let next = numbers.len() as u32;
+            *numbers.entry(transfer.connection).or_insert(next)
+        };
+        self.transfers.iter().map(number).collect()
+    }
+}
+
+fn over_budget(goal: &Goal<'_>, hinted: &HintedBlocks, (rank, blocks): (usize, usize)) -> Error {
+    let (instances, budget) = (goal.instances, goal.max_blocks.unwrap_or(0));
+    let each = match instances {
+        1 => String::new(),
+        _ => format!(", {blocks} for each of {instances} instances"),
+    };
+    let message =
+        format!("`max_blocks` is {budget}, but rank {rank} needs {}{each}", blocks * instances);
+    let hints = if hinted.any_hints { ", and hints keep their channels and blocks" } else { "" };
+    Error::new(ErrorKind::Program, message)
+        .at(Site::Setting(Setting::MaxBlocks))
+        .with_hint(format!("a block sends to one peer and receives from one{hints}"))
 }

@@ -283,7 +283,10 @@ impl Direction {
     }
 }
 
-fn list<T: fmt::Display>(items: impl ExactSizeIterator<Item = T>, separator: &str) -> String {
+pub(crate) fn list<T: fmt::Display>(
+    items: impl ExactSizeIterator<Item = T>,
+    separator: &str,
+) -> String {
     let unlisted = items.len().saturating_sub(MAX_LISTED);
     let mut parts: Vec<_> = items.take(MAX_LISTED).map(|item| item.to_string()).collect();
     if unlisted > 0 {

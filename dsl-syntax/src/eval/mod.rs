@@ -16,7 +16,7 @@ mod method;
 mod value;
 
 use ringsmith_compiler::Error;
-use ringsmith_compiler::internal::{Recorder, Shape, Site};
+use ringsmith_compiler::internal::{Recorder, Setup, Shape, Site};
 
 use self::budget::Budget;
 pub(crate) use self::budget::on_large_stack;
@@ -59,15 +59,17 @@ pub(crate) fn chunks(tree: &Tree, ranks: usize) -> Result<usize, Failure> {
 }
 
 /// The operations of one variant.
-pub(crate) fn record(tree: &Tree, shape: Shape) -> Result<Recorder, Failure> {
-    let mut machine = Machine::new(tree, Some(shape));
+pub(crate) fn record(tree: &Tree, setup: &Setup) -> Result<Recorder, Failure> {
+    let mut machine = Machine::new(tree, Some(setup));
     finish(machine.run(tree.main, Value::Program))?;
-    Ok(machine.recording.map_or_else(|| Recorder::new(shape), |recording| recording.recorder))
+    Ok(machine
+        .recording
+        .map_or_else(|| Recorder::new(setup.clone()), |recording| recording.recorder))
 }
 
 /// Where the variant was at each of `sites`.
-pub(crate) fn locate(tree: &Tree, shape: Shape, sites: &[Site]) -> Vec<Option<Position>> {
-    let mut machine = Machine::new(tree, Some(shape));
+pub(crate) fn locate(tree: &Tree, setup: &Setup, sites: &[Site]) -> Vec<Option<Position>> {
+    let mut machine = Machine::new(tree, Some(setup));
     machine.watched = sites.iter().map(|&site| (site, None)).collect();
     if sites.iter().any(|site| matches!(site, Site::Evaluated(_))) {
         // It ends as it did the first time, which has been reported.
@@ -126,20 +128,20 @@ struct Machine<'t> {
 }
 
 impl<'t> Machine<'t> {
-    fn new(tree: &'t Tree, shape: Option<Shape>) -> Self {
+    fn new(tree: &'t Tree, setup: Option<&Setup>) -> Self {
         Self {
             bodies: &tree.bodies,
             int_types: &tree.int_types,
-            recording: shape.map(|shape| Recording {
-                shape,
-                recorder: Recorder::new(shape),
+            recording: setup.map(|setup| Recording {
+                shape: setup.shape,
+                recorder: Recorder::new(setup.clone()),
                 sites: 0,
             }),
             stack: Vec::new(),
             frame: 0,
             activations: Vec::new(),
             carried: Value::Unit,
-            budget: Budget::new(shape),
+            budget: Budget::new(setup.map(|setup| setup.shape)),
             unordered_by: None,
             watched: Vec::new(),
         }

@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use ringsmith::internal::import_msccl_xml;
-use ringsmith::{Algorithm, Plan, Protocol, algorithms};
+use ringsmith::internal::{Choices, import_msccl_xml};
+use ringsmith::{Algorithm, Argument, Plan, Protocol, algorithms};
 use ringsmith_syntax::{Diagnostic, Request, SourceError};
 
 use crate::failure::{Failure, Status};
@@ -15,7 +15,7 @@ pub(crate) const ALGO_HELP: &str =
     "A built-in name, FILE.rs, FILE.rs:NAME, or a plan file (JSON or MSCCL XML)";
 
 /// What overrides an algorithm's attribute.
-#[derive(clap::Args, Clone, Copy)]
+#[derive(clap::Args, Clone)]
 pub(crate) struct Overrides {
     /// The number of ranks [default: the most that the attribute lists]
     #[arg(long)]
@@ -29,10 +29,27 @@ pub(crate) struct Overrides {
     /// Use the in-place variant of an algorithm that has both
     #[arg(long)]
     pub(crate) in_place: bool,
+    /// The root of a rooted collective [default: 0]
+    #[arg(long)]
+    pub(crate) root: Option<usize>,
+    /// How many consecutive ranks each node has
+    #[arg(long)]
+    ranks_per_node: Option<usize>,
+    /// The most thread blocks that a rank may run
+    #[arg(long)]
+    max_blocks: Option<usize>,
+    /// Sets one of the function's extra arguments; may be repeated
+    #[arg(long = "arg", value_name = "NAME=VALUE", value_parser = parse_argument)]
+    arguments: Vec<(String, Argument)>,
+}
+
+fn parse_argument(text: &str) -> Result<(String, Argument), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.parse().map_err(|error| format!("{error}"))?))
 }
 
 impl Overrides {
-    pub(crate) fn load(self, algo: &str) -> Result<Plan, Failure> {
+    pub(crate) fn load(&self, algo: &str) -> Result<Plan, Failure> {
         if let Some(&algorithm) = algorithms::ALL.iter().find(|known| known.name() == algo) {
             return self.built_in(algorithm);
         }
@@ -50,7 +67,7 @@ impl Overrides {
     }
 
     /// Applies `--instances` and `--protocol`.
-    pub(crate) fn adjust(self, mut plan: Plan) -> Result<Plan, Failure> {
+    pub(crate) fn adjust(&self, mut plan: Plan) -> Result<Plan, Failure> {
         if let Some(instances) = self.instances {
             plan = plan.with_instances(instances)?;
         }
@@ -60,17 +77,21 @@ impl Overrides {
         Ok(plan)
     }
 
-    fn built_in(self, algorithm: Algorithm) -> Result<Plan, Failure> {
-        let ranks = self.ranks.or(algorithm.built_ranks().into_iter().max()).unwrap_or(1);
-        let variant = algorithm.with(ranks);
-        let variant = if self.in_place { variant.in_place(true) } else { variant };
-        self.adjust(variant.plan().cloned().or_else(|_| variant.compile())?)
+    pub(crate) fn choices(&self) -> Choices {
+        let Self { root, ranks_per_node, instances, protocol, max_blocks, .. } = *self;
+        let (in_place, arguments) = (self.in_place.then_some(true), self.arguments.clone());
+        Choices { in_place, root, ranks_per_node, instances, protocol, max_blocks, arguments }
     }
 
-    fn source(self, file: &str, name: Option<&str>) -> Result<Plan, Failure> {
-        let Self { ranks, instances, protocol, in_place } = self;
-        let (name, in_place) = (name.map(str::to_owned), in_place.then_some(true));
-        let request = Request { name, ranks, in_place, instances, protocol };
+    fn built_in(&self, algorithm: Algorithm) -> Result<Plan, Failure> {
+        let ranks = self.ranks.or(algorithm.built_ranks().into_iter().max()).unwrap_or(1);
+        let variant = algorithm.with(ranks).choose(self.choices());
+        Ok(variant.plan().cloned().or_else(|_| variant.compile())?)
+    }
+
+    fn source(&self, file: &str, name: Option<&str>) -> Result<Plan, Failure> {
+        let request =
+            Request { name: name.map(str::to_owned), ranks: self.ranks, choices: self.choices() };
         ringsmith_syntax::compile_source(&read(file)?, &request).map_err(|error| {
             let (status, diagnostics, findings) = match error {
                 SourceError::Unusable(diagnostics) => (Status::Unusable, diagnostics, Vec::new()),
@@ -86,7 +107,7 @@ impl Overrides {
         })
     }
 
-    fn plan_file(self, file: &str) -> Result<Plan, Failure> {
+    fn plan_file(&self, file: &str) -> Result<Plan, Failure> {
         let text = read(file)?;
         let is_xml = text.chars().find(|c| "<{".contains(*c)) == Some('<');
         let plan =
@@ -96,6 +117,14 @@ impl Overrides {
             format!("the plan is for {} ranks, which `--ranks` cannot change", plan.ranks())
         } else if self.in_place && !plan.in_place() {
             "the plan is out of place, which `--in-place` cannot change".to_owned()
+        } else if self.root.is_some() && self.root != plan.root() {
+            format!("`--root` cannot change the plan, which is {plan}")
+        } else if self.ranks_per_node.is_some()
+            || self.max_blocks.is_some()
+            || !self.arguments.is_empty()
+        {
+            "`--ranks-per-node`, `--max-blocks` and `--arg` are for functions, not finished plans"
+                .to_owned()
         } else {
             return self.adjust(plan);
         };

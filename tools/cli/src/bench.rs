@@ -44,7 +44,8 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
-    let Arguments { collective, overrides, arithmetic: Arithmetic { dtype, op }, .. } = *arguments;
+    let Arguments { collective, ref overrides, arithmetic: Arithmetic { dtype, op }, .. } =
+        *arguments;
     let unusable = |message: String| Failure::new(Status::Unusable, message);
     if arguments.min_bytes > arguments.max_bytes {
         return Err(unusable(format!("-b is {}, more than -e", arguments.min_bytes)));

@@ -1,7 +1,7 @@
 //! Random collectives that are correct by construction, and as irregular as the language allows.
 
 use fastrand::Rng;
-use ringsmith::internal::{Buffer, Recorder, Settings, Shape, Site};
+use ringsmith::internal::{Buffer, Recorder, Setup, Shape, Site};
 use ringsmith::{Chunk, Collective, Error, Plan, Protocol};
 
 /// Compiles the program that `seed` stands for. It has mixed counts, free indices, detours through
@@ -10,15 +10,18 @@ pub fn plan(seed: u64, protocol: Protocol) -> Result<Plan, Error> {
     let mut rng = Rng::with_seed(seed);
     let collective = Collective::ALL[rng.usize(..4)];
     let shape = Shape::new(collective, rng.usize(1..=4), rng.usize(1..=3), rng.bool())?;
-    let settings =
-        Settings { name: &format!("random_{seed}"), instances: rng.usize(1..=3), protocol };
+    let setup = Setup {
+        instances: rng.usize(1..=3),
+        protocol,
+        ..Setup::new(&format!("random_{seed}"), shape)
+    };
     let scratch = vec![Vec::new(); shape.ranks()];
-    let mut writer = Writer { rng, shape, recorder: Recorder::new(shape), scratch };
+    let mut writer = Writer { rng, shape, recorder: Recorder::new(setup), scratch };
     match collective {
         Collective::AllReduce | Collective::ReduceScatter => writer.reductions()?,
         _ => writer.moves()?,
     }
-    writer.recorder.compile(settings)
+    writer.recorder.compile()
 }
 
 /// Chunks whose value is still needed.

@@ -1,0 +1,194 @@
+//! Traces a wrong output back to the operation that causes it.
+//!
+//! The verifier has already refused the plan. This only chooses where the error points.
+
+use super::contract::Contract;
+use crate::error::Site;
+use crate::ir::{Buffer, Rank};
+use crate::passes::{ChunkTable, Operation, Run};
+use crate::postcondition::Share;
+use crate::shape::Shape;
+use crate::verify::{Disagreement, Origin, WrongOutput};
+use crate::{Error, ErrorKind, Finding};
+
+pub(super) struct Dataflow<'a> {
+    pub(super) shape: Shape,
+    pub(super) operations: &'a [Operation],
+    pub(super) contract: &'a Contract,
+}
+
+/// How one input chunk came to be in some chunk. Operations are named by position.
+#[derive(Clone, Copy, Default)]
+struct Trail {
+    /// The one that took it from the input.
+    picked_up: Option<usize>,
+    /// The first that reduced it with something else.
+    added: Option<usize>,
+    /// The first that reduced it with itself, and the one that had added it before.
+    doubled: Option<(usize, Option<usize>)>,
+}
+
+/// What became of one input chunk.
+struct Journey {
+    /// `None` if it is not in the output chunk at the end.
+    in_output: Option<Trail>,
+    /// The last operation that took it somewhere, and to which rank.
+    last_move: Option<(usize, Rank)>,
+    /// The last copy that replaced it in the output chunk.
+    replaced: Option<usize>,
+}
+
+impl Dataflow<'_> {
+    pub(super) fn explain(&self, error: Error) -> Error {
+        if error.kind() != ErrorKind::Faulty {
+            return error;
+        }
+        // As in the verifier's message.
+        let outputs = || error.findings().iter().filter_map(Finding::wrong_output);
+        let Some(wrong) =
+            outputs().find(|wrong| !wrong.is_unwritten()).or(outputs().next()).cloned()
+        else {
+            return error.with_hint("this is a fault in Ringsmith's compiler, not in the function");
+        };
+        let share = Share { rank: wrong.rank, index: wrong.chunk / self.shape.chunks() as u32 };
+        let requirement = self.contract.site_of(share);
+        let error = error.at(self.last_write(wrong.rank, wrong.chunk).unwrap_or_default());
+        let error = match (&wrong.repeated[..], &wrong.foreign[..]) {
+            _ if wrong.is_unwritten() => self.unwritten(error, &wrong, requirement),
+            (_, &[origin, ..]) => self.foreign(error, &wrong, origin),
+            (&[(origin, _), ..], _) => self.repeated(error, &wrong, origin),
+            _ => self.missing(error, &wrong, wrong.missing[0]),
+        };
+        match requirement.filter(|&site| site != error.site()) {
+            Some(site) => error.with_related(site, "the requirement is here"),
+            None => error,
+        }
+    }
+
+    pub(super) fn explain_disagreement(&self, [first, second]: Disagreement) -> Error {
+        let place = |(rank, chunk)| format!("rank {rank}'s output chunk {chunk}");
+        let site = |(rank, chunk)| self.last_write(rank, chunk).unwrap_or_default();
+        let message = format!(
+            "{} is reduced in another order than {}, so floats may differ in their last bits",
+            place(second),
+            place(first)
+        );
+        Error::program(site(second), message)
+            .with_related(site(first), format!("{} is last written here", place(first)))
+            .with_hint("reduce once and copy the result, or drop `bit_identical`")
+    }
+
+    fn unwritten(&self, error: Error, wrong: &WrongOutput, requirement: Option<Site>) -> Error {
+        // The line that delivers the chunk to other ranks has most likely left this one out.
+        let delivery =
+            self.operations.iter().rev().find(|operation| {
+                self.covers(operation, self.output(operation.dst.rank, wrong.chunk))
+            });
+        match (requirement, delivery) {
+            (Some(site), _) => error.at(site).with_hint("nothing is copied there"),
+            (None, Some(&Operation { site, dst, .. })) => error.at(site).with_hint(format!(
+                "this line writes that chunk of rank {}, and none writes it on rank {}",
+                dst.rank, wrong.rank
+            )),
+            (None, None) => error.with_hint("no rank's output has that chunk written"),
+        }
+    }
+
+    fn foreign(&self, error: Error, wrong: &WrongOutput, origin: Origin) -> Error {
+        let trail = self.follow(origin, wrong).in_output.unwrap_or_default();
+        let hint = match trail.picked_up {
+            Some(_) => "check the ranks and indices on its way",
+            None => "that is what it held at the start",
+        };
+        self.note(error, trail.picked_up, format!("{origin} is taken from the input here"))
+            .with_hint(hint)
+    }
+
+    fn repeated(&self, error: Error, wrong: &WrongOutput, origin: Origin) -> Error {
+        let doubled = self.follow(origin, wrong).in_output.and_then(|trail| trail.doubled);
+        let Some((second, first)) = doubled else { return error };
+        self.note(error.at(self.operations[second].site), first, "it is first added here".into())
+            .with_hint("both sides of this reduction already hold it")
+    }
+
+    fn missing(&self, error: Error, wrong: &WrongOutput, origin: Origin) -> Error {
+        match self.follow(origin, wrong) {
+            Journey { replaced: Some(copy), .. } => error.at(self.operations[copy].site).with_hint(
+                "the chunk held it until this copy, which replaces where `reduce` would add",
+            ),
+            Journey { last_move: Some((last, rank)), .. } => self
+                .note(
+                    error,
+                    Some(last),
+                    format!("{origin} gets no further than here, to rank {rank}"),
+                )
+                .with_hint("it must be reduced into the chunk before that is passed on"),
+            Journey { last_move: None, .. } => {
+                let Origin { rank, chunk } = origin;
+                error.with_hint(format!(
+                    "nothing reads what rank {rank}'s input chunk {chunk} starts with"
+                ))
+            }
+        }
+    }
+
+    fn note(&self, error: Error, operation: Option<usize>, note: String) -> Error {
+        match operation.map(|at| self.operations[at].site).filter(|&site| site != error.site()) {
+            Some(site) => error.with_related(site, note),
+            None => error,
+        }
+    }
+
+    fn output(&self, rank: Rank, chunk: u32) -> Run {
+        Run { rank, slot: self.shape.unalias(rank, Buffer::Output.at(chunk)) }
+    }
+
+    fn covers(&self, Operation { dst, count, .. }: &Operation, chunk: Run) -> bool {
+        (dst.rank, dst.slot.buffer) == (chunk.rank, chunk.slot.buffer)
+            && (dst.slot.index..dst.slot.index + count).contains(&chunk.slot.index)
+    }
+
+    fn last_write(&self, rank: Rank, chunk: u32) -> Option<Site> {
+        let mut operations = self.operations.iter().rev();
+        operations
+            .find(|operation| self.covers(operation, self.output(rank, chunk)))
+            .map(|last| last.site)
+    }
+
+    fn follow(&self, origin: Origin, wrong: &WrongOutput) -> Journey {
+        let output = self.output(wrong.rank, wrong.chunk);
+        let mut trails = vec![Trail::default()];
+        let mut held = ChunkTable::<Option<u32>>::new(self.shape);
+        *held.at(origin.rank, Buffer::Input.at(origin.chunk)) = Some(0);
+        let (mut last_move, mut replaced) = (None, None);
+        for (at, &Operation { src, dst, count, reduces, .. }) in self.operations.iter().enumerate()
+        {
+            for offset in 0..count {
+                let place = Run { rank: dst.rank, slot: dst.slot.plus(offset) };
+                let [brought, there] =
+                    [(src.rank, src.slot.plus(offset)), (place.rank, place.slot)].map(
+                        |(rank, slot)| held.at(rank, slot).map(|trail| trails[trail as usize]),
+                    );
+                let trail = match (brought, there.filter(|_| reduces)) {
+                    (Some(a), Some(b)) => {
+                        let first = a.added.into_iter().chain(b.added).min();
+                        Some(Trail { doubled: a.doubled.or(b.doubled).or(Some((at, first))), ..b })
+                    }
+                    (a, b) => a.or(b),
+                };
+                if trail.is_some() {
+                    last_move = Some((at, dst.rank));
+                } else if place == output && there.is_some_and(|trail| trail.picked_up.is_some()) {
+                    replaced = Some(at);
+                }
+                *held.at(place.rank, place.slot) = trail.map(|trail| {
+                    let added = trail.added.or(reduces.then_some(at));
+                    trails.push(Trail { picked_up: trail.picked_up.or(Some(at)), added, ..trail });
+                    trails.len() as u32 - 1
+                });
+            }
+        }
+        let in_output = held.at(output.rank, output.slot).map(|trail| trails[trail as usize]);
+        Journey { in_output, last_move, replaced }
+    }
+}
