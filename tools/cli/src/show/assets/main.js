@@ -56,7 +56,8 @@ function chooseFinding(finding) {
   const journey = output ? follow({ rank: output[0], buffer: OUTPUT, index: output[1] }) : undefined;
   // In a wait cycle each step waits for the next, and an arrow points at the step that waits.
   const cycle = ids.map((id, at) => /** @type {Arrow} */ ([ids[(at + 1) % ids.length], id]));
-  const conflicts = ids.length < 2 ? [] : kind === "deadlock" ? cycle : cycle.slice(1);
+  const pair = /** @type {Arrow} */ ([...ids].sort((a, b) => spans[a][0] - spans[b][0]));
+  const conflicts = ids.length < 2 ? [] : kind === "deadlock" ? cycle : [pair];
   const involved = [...ids, ...blocks.flatMap((lane) => stepsByLane[lane]), ...(journey?.steps ?? [])];
   choose({ finding, journey, focus: { steps: new Set(involved), lanes: blocks, conflicts } });
 }

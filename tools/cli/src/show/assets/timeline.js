@@ -151,8 +151,8 @@ class Timeline {
     element("notice", HTMLElement).textContent = complete.includes(false)
       ? "Too many arrows are in view: zoom in or follow a chunk to see them."
       : "";
-    this.drawSteps(pen, rows);
     this.stroke(pen, (this.focus?.conflicts ?? []).filter((pair) => this.isInView(pair)), "fault", 2, []);
+    this.drawSteps(pen, rows);
     this.drawGutter(pen, rows);
     this.drawAxis(pen);
   }
@@ -211,10 +211,11 @@ class Timeline {
     for (const [from, to] of arrows) {
       const [a, b] = [this.box(from), this.box(to)];
       const [x0, y0, x1, y1] = [a.x + a.width, a.y + a.height / 2, b.x, b.y + b.height / 2];
-      const bend = x1 > x0 ? Math.min((x1 - x0 - head) * 0.6, 60) : 50;
+      // Only a fault points back in time, and it dips to stay clear of the steps on its way.
+      const [bend, dip] = x1 > x0 ? [Math.min((x1 - x0 - head) * 0.6, 60), 0] : [120, this.rowHeight];
       pen.beginPath();
       pen.moveTo(x0, y0);
-      if (isRoomy) pen.bezierCurveTo(x0 + bend, y0, x1 - head - bend, y1, x1 - head, y1);
+      if (isRoomy) pen.bezierCurveTo(x0 + bend, y0 + dip, x1 - head - bend, y1 + dip, x1 - head, y1);
       else pen.lineTo(x1, y1);
       pen.stroke();
       if (!isRoomy) continue;
