@@ -6,7 +6,8 @@
 
 pub use ringsmith_compiler::{
     Algorithm, Argument, At, Chunk, Collective, DataType, Error, ErrorKind, Export, Finding,
-    FindingKind, MscclXml, Operator, Plan, Program, Protocol, Target, Variant, Warning,
+    FindingKind, Import, MscclXml, Operator, Plan, PlanBuilder, Program, Protocol, Target, Variant,
+    Warning,
 };
 pub use ringsmith_macros::collective;
 #[cfg(feature = "runtime")]

@@ -21,8 +21,8 @@ mod shape;
 mod verify;
 
 pub use error::{Error, ErrorKind};
-pub use formats::{Export, MscclXml, Target};
-pub use language::{Algorithm, Argument, At, Chunk, Program, Variant, Warning};
+pub use formats::{Export, Import, MscclXml, Target};
+pub use language::{Algorithm, Argument, At, Chunk, PlanBuilder, Program, Variant, Warning};
 pub use plan::Plan;
 pub use reduction::{DataType, Operator};
 pub use shape::{Collective, Protocol};
@@ -33,7 +33,7 @@ pub use verify::{Finding, FindingKind};
 pub mod internal {
     pub use crate::error::{Setting, Site};
     pub use crate::executable::{Executable, ExecutableBlock, Instruction, Operand};
-    pub use crate::formats::msccl::import as import_msccl_xml;
+    pub use crate::formats::{MAX_FILE_BYTES, Objection, Review, Severity, line_and_column};
     pub use crate::ir::{BlockId, Buffer, Channel, Rank, StepRef};
     pub use crate::language::{
         Choices, Declaration, Definition, Embedded, Formula, Known, Parameter, Placement, Recorder,

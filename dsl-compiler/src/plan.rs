@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use crate::error::Setting;
 use crate::executable::Executable;
-use crate::formats::{self, Export, MscclXml, Target};
+use crate::formats::{self, Export, Import, MscclXml, Target};
 use crate::ir::Draft;
 use crate::postcondition::Postcondition;
 use crate::ptx::{self, Scope};
@@ -64,14 +64,14 @@ impl Plan {
 
     /// Reads and verifies a plan that [`to_json`](Self::to_json) wrote.
     pub fn from_json(text: &str) -> Result<Self, Error> {
-        Self::verify(formats::json::read(text)?)
+        Import::json(text).plan()
     }
 
     /// Reads and verifies an MSCCL XML plan.
     ///
     /// One that is marked for both placements is verified for both and returned out of place.
     pub fn from_msccl_xml(text: &str) -> Result<Self, Error> {
-        formats::msccl::import(text, false)
+        Import::xml(text).plan()
     }
 
     /// The plan in Ringsmith's versioned JSON format.
@@ -81,7 +81,7 @@ impl Plan {
 
     /// The plan as MSCCL XML, in the spelling of Azure's executor.
     pub fn to_msccl_xml(&self) -> Result<MscclXml, Error> {
-        formats::msccl::export(self)
+        self.export(Target::Azure).ignore_limits().msccl_xml()
     }
 
     /// Starts an export that `target` will load.

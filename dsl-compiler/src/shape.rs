@@ -5,7 +5,8 @@ use crate::error::{Setting, Site};
 use crate::ir::{Buffer, Rank, Slot};
 use crate::named::named_enum;
 
-const MAX_RANKS: usize = 4096;
+pub(crate) const MAX_RANKS: usize = 4096;
+pub(crate) const MAX_CHANNELS: usize = 1 << 16;
 pub(crate) const MAX_INSTANCES: usize = 256;
 /// In any one buffer of one rank.
 pub(crate) const MAX_BUFFER_CHUNKS: usize = 1 << 20;

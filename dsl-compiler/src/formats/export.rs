@@ -1,5 +1,7 @@
 //! Exports for a named runtime, within its limits.
 
+use super::msccl::{self, Dialect, MscclXml, Strictness};
+use super::mscclpp;
 use crate::named::named_enum;
 use crate::{Error, ErrorKind, Plan};
 
@@ -18,6 +20,17 @@ named_enum! {
     }
 }
 
+impl Target {
+    pub(super) fn dialect(self) -> Option<Dialect> {
+        match self {
+            Self::Rccl => Some(Dialect::Rccl),
+            Self::Azure => Some(Dialect::Azure),
+            Self::Msccl => Some(Dialect::Msccl),
+            Self::Mscclpp => None,
+        }
+    }
+}
+
 /// An export that is yet to be written, from [`Plan::export`].
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -25,11 +38,12 @@ pub struct Export<'a> {
     plan: &'a Plan,
     target: Target,
     fixed_root: bool,
+    strictness: Strictness,
 }
 
 impl<'a> Export<'a> {
     pub(crate) fn new(plan: &'a Plan, target: Target) -> Self {
-        Self { plan, target, fixed_root: false }
+        Self { plan, target, fixed_root: false, strictness: Strictness::ReshapeOrRefuse }
     }
 
     /// Confirms that every call will use the plan's root. The targets never compare roots.
@@ -37,22 +51,39 @@ impl<'a> Export<'a> {
         Self { fixed_root: true, ..self }
     }
 
-    /// The file's content, or the limit of the target that the plan passes.
+    /// Makes a limit that the plan passes a warning.
+    #[doc(hidden)]
+    pub fn ignore_limits(self) -> Self {
+        Self { strictness: Strictness::Warn, ..self }
+    }
+
+    /// The file's content, reshaped to fit the target if need be, or else the limit that it passes.
     pub fn text(self) -> Result<String, Error> {
-        let refuse = |message: String| Err(Error::new(ErrorKind::Unsupported, message));
-        if self.plan.root().is_some() && !self.fixed_root {
-            return refuse(format!("{} never looks at a call's root", self.target));
+        if self.target.dialect().is_some() {
+            return self.msccl_xml().map(MscclXml::into_text);
         }
-        if self.target == Target::Mscclpp {
-            return super::mscclpp::export(self.plan);
-        }
-        if self.target != Target::Azure {
-            return refuse(format!("there is no export for {} yet", self.target));
-        }
-        let xml = self.plan.to_msccl_xml()?;
-        match xml.warnings() {
-            [] => Ok(xml.text().to_owned()),
-            [first, ..] => refuse(first.clone()),
-        }
+        self.check_root()?;
+        mscclpp::export(self.plan)
+    }
+
+    /// The file's content, with remarks on it.
+    #[doc(hidden)]
+    pub fn msccl_xml(self) -> Result<MscclXml, Error> {
+        let no_xml = || Error::invalid(format!("{} does not load MSCCL XML", self.target));
+        let dialect = self.target.dialect().ok_or_else(no_xml)?;
+        self.check_root()?;
+        msccl::export(self.plan, dialect, self.strictness)
+    }
+
+    fn check_root(self) -> Result<(), Error> {
+        let Some(root) = self.plan.root().filter(|_| !self.fixed_root) else { return Ok(()) };
+        let (target, collective) = (self.target, self.plan.collective());
+        let message = format!(
+            "{target} never looks at a call's root, so every {collective} would get root {root}"
+        );
+        Err(Error::new(ErrorKind::Unsupported, message).with_hint(
+            "if every call has that root, confirm it with `fixed_root` (`--fixed-root` on the \
+             command line)",
+        ))
     }
 }

@@ -1,13 +1,14 @@
-//! Plans as text. Readers give drafts, which mean nothing until they are verified.
+//! Plans as text. Whatever is read is verified, and so is whatever is written for a loader.
 
 mod export;
+mod import;
 pub(crate) mod json;
-pub(crate) mod msccl;
+mod msccl;
 mod mscclpp;
+mod reshape;
+mod text;
 
 pub use export::{Export, Target};
-pub use msccl::MscclXml;
-
-fn without_byte_order_mark(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}')
-}
+pub use import::Import;
+pub use msccl::{MscclXml, Objection, Review, Severity};
+pub use text::{MAX_FILE_BYTES, line_and_column};

@@ -1,6 +1,7 @@
 //! What a `#[collective]` function is written against.
 
 mod algorithm;
+mod builder;
 mod chunk;
 mod compile;
 mod contract;
@@ -13,6 +14,7 @@ mod setup;
 mod unused;
 
 pub use algorithm::{Algorithm, Definition, Embedded, Variant};
+pub use builder::PlanBuilder;
 pub use chunk::{At, Chunk};
 pub use program::Program;
 pub use recorder::{Recorder, Region};

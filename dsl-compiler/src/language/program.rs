@@ -7,7 +7,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::panic::Location;
+use std::panic::{AssertUnwindSafe, Location};
 
 use super::{At, Chunk, Recorder, Region, Setup};
 use crate::Error;
@@ -264,10 +264,14 @@ fn with_recorder<T>(operation: impl FnOnce(&mut Recorder, Site) -> Result<T, Err
 }
 
 /// Runs `body` and returns what it did, or its first mistake.
-pub(super) fn record(setup: Setup, body: fn(&Program, &[usize])) -> Result<Recorder, Error> {
+pub(super) fn record(
+    setup: Setup,
+    body: impl FnOnce(&Program, &[usize]),
+) -> Result<Recorder, Error> {
     let outer = CURRENT.replace(Some(Ok(Recorder::new(setup.clone()))));
     let program = Program { setup, this_thread_only: PhantomData };
-    let ran = std::panic::catch_unwind(|| body(&program, &program.setup.arguments));
+    let ran =
+        std::panic::catch_unwind(AssertUnwindSafe(|| body(&program, &program.setup.arguments)));
     match (CURRENT.replace(outer), ran) {
         (Some(Err(mistake)), _) => Err(mistake),
         (Some(recorder), Ok(())) => recorder,

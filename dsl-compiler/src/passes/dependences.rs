@@ -11,7 +11,7 @@ use crate::ir::{BlockId, StepRef};
 const MAX_VISITS: usize = 256;
 
 /// Steps are named by their position among all the rank's steps.
-pub(super) struct Dependences {
+pub(crate) struct Dependences {
     places: Vec<StepRef>,
     /// By step: the latest step of its block, itself included, that waits for any.
     latest_wait: Vec<Option<u32>>,
@@ -34,7 +34,7 @@ struct Wait {
 }
 
 impl Dependences {
-    pub(super) fn new(blocks: usize) -> Self {
+    pub(crate) fn new(blocks: usize) -> Self {
         Self {
             places: Vec::new(),
             latest_wait: Vec::new(),
@@ -51,7 +51,7 @@ impl Dependences {
     }
 
     /// Appends a step that must follow `conflicts` to `block`, and returns what it has to wait for.
-    pub(super) fn add(&mut self, block: BlockId, conflicts: &mut Vec<usize>) -> Vec<StepRef> {
+    pub(crate) fn add(&mut self, block: BlockId, conflicts: &mut Vec<usize>) -> Vec<StepRef> {
         let (length, previous) = self.ends[block.index()];
         conflicts.retain(|&other| self.places[other].block != block);
         let mut latest_wait = previous;

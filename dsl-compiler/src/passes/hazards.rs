@@ -17,19 +17,19 @@ struct Read {
 }
 
 /// Follows a list of work from the top. Work is named by its position in that list.
-pub(super) struct Hazards {
+pub(crate) struct Hazards {
     uses: ChunkTable<Uses>,
     reads: Vec<Read>,
 }
 
 impl Hazards {
-    pub(super) fn new(shape: Shape) -> Self {
+    pub(crate) fn new(shape: Shape) -> Self {
         Self { uses: ChunkTable::new(shape), reads: Vec::new() }
     }
 
     /// Notes the accesses of the work at `position`, and calls `must_follow`, perhaps repeatedly,
     /// with the latest earlier work that it conflicts with on each chunk.
-    pub(super) fn record(
+    pub(crate) fn record(
         &mut self,
         position: usize,
         rank: Rank,

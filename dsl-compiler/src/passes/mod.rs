@@ -14,15 +14,15 @@ mod instances;
 mod lower;
 mod merge;
 mod neighbours;
-mod replicate;
 mod retime;
 mod rounds;
 mod scratch;
 mod table;
 
+pub(crate) use dependences::Dependences;
+pub(crate) use hazards::Hazards;
 pub(crate) use hints::{Hints, MAX_BLOCK_HINT, MAX_CHANNEL_HINT};
 pub(crate) use instances::split_instances;
-pub(crate) use replicate::replicate;
 pub(crate) use table::ChunkTable;
 
 use crate::error::{Setting, Site};

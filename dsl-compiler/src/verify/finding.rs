@@ -40,7 +40,7 @@ named_enum! {
 
 /// One fault in a plan. Its `Display` form is a sentence for the plan's author.
 #[derive(Clone)]
-pub struct Finding(Fault, Option<Arc<Draft>>);
+pub struct Finding(Fault, Option<Arc<Draft>>, Vec<(Site, String)>);
 
 impl fmt::Debug for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -64,7 +64,25 @@ impl Finding {
             Fault::Race { .. } => FindingKind::Race,
             Fault::Uninit { .. } => FindingKind::Uninit,
             Fault::Result { .. } => FindingKind::Result,
+            Fault::OfFile { kind, .. } => kind,
         }
+    }
+
+    /// A fault that a reader finds, since only its format can express it.
+    pub(crate) fn of_file(kind: FindingKind, message: String, steps: Vec<StepAt>) -> Self {
+        Self(Fault::OfFile { kind, message, steps }, None, Vec::new())
+    }
+
+    /// The verifier knows where steps were written, but only a reader knows where the rest was.
+    pub(crate) fn with_places(self, places: Vec<(Site, String)>) -> Self {
+        Self(self.0, self.1, places)
+    }
+
+    /// Where the parts involved were written, with their names.
+    #[doc(hidden)]
+    pub fn places(&self) -> Vec<(Site, String)> {
+        let steps = self.steps().into_iter().map(|at| (at.site, at.to_string()));
+        steps.chain(self.2.iter().cloned()).collect()
     }
 
     /// The steps involved: both sides of a race or transfer, or the whole of a wait cycle.
@@ -81,6 +99,7 @@ impl Finding {
             Fault::Race { first, second, .. } => vec![first, second],
             Fault::Result { last_write, .. } => Vec::from_iter(last_write),
             Fault::Deadlock { ref waits, .. } => waits.clone(),
+            Fault::OfFile { ref steps, .. } => steps.clone(),
             Fault::BadPeer { .. } | Fault::SharedConnection { .. } => Vec::new(),
         }
     }
@@ -215,6 +234,11 @@ pub(super) enum Fault {
         wrong: WrongOutput,
         last_write: Option<StepAt>,
     },
+    OfFile {
+        kind: FindingKind,
+        message: String,
+        steps: Vec<StepAt>,
+    },
 }
 
 #[derive(Default)]
@@ -232,7 +256,7 @@ impl Findings {
     pub(super) fn add_with(&mut self, describe: impl FnOnce() -> Fault) {
         self.total += 1;
         if !self.is_full() {
-            self.kept.push(Finding(describe(), None));
+            self.kept.push(Finding(describe(), None, Vec::new()));
         }
     }
 
@@ -350,6 +374,7 @@ impl fmt::Display for Finding {
             }
             Fault::Uninit { at, slot } => write!(f, "{at} reads {slot} before anything writes it"),
             Fault::Result { wrong, .. } => wrong.fmt(f),
+            Fault::OfFile { message, .. } => f.write_str(message),
         }
     }
 }

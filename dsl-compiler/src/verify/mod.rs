@@ -22,7 +22,7 @@ mod symbols;
 mod values;
 
 pub use finding::{Finding, FindingKind};
-pub(crate) use finding::{Origin, WrongOutput, list};
+pub(crate) use finding::{Origin, StepAt, WrongOutput, list};
 pub(crate) use values::{Disagreement, Stretch};
 
 use crate::Error;

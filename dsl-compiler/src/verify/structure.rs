@@ -6,12 +6,10 @@ use super::finding::{Direction, Fault, Findings, StepAt};
 use crate::error::Setting;
 use crate::ir::{Action, Block, Buffer, Draft, Step};
 use crate::shape::{
-    MAX_BUFFER_CHUNKS, MAX_CHUNK_ACCESSES, MAX_INSTANCES, MAX_SOURCES, MAX_TOTAL_CHUNKS,
-    check_range,
+    MAX_BUFFER_CHUNKS, MAX_CHANNELS, MAX_CHUNK_ACCESSES, MAX_INSTANCES, MAX_SOURCES,
+    MAX_TOTAL_CHUNKS, check_range,
 };
 use crate::{Error, postcondition};
-
-const MAX_CHANNELS: usize = 1 << 16;
 
 /// Refuses, before anything is allocated for it, a plan too large to verify.
 pub(super) fn check_limits(draft: &Draft) -> Result<(), Error> {

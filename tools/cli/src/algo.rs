@@ -1,15 +1,13 @@
 //! Turns an `ALGO` argument into a verified plan.
 
-use std::io::Read;
 use std::path::Path;
 
-use ringsmith::internal::{Choices, import_msccl_xml};
-use ringsmith::{Algorithm, Argument, Plan, Protocol, algorithms};
+use ringsmith::internal::Choices;
+use ringsmith::{Algorithm, Argument, Import, Plan, Protocol, algorithms};
 use ringsmith_syntax::{Diagnostic, Request, SourceError};
 
 use crate::failure::{Failure, Status};
-
-const MAX_FILE_BYTES: u64 = 1 << 30;
+use crate::file::File;
 
 pub(crate) const ALGO_HELP: &str =
     "A built-in name, FILE.rs, FILE.rs:NAME, or a plan file (JSON or MSCCL XML)";
@@ -29,7 +27,7 @@ pub(crate) struct Overrides {
     /// Use the in-place variant of an algorithm that has both
     #[arg(long)]
     pub(crate) in_place: bool,
-    /// The root of a rooted collective [default: 0]
+    /// The root of a rooted collective [default: 0, or that of a plan file]
     #[arg(long)]
     pub(crate) root: Option<usize>,
     /// How many consecutive ranks each node has
@@ -53,10 +51,12 @@ impl Overrides {
         if let Some(&algorithm) = algorithms::ALL.iter().find(|known| known.name() == algo) {
             return self.built_in(algorithm);
         }
+        if let Some(file) = plan_file(algo)? {
+            return self.plan_file(&file);
+        }
         match algo.rsplit_once(':') {
             Some((file, name)) if file.ends_with(".rs") => self.source(file, Some(name)),
             _ if algo.ends_with(".rs") => self.source(algo, None),
-            _ if algo.contains(['.', '/']) || Path::new(algo).exists() => self.plan_file(algo),
             _ => Err(Failure::new(
                 Status::Unusable,
                 format!(
@@ -92,7 +92,7 @@ impl Overrides {
     fn source(&self, file: &str, name: Option<&str>) -> Result<Plan, Failure> {
         let request =
             Request { name: name.map(str::to_owned), ranks: self.ranks, choices: self.choices() };
-        ringsmith_syntax::compile_source(&read(file)?, &request).map_err(|error| {
+        ringsmith_syntax::compile_source(&File::read(file)?.text, &request).map_err(|error| {
             let (status, diagnostics, findings) = match error {
                 SourceError::Unusable(diagnostics) => (Status::Unusable, diagnostics, Vec::new()),
                 SourceError::Faulty { diagnostics, findings } => {
@@ -107,18 +107,13 @@ impl Overrides {
         })
     }
 
-    fn plan_file(&self, file: &str) -> Result<Plan, Failure> {
-        let text = read(file)?;
-        let is_xml = text.chars().find(|c| "<{".contains(*c)) == Some('<');
-        let plan =
-            if is_xml { import_msccl_xml(&text, self.in_place) } else { Plan::from_json(&text) };
-        let plan = plan.map_err(|error| Failure::from(error).about(file))?;
+    pub(crate) fn plan_file(&self, file: &File) -> Result<Plan, Failure> {
+        let import = Import::new(&file.text);
+        let import = if self.in_place { import.in_place() } else { import };
+        let plan = self.root.into_iter().fold(import, Import::root).plan();
+        let plan = plan.map_err(|error| file.failure(error))?;
         let fixed = if self.ranks.is_some_and(|ranks| ranks != plan.ranks()) {
             format!("the plan is for {} ranks, which `--ranks` cannot change", plan.ranks())
-        } else if self.in_place && !plan.in_place() {
-            "the plan is out of place, which `--in-place` cannot change".to_owned()
-        } else if self.root.is_some() && self.root != plan.root() {
-            format!("`--root` cannot change the plan, which is {plan}")
         } else if self.ranks_per_node.is_some()
             || self.max_blocks.is_some()
             || !self.arguments.is_empty()
@@ -128,18 +123,15 @@ impl Overrides {
         } else {
             return self.adjust(plan);
         };
-        Err(Failure::new(Status::Unusable, fixed).about(file))
+        Err(Failure::new(Status::Unusable, fixed).about(&file.name))
     }
 }
 
-fn read(file: &str) -> Result<String, Failure> {
-    let unusable = |message: String| Failure::new(Status::Unusable, message).about(file);
-    let mut text = String::new();
-    std::fs::File::open(file)
-        .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| unusable(error.to_string()))?;
-    if text.len() as u64 > MAX_FILE_BYTES {
-        return Err(unusable("files are limited to 1 GiB".into()));
-    }
-    Ok(text)
+/// Reads `algo`, if it names a plan file.
+pub(crate) fn plan_file(algo: &str) -> Result<Option<File>, Failure> {
+    let is_built_in = algorithms::ALL.iter().any(|known| known.name() == algo);
+    let file = algo.rsplit_once(':').map_or(algo, |(file, _)| file);
+    let is_source = algo.ends_with(".rs") || file.ends_with(".rs");
+    let is_file = algo.contains(['.', '/']) || Path::new(algo).exists();
+    (is_file && !is_built_in && !is_source).then(|| File::read(algo)).transpose()
 }

@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use crate::algo::{ALGO_HELP, Overrides};
+use ringsmith::{Error, Plan, Target};
+
+use crate::algo::{self, ALGO_HELP, Overrides};
 use crate::backend::Arithmetic;
 use crate::failure::{Failure, Status, tell};
 
@@ -14,6 +16,12 @@ pub(crate) struct Arguments {
     /// What to write
     #[arg(long, default_value = "json")]
     format: Format,
+    /// The loader that MSCCL XML must fit [default: azure's spelling, and limits only warn]
+    #[arg(long)]
+    dialect: Option<Dialect>,
+    /// Confirm that every call will use the plan's root, which loaders never check
+    #[arg(long)]
+    fixed_root: bool,
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -23,30 +31,72 @@ pub(crate) struct Arguments {
     arithmetic: Arithmetic,
 }
 
-#[derive(clap::ValueEnum, Clone, Copy)]
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
 enum Format {
     /// Ringsmith's own plan format
     Json,
     /// A whole module for --dtype and --op
     Ptx,
-    /// In the spelling of Azure's executor
+    /// For RCCL and MSCCL; see --dialect
     MscclXml,
+    /// For the executor of MSCCL++
+    MscclppJson,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+pub(crate) enum Dialect {
+    /// AMD's RCCL
+    Rccl,
+    /// Azure's MSCCL executor
+    Azure,
+    /// Microsoft's MSCCL
+    Msccl,
+}
+
+impl From<Dialect> for Target {
+    fn from(dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::Rccl => Self::Rccl,
+            Dialect::Azure => Self::Azure,
+            Dialect::Msccl => Self::Msccl,
+        }
+    }
 }
 
 pub(crate) fn build(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
-    let plan = arguments.overrides.load(&arguments.algo)?;
-    let text = match arguments.format {
-        Format::Json => plan.to_json() + "\n",
-        Format::Ptx => plan.to_ptx(arguments.arithmetic.dtype, arguments.arithmetic.op)?,
-        Format::MscclXml => {
-            let xml = plan.to_msccl_xml()?;
-            xml.warnings().iter().for_each(|warning| tell(format_args!("warning: {warning}")));
-            xml.text().to_owned()
-        }
+    let Arguments { algo, overrides, .. } = arguments;
+    if arguments.dialect.is_some() && arguments.format != Format::MscclXml {
+        return Err(Failure::new(Status::Unusable, "`--dialect` needs `--format msccl-xml`"));
+    }
+    let text = match algo::plan_file(algo)? {
+        Some(file) => emit(&overrides.plan_file(&file)?, arguments).map_err(|e| file.failure(e))?,
+        None => emit(&overrides.load(algo)?, arguments)?,
     };
     write(arguments.output.as_deref(), &text, out)
 }
 
+fn emit(plan: &Plan, arguments: &Arguments) -> Result<String, Error> {
+    let export = |target| match arguments.fixed_root {
+        true => plan.export(target).fixed_root(),
+        false => plan.export(target),
+    };
+    match arguments.format {
+        Format::Json => Ok(plan.to_json() + "\n"),
+        Format::Ptx => plan.to_ptx(arguments.arithmetic.dtype, arguments.arithmetic.op),
+        Format::MscclppJson => export(Target::Mscclpp).text(),
+        Format::MscclXml => {
+            let xml = match arguments.dialect {
+                Some(dialect) => export(dialect.into()).msccl_xml()?,
+                None => export(Target::Azure).ignore_limits().msccl_xml()?,
+            };
+            xml.warnings().iter().for_each(|warning| tell(format_args!("warning: {warning}")));
+            xml.notes().iter().for_each(|note| tell(format_args!("note: {note}")));
+            Ok(xml.into_text())
+        }
+    }
+}
+
+/// To the file, or else to `out`.
 pub(crate) fn write(file: Option<&Path>, text: &str, out: &mut dyn Write) -> Result<(), Failure> {
     match file {
         None => Ok(out.write_all(text.as_bytes())?),

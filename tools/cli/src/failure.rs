@@ -29,7 +29,12 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn new(status: Status, message: impl Into<String>) -> Self {
-        Self { status, messages: vec![message.into()], findings: Vec::new() }
+        Self { messages: vec![message.into()], ..Self::silent(status) }
+    }
+
+    /// For one that needs no words, or has had them.
+    pub(crate) fn silent(status: Status) -> Self {
+        Self { status, messages: Vec::new(), findings: Vec::new() }
     }
 
     pub(crate) fn about(mut self, file: &str) -> Self {
@@ -55,9 +60,7 @@ impl From<Error> for Failure {
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         match error.kind() {
-            std::io::ErrorKind::BrokenPipe => {
-                Self { status: Status::OutputClosed, messages: Vec::new(), findings: Vec::new() }
-            }
+            std::io::ErrorKind::BrokenPipe => Self::silent(Status::OutputClosed),
             _ => Self::new(Status::Failed, format!("cannot write the output: {error}")),
         }
     }

@@ -2,11 +2,14 @@
 
 use std::io::Write;
 
-use ringsmith::Plan;
+use ringsmith::internal::{Objection, Severity};
+use ringsmith::{FindingKind, Import, Plan, Target};
 use serde_json::json;
 
-use crate::algo::{ALGO_HELP, Overrides};
-use crate::failure::Failure;
+use crate::algo::{self, ALGO_HELP, Overrides};
+use crate::build::Dialect;
+use crate::failure::{Failure, Status, tell};
+use crate::file::{File, without_quotation};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -15,22 +18,32 @@ pub(crate) struct Arguments {
     /// Print one JSON line for each
     #[arg(long)]
     json: bool,
+    /// Also judge it for this loader: an XML file as it is, and anything else by its export
+    #[arg(long)]
+    dialect: Option<Dialect>,
     #[command(flatten)]
     overrides: Overrides,
+}
+
+#[derive(Default)]
+struct Verdict {
+    /// Set if it is sound, whatever a loader makes of it.
+    plan: Option<Plan>,
+    failure: Option<Status>,
+    findings: Vec<(FindingKind, String)>,
+    warnings: Vec<String>,
+    hangs_above: Option<u64>,
 }
 
 pub(crate) fn verify(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
     let mut worst = None;
     for algo in &arguments.algos {
-        let verdict = arguments.overrides.load(algo);
-        if let Err(failure) = &verdict {
-            failure.report();
-            worst = worst.max(Some(failure.status));
-        }
-        let written = if arguments.json {
-            write_json(algo, &verdict, out)
-        } else {
-            write_text(algo, &verdict, out)
+        let verdict = Verdict::of(algo, arguments);
+        worst = worst.max(verdict.failure);
+        let has_dialect = arguments.dialect.is_some();
+        let written = match arguments.json {
+            true => verdict.write_json(algo, has_dialect, out),
+            false => verdict.write_text(algo, has_dialect, out),
         };
         // A reader that has gone must not turn a faulty plan into a success.
         if let Err(failure) = written.map_err(Failure::from) {
@@ -38,45 +51,121 @@ pub(crate) fn verify(arguments: &Arguments, out: &mut dyn Write) -> Result<(), F
             worst = worst.max(Some(failure.status));
         }
     }
-    worst.map_or(Ok(()), |status| {
-        Err(Failure { status, messages: Vec::new(), findings: Vec::new() })
-    })
+    worst.map_or(Ok(()), |status| Err(Failure::silent(status)))
 }
 
-fn write_text(
-    algo: &str,
-    verdict: &Result<Plan, Failure>,
-    out: &mut dyn Write,
-) -> std::io::Result<()> {
-    match verdict {
-        Ok(plan) => {
-            writeln!(out, "{algo}: ok ({plan}; FIFO chunks needed: {})", plan.fifo_chunks())
+impl Verdict {
+    /// Tells standard error what is wrong as it goes.
+    fn of(algo: &str, arguments: &Arguments) -> Self {
+        let mut verdict = Self::default();
+        let (file, plan) = match algo::plan_file(algo) {
+            Ok(Some(file)) => {
+                let plan = arguments.overrides.plan_file(&file);
+                (Some(file), plan)
+            }
+            Ok(None) => (None, arguments.overrides.load(algo)),
+            Err(failure) => (None, Err(failure)),
+        };
+        verdict.plan = plan.map_err(|failure| verdict.fail(&failure)).ok();
+        if let Some(dialect) = arguments.dialect {
+            verdict.judge_for(dialect.into(), file.as_ref());
         }
-        Err(Failure { findings, .. }) => {
-            writeln!(out, "{algo}: refused")?;
-            findings.iter().try_for_each(|finding| writeln!(out, "  {}: {finding}", finding.kind()))
+        verdict
+    }
+
+    fn fail(&mut self, failure: &Failure) {
+        failure.report();
+        self.failure = self.failure.max(Some(failure.status));
+        self.findings
+            .extend(failure.findings.iter().map(|found| (found.kind(), found.to_string())));
+        if failure.findings.is_empty() {
+            // What stopped short of the verifier has no better kind.
+            let messages = failure.messages.iter().map(|message| without_quotation(message));
+            self.findings.extend(messages.map(|message| (FindingKind::Structure, message)));
         }
     }
-}
 
-fn write_json(
-    algo: &str,
-    verdict: &Result<Plan, Failure>,
-    out: &mut dyn Write,
-) -> std::io::Result<()> {
-    let findings: Vec<_> = match verdict {
-        Ok(_) => Vec::new(),
-        // What stopped short of the verifier has no better kind.
-        Err(Failure { findings, messages, .. }) if findings.is_empty() => messages
-            .iter()
-            .map(|message| json!({"kind": "structure", "message": message}))
-            .collect(),
-        Err(Failure { findings, .. }) => findings
-            .iter()
-            .map(|f| json!({"kind": f.kind().name(), "message": f.to_string()}))
-            .collect(),
-    };
-    let fifo_chunks = verdict.as_ref().ok().map(Plan::fifo_chunks);
-    let line = json!({"file": algo, "ok": verdict.is_ok(), "findings": findings, "fifo_chunks": fifo_chunks});
-    writeln!(out, "{line}")
+    fn judge_for(&mut self, target: Target, file: Option<&File>) {
+        if let Some(file) = file
+            && let Some(review) = Import::new(&file.text).review(target, self.plan.as_ref())
+        {
+            self.hangs_above = review.hangs_above;
+            review.objections.into_iter().for_each(|objection| self.object(file, objection));
+        } else if let Some(plan) = &self.plan {
+            match (plan.export(target).fixed_root().msccl_xml(), file) {
+                (Ok(xml), _) => {
+                    xml.notes().iter().for_each(|note| tell(format_args!("warning: {note}")));
+                    (self.warnings, self.hangs_above) = (xml.notes().to_vec(), xml.hangs_above());
+                }
+                (Err(error), Some(file)) => self.fail(&file.failure(error)),
+                (Err(error), None) => self.fail(&error.into()),
+            }
+        }
+    }
+
+    fn object(&mut self, file: &File, objection: Objection) {
+        let Objection { severity, mut message, site, repeats, .. } = objection;
+        if repeats > 0 {
+            message += &format!(" (and {repeats} more)");
+        }
+        let diagnostic = file.diagnostic(site, &message);
+        let kind = match severity {
+            Severity::Caution => {
+                tell(format_args!("warning: {diagnostic}"));
+                return self.warnings.push(message);
+            }
+            Severity::Hangs => FindingKind::Deadlock,
+            Severity::Refused | Severity::Misread => FindingKind::Structure,
+        };
+        tell(format_args!("error: {diagnostic}"));
+        self.failure = self.failure.max(Some(Status::Failed));
+        self.findings.push((kind, message));
+    }
+
+    fn write_text(
+        &self,
+        algo: &str,
+        has_dialect: bool,
+        out: &mut dyn Write,
+    ) -> std::io::Result<()> {
+        let word = if self.failure.is_some() { "refused" } else { "ok" };
+        let Some(plan) = &self.plan else {
+            writeln!(out, "{algo}: {word}")?;
+            return self.write_findings(out);
+        };
+        let hang = match self.hangs_above {
+            Some(0) => "; would hang there at every size".to_owned(),
+            Some(bytes) => format!("; would hang there above {bytes} bytes"),
+            None if has_dialect && self.failure.is_none() => "; hangs there at no size".to_owned(),
+            None => String::new(),
+        };
+        writeln!(out, "{algo}: {word} ({plan}; FIFO chunks needed: {}{hang})", plan.fifo_chunks())?;
+        self.write_findings(out)
+    }
+
+    fn write_findings(&self, out: &mut dyn Write) -> std::io::Result<()> {
+        self.findings.iter().try_for_each(|(kind, message)| writeln!(out, "  {kind}: {message}"))
+    }
+
+    fn write_json(
+        &self,
+        algo: &str,
+        has_dialect: bool,
+        out: &mut dyn Write,
+    ) -> std::io::Result<()> {
+        let findings = self.findings.iter();
+        let findings =
+            findings.map(|(kind, message)| json!({"kind": kind.name(), "message": message}));
+        let mut line = json!({
+            "file": algo,
+            "ok": self.failure.is_none(),
+            "findings": Vec::from_iter(findings),
+            "fifo_chunks": self.plan.as_ref().map(Plan::fifo_chunks),
+        });
+        if has_dialect {
+            line["hangs_above_bytes"] = json!(self.hangs_above);
+            line["warnings"] = json!(self.warnings);
+        }
+        writeln!(out, "{line}")
+    }
 }

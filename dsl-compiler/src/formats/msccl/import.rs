@@ -1,255 +1,290 @@
-//! Reads MSCCL XML as a stream.
+//! A [`Document`] to a verified plan: what its steps say, whatever a loader would make of them.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::str::FromStr;
+use super::document::{Algo, Document, Gpu, Kind, Line, ThreadBlock};
+use super::read::read;
+use crate::error::{Setting, Site};
+use crate::formats::import::Choices;
+use crate::formats::text::Text;
+use crate::ir::{Action, Block, BlockId, Draft, Rank, RankPlan, Slot, Step, StepRef};
+use crate::metadata::Metadata;
+use crate::shape::{MAX_SOURCES, Shape};
+use crate::verify::StepAt;
+use crate::{Collective, Error, ErrorKind, Finding, FindingKind, Plan};
 
-use quick_xml::Reader;
-use quick_xml::events::{BytesStart, Event};
+/// Each guess at the root costs a verification.
+const MAX_ROOTS_TRIED: usize = 8;
 
-use crate::error::Site;
-use crate::ir::{
-    Action, Block, BlockId, Buffer, Channel, Draft, Rank, RankPlan, Slot, Step, StepRef,
-};
-use crate::shape::Shape;
-use crate::{Collective, Error, ErrorKind, Plan};
-
-/// A reason to refuse the file, still without its position.
-type Refusal = String;
-
-/// A plan for both placements is verified for both, and returned in place only if that is preferred.
-pub fn import(text: &str, prefer_in_place: bool) -> Result<Plan, Error> {
-    let text = crate::formats::without_byte_order_mark(text);
-    let mut reader = Reader::from_str(text);
-    let mut file = File::default();
-    let mut open_elements = 0_usize;
-    let (draft, also_in_place) = loop {
-        let start = reader.buffer_position() as usize;
-        let refuse = |reason: Refusal| {
-            let before = &text[..text.floor_char_boundary(start)];
-            let line = before.matches('\n').count() + 1;
-            let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-            let message = format!("not an MSCCL plan: {reason} at line {line} column {column}");
-            Error::new(ErrorKind::Format, message)
-        };
-        match reader.read_event().map_err(|error| refuse(error.to_string()))? {
-            Event::Start(tag) => {
-                open_elements += 1;
-                file.add(&tag).map_err(refuse)?;
-            }
-            Event::Empty(tag) => file.add(&tag).map_err(refuse)?,
-            Event::End(_) => open_elements = open_elements.saturating_sub(1),
-            Event::Eof if open_elements > 0 => return Err(refuse("the file is cut short".into())),
-            Event::Eof => break file.finish().map_err(refuse)?,
-            _ => {}
-        }
-    };
-    if also_in_place {
-        let Draft { shape, .. } = draft;
-        let shape = Shape::new(shape.collective(), shape.ranks(), shape.chunks(), true)?;
-        let in_place = Plan::verify(Draft { shape, ..draft.clone() })?;
-        if prefer_in_place {
-            return Plan::verify(draft).and(Ok(in_place));
-        }
-    }
-    Plan::verify(draft)
+/// Whether neighbouring `re`s become one step, which is faster to run but has only one line.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reduces {
+    Joined,
+    Apart,
 }
 
-#[derive(Default)]
-struct File {
-    /// Still without ranks, and whether it claims both placements.
-    algo: Option<(Draft, bool)>,
-    gpus: Vec<(u32, Gpu)>,
+pub(in crate::formats) fn import(text: Text<'_>, choices: Choices) -> Result<Plan, Error> {
+    let mut document = read(text)?;
+    document.put_in_order()?;
+    document.plan(choices).map_err(|error| match document.algo.site {
+        _ if choices.root.is_some() && error.site() == Site::Setting(Setting::Root) => error,
+        Site::File(algo) => text.place_limit(algo as usize, error),
+        _ => error,
+    })
 }
 
-struct Gpu {
-    scratch: u32,
-    blocks: Vec<(u32, ThreadBlock)>,
-}
-
-struct ThreadBlock {
-    /// Its steps' dependences still hold the file's numbers.
-    block: Block,
-    /// From the file's number of each step that signals, to its position in `block`.
-    signals: BTreeMap<u32, u32>,
-    elements: u32,
-    /// The dependences of `nop`s, which the next real step takes over.
-    pending: Vec<StepRef>,
-}
-
-impl File {
-    fn add(&mut self, tag: &BytesStart<'_>) -> Result<(), Refusal> {
-        let misplaced = || "an element is outside its parent".to_owned();
-        match tag.name().as_ref() {
-            "algo" if self.algo.is_some() => return Err("a second `algo`".into()),
-            "algo" => self.algo = Some(read_algo(&Attributes::of(tag)?)?),
-            "gpu" => {
-                let tag = Attributes::of(tag)?;
-                let gpu = Gpu { scratch: tag.parse("s_chunks")?, blocks: Vec::new() };
-                self.gpus.push((tag.parse("id")?, gpu));
-            }
-            "tb" => {
-                let tag = Attributes::of(tag)?;
-                let block = Block {
-                    send_to: tag.unless_minus_one("send")?.map(Rank),
-                    recv_from: tag.unless_minus_one("recv")?.map(Rank),
-                    channel: Channel(tag.parse("chan")?),
-                    steps: Vec::new(),
-                };
-                let block = ThreadBlock {
-                    block,
-                    signals: BTreeMap::new(),
-                    elements: 0,
-                    pending: Vec::new(),
-                };
-                self.gpus
-                    .last_mut()
-                    .ok_or_else(misplaced)?
-                    .1
-                    .blocks
-                    .push((tag.parse("id")?, block));
-            }
-            "step" => {
-                let block = self.gpus.last_mut().and_then(|(_, gpu)| gpu.blocks.last_mut());
-                block.ok_or_else(misplaced)?.1.add_step(&Attributes::of(tag)?)?;
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn finish(self) -> Result<(Draft, bool), Refusal> {
-        let (mut draft, also_in_place) = self.algo.ok_or("no `algo` element")?;
-        let (declared, found) = (draft.shape.ranks(), self.gpus.len());
+impl Document {
+    pub(super) fn put_in_order(&mut self) -> Result<(), Error> {
+        let (declared, found) = (self.algo.ranks as usize, self.gpus.len());
         if declared != found {
-            return Err(format!("`ngpus` is {declared}, but there are {found} `gpu` elements"));
+            let message = format!("`ngpus` is {declared}, but there are {found} `gpu` elements");
+            return Err(misnumbered(self.algo.site, message));
         }
-        let ranks = in_id_order("gpu", self.gpus)?.into_iter().map(Gpu::finish);
-        draft.ranks = ranks.collect::<Result<_, _>>()?;
-        Ok((draft, also_in_place))
-    }
-}
-
-fn in_id_order<T>(element: &str, mut items: Vec<(u32, T)>) -> Result<Vec<T>, Refusal> {
-    items.sort_by_key(|(id, _)| *id);
-    let numbered = (0..).zip(items).map(|(expected, (id, item))| (id == expected).then_some(item));
-    numbered
-        .collect::<Option<_>>()
-        .ok_or_else(|| format!("the `{element}` ids do not count up from 0"))
-}
-
-fn read_algo(tag: &Attributes<'_>) -> Result<(Draft, bool), Refusal> {
-    let name = tag.get("coll")?.replace('_', "");
-    let collective = Collective::from_str(&name).map_err(|error| error.to_string())?;
-    let (ranks, loop_chunks): (usize, usize) = (tag.parse("ngpus")?, tag.parse("nchunksperloop")?);
-    let shares =
-        Shape::new(collective, ranks, 1, false).map_err(|error| error.to_string())?.buffer_chunks();
-    if loop_chunks % shares != 0 {
-        return Err(format!("`nchunksperloop` is {loop_chunks}, not a multiple of `ngpus`"));
-    }
-    let in_place = tag.parse::<u8>("inplace")? == 1;
-    let both = in_place && tag.get("outofplace").is_ok_and(|value| value == "1");
-    let shape = Shape::new(collective, ranks, loop_chunks / shares, in_place && !both);
-    let draft = Draft {
-        name: tag.get("name").unwrap_or("imported").to_owned(),
-        shape: shape.map_err(|error| error.to_string())?,
-        protocol: tag.parse("proto")?,
-        instances: 1,
-        postcondition: Default::default(),
-        metadata: Default::default(),
-        ranks: Vec::new(),
-    };
-    Ok((draft, both))
-}
-
-impl Gpu {
-    fn finish(self) -> Result<RankPlan, Refusal> {
-        let blocks = in_id_order("tb", self.blocks)?;
-        if blocks.iter().any(|block| !block.pending.is_empty()) {
-            return Err("a block ends in a `nop`".into());
-        }
-        let (mut blocks, signals): (Vec<_>, Vec<_>) =
-            blocks.into_iter().map(|block| (block.block, block.signals)).unzip();
-        for other in blocks.iter_mut().flat_map(|b| &mut b.steps).flat_map(|step| &mut step.after) {
-            // MSCCL releases a waiter at the first signal from the awaited step on.
-            let signals = signals.get(other.block.index());
-            let signal = signals.and_then(|signals| signals.range(other.step..).next());
-            let StepRef { block, step } = *other;
-            other.step = *signal
-                .ok_or_else(|| format!("block {block} step {step} is awaited, but never signals"))?
-                .1;
-        }
-        Ok(RankPlan { scratch: self.scratch, blocks })
-    }
-}
-
-impl ThreadBlock {
-    fn add_step(&mut self, tag: &Attributes<'_>) -> Result<(), Refusal> {
-        let number = self.elements;
-        self.elements += 1;
-        if tag.parse::<u32>("s")? != number {
-            return Err(format!("this step should have `s=\"{number}\"`"));
-        }
-        if let Some(block) = tag.unless_minus_one("depid")? {
-            self.pending.push(StepRef { block: BlockId(block), step: tag.parse("deps")? });
-        }
-        let (src, dst) = (|| tag.slot("srcbuf", "srcoff"), || tag.slot("dstbuf", "dstoff"));
-        let action = match tag.get("type")? {
-            "nop" => return Ok(()),
-            "s" => Action::Send { src: src()? },
-            "r" => Action::Recv { dst: dst()? },
-            "rcs" => Action::RecvCopySend { dst: dst()? },
-            "rrs" => Action::RecvReduceSend { src: src()? },
-            "rrc" => Action::RecvReduceCopy { src: src()?, dst: dst()? },
-            "rrcs" => Action::RecvReduceCopySend { src: src()?, dst: dst()? },
-            "cpy" => Action::Copy { src: src()?, dst: dst()? },
-            "re" => Action::Reduce { srcs: vec![src()?], dst: dst()? },
-            other => return Err(format!("unknown step type {other:?}")),
+        self.gpus.sort_by_key(|gpu| gpu.id);
+        let out_of_turn = |element: &str, expected: u32, id: u32, site| {
+            if id == expected {
+                return Ok(());
+            }
+            let found = format!("{id} stands where {expected} should");
+            Err(misnumbered(site, format!("the `{element}` ids do not count up from 0: {found}")))
         };
-        if tag.parse::<u8>("hasdep")? == 1 {
-            self.signals.insert(number, self.block.steps.len() as u32);
+        for (expected, gpu) in (0..).zip(&mut self.gpus) {
+            out_of_turn("gpu", expected, gpu.id.0, gpu.site)?;
+            gpu.blocks.sort_by_key(|block| block.id);
+            for (expected, block) in (0..).zip(&gpu.blocks) {
+                out_of_turn("tb", expected, block.id, block.site)?;
+                if let Some([_, line]) =
+                    block.lines.array_windows().find(|[a, b]| a.number >= b.number)
+                {
+                    let message = "this step's `s` is not above that of the step before it";
+                    return Err(misnumbered(line.site, message.to_owned()));
+                }
+            }
         }
-        let after = std::mem::take(&mut self.pending);
-        self.block.steps.push(Step {
-            action,
-            count: tag.parse("cnt")?,
-            after,
-            site: Site::Unknown,
-        });
         Ok(())
     }
+
+    /// A file for both placements is verified for both.
+    fn plan(&self, choices: Choices) -> Result<Plan, Error> {
+        let Algo { in_place, out_of_place, root, .. } = self.algo;
+        let is_for_both = in_place && out_of_place == Some(true);
+        let chosen = if is_for_both { choices.in_place } else { in_place };
+        let shape = self.shape(chosen)?;
+        let verify = |shape: Shape| {
+            if is_for_both {
+                let other = self.shape(!chosen)?;
+                let is_rooted = shape.collective().is_rooted();
+                self.verify(if is_rooted {
+                    other.with_root(shape.root().index())?
+                } else {
+                    other
+                })?;
+            }
+            self.verify(shape)
+        };
+        match choices.root.or(root.filter(|_| shape.collective().is_rooted()).map(Rank::index)) {
+            Some(root) => verify(shape.with_root(root)?),
+            None if shape.collective().is_rooted() => {
+                let mut verdicts = self.likely_roots().map(|root| verify(shape.with_root(root)?));
+                let first = verdicts.next().unwrap_or_else(|| verify(shape));
+                first.or_else(|error| verdicts.find(Result::is_ok).unwrap_or(Err(error)))
+            }
+            None => verify(shape),
+        }
+    }
+
+    /// Every rank but the root must receive its result, or send its input, so the root does least.
+    fn likely_roots(&self) -> impl Iterator<Item = usize> {
+        let spreads = matches!(self.algo.collective, Collective::Broadcast | Collective::Scatter);
+        let moves = if spreads { Action::receives } else { Action::sends };
+        let traffic = |gpu: &Gpu| -> u64 {
+            let lines = gpu.lines().filter(|line| line.action().as_ref().is_some_and(moves));
+            lines.map(|line| u64::from(line.count)).sum()
+        };
+        let mut ranks: Vec<_> = self.gpus.iter().map(traffic).zip(0..).collect();
+        ranks.sort_unstable();
+        ranks.into_iter().map(|(_, rank)| rank).take(MAX_ROOTS_TRIED)
+    }
+
+    pub(super) fn shape(&self, in_place: bool) -> Result<Shape, Error> {
+        let Algo { collective, ranks, loop_chunks, .. } = self.algo;
+        let most = |chunks: fn(&Gpu) -> u32| self.gpus.iter().map(chunks).max().unwrap_or(0);
+        let (input, output) = (most(|gpu| gpu.input_chunks), most(|gpu| gpu.output_chunks));
+        let shape = Shape::new(collective, ranks as usize, 1, in_place)?;
+        let shares = match collective {
+            Collective::Custom => {
+                let buffers = if in_place { [input.max(output); 2] } else { [input, output] };
+                let [input, output] = buffers.map(|n| if n == 0 { loop_chunks } else { n });
+                let chunks = gcd(loop_chunks, gcd(input, output));
+                let shape =
+                    shape.with_shares((input / chunks) as usize, (output / chunks) as usize);
+                return shape?.with_chunks(chunks as usize);
+            }
+            // Loaders count one share of these, but some writers count the whole buffer.
+            Collective::Gather | Collective::Scatter if input.max(output) != loop_chunks => 1,
+            _ => shape.buffer_chunks() as u32,
+        };
+        if loop_chunks % shares != 0 {
+            let message = format!("`nchunksperloop` is {loop_chunks}, not a multiple of `ngpus`");
+            return Err(Error::invalid(message));
+        }
+        shape.with_chunks((loop_chunks / shares) as usize)
+    }
+
+    fn verify(&self, shape: Shape) -> Result<Plan, Error> {
+        let attempt = |reduces| Plan::verify(self.draft(shape, reduces)?);
+        let has_reduces = || self.gpus.iter().flat_map(Gpu::lines).any(|l| l.kind == Kind::Reduce);
+        let verdict = attempt(Reduces::Joined).or_else(|error| match has_reduces() {
+            true => attempt(Reduces::Apart),
+            false => Err(error),
+        });
+        verdict.map_err(|error| {
+            let findings = error.findings().iter().map(|found| self.place(found)).collect();
+            error.with_findings(findings)
+        })
+    }
+
+    /// Points a finding that names no step at the elements that it is about.
+    fn place(&self, finding: &Finding) -> Finding {
+        let blocks = finding.blocks().into_iter().map(|(rank, block)| {
+            (
+                self.gpus[rank.index()].blocks[block.index()].site,
+                format!("rank {rank} block {block}"),
+            )
+        });
+        let unwritten = finding.wrong_output().filter(|_| finding.steps().is_empty());
+        let gpu = unwritten.map(|wrong| {
+            (self.gpus[wrong.rank.index()].site, "no step of this rank writes it".to_owned())
+        });
+        finding.clone().with_places(blocks.chain(gpu).collect())
+    }
+
+    pub(super) fn draft(&self, shape: Shape, reduces: Reduces) -> Result<Draft, Error> {
+        let mut findings = Vec::new();
+        let ranks = self.gpus.iter().map(|gpu| rank_plan(gpu, shape, reduces, &mut findings));
+        let draft = Draft {
+            name: self.algo.name.clone().unwrap_or_else(|| "imported".to_owned()),
+            shape,
+            protocol: self.algo.protocol,
+            instances: 1,
+            postcondition: Default::default(),
+            metadata: self.metadata(shape),
+            ranks: ranks.collect(),
+        };
+        let Some(first) = findings.first() else { return Ok(draft) };
+        let site = first.steps().first().map_or(Site::Unknown, |step| step.site);
+        let error = Error::new(ErrorKind::Faulty, first.to_string()).at(site);
+        Err(error.with_findings(findings).with_rejected(draft))
+    }
+
+    fn metadata(&self, shape: Shape) -> Metadata {
+        let Algo { loop_chunks, out_of_place, min_bytes, max_bytes, .. } = self.algo;
+        let of_buffer = |bytes: u64| {
+            let scaled =
+                u128::from(bytes) * shape.buffer_chunks() as u128 / u128::from(loop_chunks);
+            scaled.try_into().unwrap_or(u64::MAX)
+        };
+        // Only MSCCL does without `outofplace`, and its `maxBytes` is exclusive.
+        let most = max_bytes.unwrap_or(0).saturating_sub(out_of_place.is_none().into());
+        let min_bytes = of_buffer(min_bytes.unwrap_or(0));
+        let max_bytes = Some(of_buffer(most)).filter(|&most| most >= min_bytes.max(1));
+        Metadata { min_bytes, max_bytes, ..Metadata::default() }
+    }
 }
 
-struct Attributes<'a>(Vec<(&'a str, Cow<'a, str>)>);
+fn gcd(a: u32, b: u32) -> u32 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
 
-impl<'a> Attributes<'a> {
-    fn of(tag: &'a BytesStart<'_>) -> Result<Self, Refusal> {
-        let pairs = tag.attributes().map(|found| found.map(|a| (a.key.into_inner(), a.value)));
-        pairs.collect::<Result<_, _>>().map(Self).map_err(|error| error.to_string())
-    }
+fn misnumbered(site: Site, message: String) -> Error {
+    let finding = Finding::of_file(FindingKind::Structure, message.clone(), Vec::new());
+    let findings = vec![finding.with_places(vec![(site, String::new())])];
+    Error::new(ErrorKind::Faulty, message).at(site).with_findings(findings)
+}
 
-    fn get(&self, name: &str) -> Result<&str, Refusal> {
-        let found = self.0.iter().find(|(key, _)| *key == name);
-        found.map(|(_, value)| value.trim()).ok_or_else(|| format!("`{name}` is missing"))
-    }
+/// By block: the number of each line that signals, and the position of its step.
+type Signals = Vec<(u32, u32)>;
 
-    fn parse<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
-        let value = self.get(name)?;
-        value.parse().map_err(|_| format!("`{name}` cannot be {value:?}"))
+/// Adds the first fault of each kind that only a file can have.
+fn rank_plan(gpu: &Gpu, shape: Shape, reduces: Reduces, findings: &mut Vec<Finding>) -> RankPlan {
+    let rank = gpu.id;
+    let (mut blocks, signals): (Vec<Block>, Vec<Signals>) =
+        gpu.blocks.iter().map(|block| steps_of(block, rank, shape, reduces)).unzip();
+    let mut report = |kind, at: StepAt, fault: std::fmt::Arguments<'_>| {
+        if findings.iter().all(|earlier| earlier.kind() != kind) {
+            findings.push(Finding::of_file(kind, format!("{at} {fault}"), vec![at]));
+        }
+    };
+    for (id, block) in (0..).map(BlockId).zip(&mut blocks) {
+        for (position, step) in (0..).zip(&mut block.steps) {
+            let at = StepAt { rank, block: id, step: position, site: step.site };
+            if let Some(slot) = step.action.slots().find(|slot| slot.index.cast_signed() < 0) {
+                let (buffer, index) = (slot.buffer, slot.index.cast_signed());
+                report(FindingKind::Bounds, at, format_args!("uses {buffer} chunk {index}"));
+            }
+            for other in &mut step.after {
+                let StepRef { block, step: number } = *other;
+                let last = gpu.blocks.get(block.index()).and_then(|block| block.lines.last());
+                if last.is_none_or(|last| last.number < number) {
+                    let fault =
+                        format_args!("waits for block {block} step {number}, which does not exist");
+                    report(FindingKind::Structure, at, fault);
+                    continue;
+                }
+                // A waiter is released by the first signal from the awaited step on.
+                let signals = &signals[block.index()];
+                match signals.get(signals.partition_point(|&(line, _)| line < number)) {
+                    Some(&(_, position)) => other.step = position,
+                    None => {
+                        let fault = format_args!(
+                            "waits for block {block} step {number}, which never signals: \
+                             it lacks `hasdep=\"1\"`"
+                        );
+                        report(FindingKind::Deadlock, at, fault);
+                    }
+                }
+            }
+        }
     }
+    RankPlan { scratch: gpu.scratch_chunks, blocks }
+}
 
-    fn unless_minus_one(&self, name: &str) -> Result<Option<u32>, Refusal> {
-        if self.get(name)? == "-1" { Ok(None) } else { self.parse(name).map(Some) }
+/// Dependences still name lines. Those of `nop`s go to the next step, if there is one.
+fn steps_of(block: &ThreadBlock, rank: Rank, shape: Shape, reduces: Reduces) -> (Block, Signals) {
+    let mut steps: Vec<Step> = Vec::with_capacity(block.lines.len());
+    let (mut signals, mut after) = (Signals::new(), Vec::new());
+    for line in &block.lines {
+        after.extend(line.wait);
+        let Some(action) = line.action() else { continue };
+        let last_signals = signals.last().is_some_and(|&(_, at)| at as usize + 1 == steps.len());
+        let may_join = reduces == Reduces::Joined && after.is_empty() && !last_signals;
+        if !(may_join && steps.last_mut().is_some_and(|last| join(last, line, rank, shape))) {
+            let after = std::mem::take(&mut after);
+            steps.push(Step { action, count: line.count, after, site: line.site });
+        }
+        if line.signals {
+            signals.push((line.number, steps.len() as u32 - 1));
+        }
     }
+    let ThreadBlock { send_to, recv_from, channel, .. } = *block;
+    (Block { send_to, recv_from, channel, steps }, signals)
+}
 
-    fn slot(&self, buffer: &str, offset: &str) -> Result<Slot, Refusal> {
-        let buffer = match self.get(buffer)? {
-            "i" => Buffer::Input,
-            "o" => Buffer::Output,
-            "s" => Buffer::Scratch,
-            other => return Err(format!("`{buffer}` cannot be {other:?}")),
-        };
-        // A negative offset wraps past the end of any buffer, where the verifier reports it.
-        Ok(buffer.at(self.parse::<i32>(offset)?.cast_unsigned()))
-    }
+/// Makes `line` another source of `step`, if both reduce into the same run and that is all.
+fn join(step: &mut Step, line: &Line, rank: Rank, shape: Shape) -> bool {
+    let (Action::Reduce { srcs, dst }, Kind::Reduce, Some(src)) =
+        (&mut step.action, line.kind, line.src)
+    else {
+        return false;
+    };
+    let is_apart = |src: &Slot| {
+        let is_index = |slot: &Slot| slot.index.cast_signed() >= 0;
+        is_index(src)
+            && is_index(dst)
+            && shape.cell(rank, *src).abs_diff(shape.cell(rank, *dst)) >= line.count as usize
+    };
+    let joins = line.dst == Some(*dst)
+        && line.count == step.count
+        && srcs.len() < MAX_SOURCES
+        && srcs.iter().chain([&src]).all(is_apart);
+    srcs.extend(joins.then_some(src));
+    joins
 }

@@ -9,9 +9,10 @@ mod lower;
 mod stream;
 mod wire;
 
+use super::reshape;
 use crate::error::{Setting, Site};
 use crate::ir::{Draft, Rank};
-use crate::{Collective, Error, ErrorKind, Plan, passes};
+use crate::{Collective, Error, ErrorKind, Plan};
 use wire::{Document, Gpu};
 
 /// Blocks wait for each other, so all must be resident. The executor's kernel fits 1,024 threads on
@@ -26,7 +27,7 @@ const ALIGNMENT: u64 = 16;
 
 pub(crate) fn export(plan: &Plan) -> Result<String, Error> {
     check_instances(plan.draft())?;
-    let replicated = Plan::verify(passes::replicate(plan.draft())?)?;
+    let replicated = Plan::verify(reshape::replicate(plan.draft())?)?;
     let draft = replicated.draft();
     let (routes, endpoints) = connections::route(draft);
     let lower = |(rank, endpoints)| lower::lower(draft, rank, &routes, endpoints);

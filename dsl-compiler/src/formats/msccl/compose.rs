@@ -1,0 +1,102 @@
+//! A plan of one instance to a [`Document`].
+
+use super::dialect::Dialect;
+use super::document::{Algo, Document, Gpu, Kind, Line, ThreadBlock};
+use crate::Collective;
+use crate::error::Site;
+use crate::ir::{Action, Block, Buffer, Draft, Rank, RankPlan, Step, StepRef};
+use crate::shape::Shape;
+
+const MAX_NAME_LENGTH: usize = 63;
+
+/// It has no size range yet.
+pub(super) fn compose(draft: &Draft, dialect: Dialect) -> Document {
+    let (shape, collective) = (draft.shape, draft.shape.collective());
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "-.".contains(c) { c } else { '_' };
+    let name: String = draft.name.chars().map(plain).take(MAX_NAME_LENGTH).collect();
+    let algo = Algo {
+        site: Site::Unknown,
+        // MSCCL diverts an alltoall of that name to its own code.
+        name: Some(if name == "2D" { name + "_" } else { name }),
+        protocol: draft.protocol,
+        collective,
+        coll: dialect.spelling(collective).unwrap_or(collective.name()).to_owned(),
+        channels: Some(draft.blocks().map(|(.., block)| block.channel.0 + 1).max().unwrap_or(1)),
+        loop_chunks: loop_chunks(shape),
+        ranks: shape.ranks() as u32,
+        root: collective.is_rooted().then_some(shape.root()),
+        in_place: shape.in_place(),
+        out_of_place: (dialect != Dialect::Msccl).then_some(!shape.in_place()),
+        min_bytes: None,
+        max_bytes: None,
+    };
+    let gpu = |(id, plan): (Rank, &RankPlan)| {
+        let blocks = compose_blocks(plan);
+        Gpu {
+            site: blocks.first().map_or(Site::Unknown, |block| block.site),
+            id,
+            input_chunks: shape.usable_chunks(id, Buffer::Input) as u32,
+            output_chunks: shape.usable_chunks(id, Buffer::Output) as u32,
+            scratch_chunks: plan.scratch,
+            blocks,
+        }
+    };
+    Document { algo, gpus: shape.all_ranks().zip(&draft.ranks).map(gpu).collect() }
+}
+
+/// The chunks in what a loader takes for the size of a message.
+fn loop_chunks(shape: Shape) -> u32 {
+    let one_share = matches!(shape.collective(), Collective::Gather | Collective::Scatter);
+    (if one_share { shape.chunks() } else { shape.buffer_chunks() }) as u32
+}
+
+fn compose_blocks(plan: &RankPlan) -> Vec<ThreadBlock> {
+    let (mut blocks, last_lines): (Vec<_>, Vec<_>) =
+        (0..).zip(&plan.blocks).map(compose_block).unzip();
+    let mut awaited = Vec::new();
+    for wait in blocks.iter_mut().flat_map(|b| &mut b.lines).filter_map(|line| line.wait.as_mut()) {
+        wait.step = last_lines[wait.block.index()][wait.step as usize];
+        awaited.push(*wait);
+    }
+    for StepRef { block, step } in awaited {
+        blocks[block.index()].lines[step as usize].signals = true;
+    }
+    blocks
+}
+
+/// Its waits still name steps. Also returns the number of each step's last line.
+fn compose_block((id, block): (u32, &Block)) -> (ThreadBlock, Vec<u32>) {
+    let mut lines = Vec::with_capacity(block.steps.len());
+    let last_lines = block.steps.iter().map(|step| add_lines(step, &mut lines)).collect();
+    let [send_to, recv_from] = block.used_peers();
+    let site = block.steps.first().map_or(Site::Unknown, |step| step.site);
+    (ThreadBlock { site, id, send_to, recv_from, channel: block.channel, lines }, last_lines)
+}
+
+/// A `nop` for each dependence but the last, then the work: a `re` for each source.
+fn add_lines(step: &Step, lines: &mut Vec<Line>) -> u32 {
+    let mut waits = step.after.iter().copied();
+    let mut add = |kind, src, dst, signals| {
+        let (number, count) = (lines.len() as u32, if kind == Kind::Nop { 0 } else { step.count });
+        lines.push(Line {
+            site: step.site,
+            number,
+            kind,
+            src,
+            dst,
+            count,
+            wait: waits.next(),
+            signals,
+        });
+    };
+    (1..step.after.len()).for_each(|_| add(Kind::Nop, None, None, false));
+    let (kind, dst) = (Kind::of(&step.action), step.action.writes());
+    match &step.action {
+        // A loader joins neighbouring `re`s whatever their counts, unless the first signals.
+        Action::Reduce { srcs, .. } => {
+            (1..).zip(srcs).for_each(|(nth, &src)| add(kind, Some(src), dst, nth == srcs.len()));
+        }
+        action => add(kind, action.reads().next(), dst, false),
+    }
+    lines.len() as u32 - 1
+}

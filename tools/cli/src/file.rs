@@ -1,0 +1,113 @@
+//! Files that the user names, and diagnostics that quote them.
+
+use std::io::Read;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use ringsmith::internal::{MAX_FILE_BYTES, Site, line_and_column};
+use ringsmith::{Error, Finding, FindingKind};
+
+use crate::failure::{Failure, Status};
+
+/// One cause usually makes many findings. Standard output has the rest.
+const MAX_FINDINGS_QUOTED: usize = 8;
+/// Of one wait cycle. Its message names every step.
+const MAX_STEPS_QUOTED: usize = 256;
+/// On each side of a place, since a whole plan may be one line.
+const MAX_QUOTED_BYTES: [usize; 2] = [24, 160];
+
+pub(crate) struct File {
+    pub(crate) name: String,
+    pub(crate) text: String,
+}
+
+impl File {
+    pub(crate) fn read(name: &str) -> Result<Self, Failure> {
+        let unusable = |message: String| Failure::new(Status::Unusable, message).about(name);
+        let too_large = || unusable("files are limited to 1 GiB".into());
+        let opened = std::fs::File::open(name).map_err(|error| unusable(error.to_string()))?;
+        let size = opened.metadata().map_or(0, |metadata| metadata.len());
+        if size > MAX_FILE_BYTES as u64 {
+            return Err(too_large());
+        }
+        let mut bytes = Vec::with_capacity(size as usize);
+        let read = opened.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
+        if read.map_err(|error| unusable(error.to_string()))? > MAX_FILE_BYTES {
+            return Err(too_large());
+        }
+        // A byte-order mark stays, since loaders object to one.
+        let text = String::from_utf8(bytes).unwrap_or_else(|other| {
+            let marked = encoding_rs::Encoding::for_bom(other.as_bytes());
+            let encoding = marked.map_or(encoding_rs::UTF_8, |(encoding, _)| encoding);
+            encoding.decode_without_bom_handling(other.as_bytes()).0.into_owned()
+        });
+        Ok(Self { name: name.to_owned(), text })
+    }
+
+    /// For an error about the plan that was read from this file.
+    pub(crate) fn failure(&self, error: Error) -> Failure {
+        let findings = error.findings();
+        let mut messages: Vec<_> = (findings.iter().take(MAX_FINDINGS_QUOTED))
+            .map(|finding| self.finding(finding))
+            .collect();
+        if findings.is_empty() {
+            messages.push(self.diagnostic(error.site(), &error.to_string()));
+        } else if findings.len() > MAX_FINDINGS_QUOTED {
+            messages.push(format!("{}: there are more findings than these", self.name));
+        }
+        Failure { messages, ..error.into() }
+    }
+
+    /// `FILE:LINE:COLUMN: message`, and that line.
+    pub(crate) fn diagnostic(&self, site: Site, message: &str) -> String {
+        self.quote(message, &[(site, String::new())])
+    }
+
+    fn finding(&self, finding: &Finding) -> String {
+        let mut places = finding.places();
+        let count = places.len();
+        places.truncate(MAX_STEPS_QUOTED);
+        if finding.kind() == FindingKind::Deadlock && count > 1 {
+            for (nth, (_, label)) in (1..).zip(&mut places) {
+                *label += if nth < count { " waits for the next" } else { " waits for the first" };
+            }
+        }
+        self.quote(&format!("{}: {finding}", finding.kind()), &places)
+    }
+
+    fn position(&self, site: Site) -> String {
+        let Site::File(offset) = site else { return self.name.clone() };
+        let (line, column) = line_and_column(&self.text, offset as usize);
+        format!("{}:{line}:{column}", self.name)
+    }
+
+    fn quote(&self, message: &str, places: &[(Site, String)]) -> String {
+        let first = places.first().map_or(Site::Unknown, |(site, _)| *site);
+        let mut lines = vec![format!("{}: {message}", self.position(first))];
+        for (nth, (site, label)) in places.iter().enumerate() {
+            let Site::File(offset) = *site else { continue };
+            lines.extend((nth > 0).then(|| format!("  ::: {}", self.position(*site))));
+            lines.push(self.snippet(self.text.floor_char_boundary(offset as usize), label));
+        }
+        lines.join("\n")
+    }
+
+    fn snippet(&self, offset: usize, label: &str) -> String {
+        let (text, [before, after]) = (&self.text, MAX_QUOTED_BYTES);
+        let earlier = &text[text.ceil_char_boundary(offset.saturating_sub(before))..offset];
+        let earlier = earlier.rsplit(['\r', '\n', '\u{feff}']).next().unwrap_or(earlier);
+        let rest = &text[offset..text.floor_char_boundary(offset + after)];
+        let rest = rest.split(['\r', '\n']).next().unwrap_or(rest);
+        let first_word = rest.split([' ', ',', ':']).next().unwrap_or(rest);
+        let marked = AnnotationKind::Primary.span(earlier.len()..earlier.len() + first_word.len());
+        let snippet = Snippet::source(format!("{earlier}{rest}"))
+            .line_start(line_and_column(text, offset).0)
+            .annotation(marked.label(label));
+        let group = Group::with_level(Level::ERROR).element(snippet);
+        Renderer::plain().term_width(2 * after).render(&[group]).trim_end().to_owned()
+    }
+}
+
+/// A diagnostic without the lines that it quotes.
+pub(crate) fn without_quotation(diagnostic: &str) -> String {
+    Vec::from_iter(diagnostic.lines().take_while(|line| line.trim() != "|")).join("\n")
+}
