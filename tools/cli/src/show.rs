@@ -2,15 +2,17 @@
 
 mod graph;
 mod page;
+mod sources;
 
 use std::io::Write;
 use std::path::PathBuf;
 
 use ringsmith::internal::Outline;
 
-use crate::algo::{ALGO_HELP, Overrides};
+use crate::algo::{self, ALGO_HELP, Overrides};
 use crate::failure::{Failure, Status};
 use graph::Graph;
+use sources::Sources;
 
 /// Past these, a browser takes too long to open the page or to follow a chunk.
 const MAX_RANKS: usize = 256;
@@ -29,9 +31,12 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn show(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
+    let Arguments { algo, output, overrides } = arguments;
     // Known before the plan is compiled, which at such sizes takes a while.
-    at_most("ranks", arguments.overrides.ranks.unwrap_or(0), MAX_RANKS)?;
-    let verdict = arguments.overrides.load(&arguments.algo);
+    at_most("ranks", overrides.ranks.unwrap_or(0), MAX_RANKS)?;
+    let file = algo::plan_file(algo)?;
+    let verdict =
+        file.as_ref().map_or_else(|| overrides.load(algo), |file| overrides.plan_file(file));
     let outline = match &verdict {
         Ok(plan) => Some(Outline::of(plan)),
         Err(failure) => Outline::of_rejected(&failure.findings),
@@ -39,8 +44,9 @@ pub(crate) fn show(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fai
     let drawn = outline.map_or(Ok(()), |outline| {
         check_size(&outline)?;
         let graph = Graph::new(&outline);
-        let page = page::write(&outline, &graph, &graph.rounds());
-        crate::build::write(arguments.output.as_deref(), &page, out)
+        let sources = Sources::new(&graph, file.as_ref().map_or("", |file| &file.text));
+        let page = page::write(&outline, &graph, &graph.rounds(), &sources);
+        crate::build::write(output.as_deref(), &page, out)
     });
     match (verdict, drawn) {
         // A reader that has gone must not turn a faulty plan into a success.

@@ -1,10 +1,11 @@
 //! The page: a fixed document, and the plan as JSON for its script. `assets/model.js` has the types.
 
-use ringsmith::internal::{Buffer, Outline, OutlineBlock, OutlineFinding, Rank, Site};
+use ringsmith::internal::{Buffer, Outline, OutlineBlock, OutlineFinding, Rank};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::graph::{Graph, LaneId, Node, StepId, Times, Traffic};
+use super::sources::Sources;
 
 const SCRIPT: &str = concat!(
     include_str!("assets/model.js"),
@@ -62,12 +63,17 @@ struct Link {
     traffic: Traffic,
 }
 
-pub(super) fn write(outline: &Outline, graph: &Graph<'_>, times: &Times) -> String {
+pub(super) fn write(
+    outline: &Outline,
+    graph: &Graph<'_>,
+    times: &Times,
+    sources: &Sources,
+) -> String {
     let link = |((Rank(from), Rank(to)), traffic)| Link { from, to, traffic };
     let data = Data {
         about: about(outline),
         lanes: outline.blocks.iter().map(lane).collect(),
-        steps: graph.nodes.iter().map(step).collect(),
+        steps: graph.nodes.iter().map(|node| step(node, sources)).collect(),
         order: &graph.order,
         times,
         links: graph.traffic().into_iter().map(link).collect(),
@@ -109,7 +115,7 @@ fn lane(block: &OutlineBlock) -> Lane {
     }
 }
 
-fn step<'a>(node: &'a Node<'_>) -> Step<'a> {
+fn step<'a>(node: &'a Node<'_>, sources: &Sources) -> Step<'a> {
     let step = node.step;
     let slot = |(buffer, index): (Buffer, u32)| (buffer as usize, index);
     Step {
@@ -129,10 +135,7 @@ fn step<'a>(node: &'a Node<'_>) -> Step<'a> {
         writes: step.writes.map(slot),
         after: &node.after,
         sender: node.sender,
-        source: match step.site {
-            Site::Caller(location) => Some(location.to_string()),
-            _ => None,
-        },
+        source: sources.of(step.site),
     }
 }
 

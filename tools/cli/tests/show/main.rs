@@ -27,6 +27,7 @@ fn main() {
         a_deadlock_marks_its_cycle_and_what_never_runs,
         ids_that_refer_to_nothing_are_left_out,
         faulty_source_is_drawn,
+        steps_know_their_lines,
         what_is_too_large_is_refused,
         a_failure_leaves_the_file_as_it_was,
     ]);
@@ -175,6 +176,23 @@ fn faulty_source_is_drawn() {
         }";
     let data = Folder::new().with("forgetful.rs", source).data("forgetful.rs", 1);
     assert_eq!(finding(&data, "result")["output"], json!([0, 1]));
+}
+
+fn steps_know_their_lines() {
+    let xml = r#"<algo name="é" proto="Simple" nchannels="1" nchunksperloop="3" ngpus="1" coll="allgather" inplace="0">
+<gpu id="0" i_chunks="3" o_chunks="3" s_chunks="0"><tb id="0" send="-1" recv="-1" chan="0">
+  STEP0
+STEP1 STEP2</tb></gpu></algo>"#;
+    let step = |at| {
+        format!(
+            r#"<step s="{at}" type="cpy" srcbuf="i" srcoff="{at}" dstbuf="o" dstoff="{at}" cnt="1" depid="-1" deps="-1" hasdep="0"/>"#
+        )
+    };
+    let xml = (0..3).fold(xml.to_owned(), |xml, at| xml.replace(&format!("STEP{at}"), &step(at)));
+    let data = Folder::new().with("plan.xml", xml.replace('\n', "\r\n")).data("plan.xml", 0);
+    let sources = Vec::from_iter(list(&data["steps"]).iter().map(|step| step["source"].clone()));
+    let last = format!("line 4, column {}", step(0).len() + 2);
+    assert_eq!(sources, ["line 3, column 3", "line 4, column 1", &last]);
 }
 
 fn what_is_too_large_is_refused() {

@@ -92,7 +92,9 @@ fn buffers(plan: &Plan, rank: usize, input: &[u64], mut memory: Vec<u64>, count:
 }
 
 fn built_in(algorithm: Algorithm) -> Result<()> {
-    let placed = |in_place| algorithm.with(8).in_place(in_place).compile();
+    let variant = algorithm.with(8);
+    let variant = if algorithm.collective().is_rooted() { variant.root(5) } else { variant };
+    let placed = |in_place| variant.clone().in_place(in_place).compile();
     let plans: Vec<_> = [false, true].into_iter().flat_map(placed).collect();
     ensure!(!plans.is_empty(), "it does not compile for 8 ranks");
     for plan in plans {
