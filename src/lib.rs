@@ -38,6 +38,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/language.md")]
     struct Language;
+    #[doc = include_str!("../docs/mscclpp.md")]
+    struct Mscclpp;
     #[doc = include_str!("../docs/plans.md")]
     struct Plans;
     #[doc = include_str!("../docs/running.md")]
