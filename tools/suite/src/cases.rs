@@ -210,7 +210,7 @@ fn random_programs(rig: &Rig, protocol: Protocol) -> Result<()> {
     for seed in 0..if rig.small { 8 } else { 24 } {
         let plan = random::plan(seed, protocol)?;
         let mut backends = rig.backends(plan.ranks())?;
-        let op = [ReduceOp::Sum, ReduceOp::Avg, ReduceOp::PreMulSum(0.7_f32)][seed as usize % 3];
+        let op = op_for(random::operator(&plan, seed), 0.7_f32);
         for count in [5, 2503] {
             backends.compare(&plan, Size { count, skew: 0 }, op)?;
         }

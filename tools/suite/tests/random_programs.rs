@@ -1,11 +1,18 @@
 //! Irregular programs through the whole compiler, and on the host backend.
+//!
+//! `RINGSMITH_RANDOM_PROGRAMS` sets how many are compiled; a tenth as many are run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringsmith::prelude::*;
-use ringsmith::{ErrorKind, Operator};
+use ringsmith::{ErrorKind, Finding, FindingKind, Operator};
 use ringsmith_runtime::internal::{Group, Problem, Tuning};
+use ringsmith_suite::random::{RandomProgram, Verdict};
 use ringsmith_suite::{plans, random};
+
+fn programs() -> u64 {
+    std::env::var("RINGSMITH_RANDOM_PROGRAMS").map_or(3000, |count| count.parse().unwrap())
+}
 
 /// With FIFOs no larger than the verifier asks for.
 fn tight_group(ranks: usize) -> HostGroup {
@@ -26,9 +33,15 @@ fn assert_runs_correctly(plan: &Plan, operator: Operator) {
 #[test]
 fn correct_programs_compile_to_verified_plans_with_every_kind_of_step() {
     let mut kinds = BTreeSet::new();
-    for seed in 0..3000 {
-        let plan = random::plan(seed, Protocol::Simple)
-            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+    for seed in 0..programs() {
+        let program = RandomProgram::new(seed, 6);
+        let plan = program.compile().unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let bit_identical = plan.is_bit_identical();
+        assert_eq!(program.interpret(), Verdict::Correct { bit_identical }, "seed {seed}");
+        assert!(
+            program.max_blocks().is_none_or(|most| plan.blocks_per_rank() <= most),
+            "seed {seed}"
+        );
         let json = plan.to_json();
         kinds.extend(
             json.split("\"op\":\"").skip(1).map(|rest| rest.split('"').next().unwrap().to_owned()),
@@ -38,10 +51,41 @@ fn correct_programs_compile_to_verified_plans_with_every_kind_of_step() {
 }
 
 #[test]
+fn edited_programs_are_refused_exactly_when_an_interpreter_finds_them_wrong() {
+    let mut seen = BTreeMap::new();
+    for seed in 0..programs() {
+        let (mut program, mut rng) = (RandomProgram::new(seed, 6), fastrand::Rng::with_seed(!seed));
+        (0..rng.u8(1..=2)).for_each(|_| program.edit(&mut rng));
+        let verdict = match program.compile() {
+            Ok(plan) => Verdict::Correct { bit_identical: plan.is_bit_identical() },
+            Err(error) if error.kind() == ErrorKind::Program => Verdict::BreaksARule,
+            Err(error) => {
+                let kinds = BTreeSet::from_iter(error.findings().iter().map(Finding::kind));
+                assert_eq!(kinds, BTreeSet::from([FindingKind::Result]), "seed {seed}: {error}");
+                Verdict::WrongResult
+            }
+        };
+        assert_eq!(verdict, program.interpret(), "seed {seed}");
+        *seen.entry(format!("{verdict:?}")).or_insert(0) += 1;
+    }
+    println!("{seen:?}");
+    assert_eq!(seen.len(), 4, "every verdict should occur: {seen:?}");
+}
+
+#[test]
 fn they_compute_their_collective() {
+    for seed in 0..programs() / 10 {
+        let plan = RandomProgram::new(seed, 6).compile().unwrap();
+        assert_runs_correctly(&plan, random::operator(&plan, seed));
+    }
+}
+
+#[test]
+fn the_same_program_gives_the_same_bytes() {
     for seed in 0..300 {
-        let operator = [Operator::Sum, Operator::Avg, Operator::PreMulSum][seed as usize % 3];
-        assert_runs_correctly(&random::plan(seed, Protocol::Simple).unwrap(), operator);
+        let [first, second] =
+            [(); 2].map(|()| RandomProgram::new(seed, 6).compile().unwrap().to_json());
+        assert_eq!(first, second, "seed {seed}");
     }
 }
 
