@@ -158,7 +158,7 @@ impl Plan {
 
     /// How many chunks a connection must hold for the plan to finish.
     pub fn fifo_chunks(&self) -> usize {
-        self.verified.proof.fifo_chunks
+        self.verified.proof.fifo_chunks(self.draft())
     }
 
     /// Whether ranks that get the same reduction get the same bits, even of floats.

@@ -9,6 +9,9 @@ use super::{Node, Schedule, Track, Transfer, scratch};
 use crate::ir::{Block, BlockId, Channel, Rank, RankPlan, Step};
 use crate::shape::Shape;
 
+/// Two blocks that each send this far ahead need FIFOs as deep, and MSCCL's hold no more.
+const MAX_LEAD: u32 = 2;
+
 /// One rank's end of a connection.
 type End = (Track, Rank);
 
@@ -47,6 +50,15 @@ fn ends_of(node: &Node, transfers: &[Transfer]) -> (Option<End>, Option<End>) {
     (incoming.map(|c| (c.track, c.from)), outgoing.map(|c| (c.track, c.to)))
 }
 
+/// The steps that use the two directions between a rank and one peer.
+#[derive(Default)]
+struct Traffic {
+    sends: u32,
+    receives: u32,
+    /// Whether one block for both would get more than [`MAX_LEAD`] sends ahead of its receives.
+    runs_ahead: bool,
+}
+
 /// The blocks of one rank.
 #[derive(Default)]
 struct Blocks {
@@ -69,7 +81,7 @@ impl Blocks {
         }
     }
 
-    /// Ends that a fused step ties share a block, and then the two directions to one peer do.
+    /// Ends that a fused step ties share a block, and then most often the two directions to one peer.
     fn add_for_ends(&mut self, ends: &[(Option<End>, Option<End>)], budget: usize) {
         let mut previous = None;
         for &pair in ends {
@@ -80,28 +92,38 @@ impl Blocks {
                 self.add(track, Some(from), Some(to));
             }
         }
-        let (mut incoming, mut outgoing) = (BTreeSet::new(), BTreeSet::new());
+        let mut loose = BTreeMap::<End, Traffic>::new();
         for pair in ends {
             match *pair {
-                (Some(end), None) if !self.receiving.contains_key(&end) => incoming.insert(end),
-                (None, Some(end)) if !self.sending.contains_key(&end) => outgoing.insert(end),
-                _ => false,
-            };
-        }
-        let loose = Vec::from_iter(incoming.union(&outgoing).copied());
-        let mut excess = (self.blocks.len() + loose.len()).saturating_sub(budget);
-        let mut only_incoming = BTreeSet::from_iter(incoming.difference(&outgoing).copied());
-        for &(track, to) in outgoing.difference(&incoming) {
-            let on_track = (track, Rank(0))..=(track, Rank(u32::MAX));
-            if let Some(&end) = only_incoming.range(on_track).next().filter(|_| excess > 0) {
-                only_incoming.remove(&end);
-                self.add(track, Some(end.1), Some(to));
-                excess -= 1;
+                (Some(end), None) if !self.receiving.contains_key(&end) => {
+                    let traffic = loose.entry(end).or_default();
+                    traffic.runs_ahead |= traffic.sends > traffic.receives + MAX_LEAD;
+                    traffic.receives += 1;
+                }
+                (None, Some(end)) if !self.sending.contains_key(&end) => {
+                    loose.entry(end).or_default().sends += 1
+                }
+                _ => {}
             }
         }
-        for end @ (track, peer) in loose {
-            let receives = incoming.contains(&end) && !self.receiving.contains_key(&end);
-            let sends = outgoing.contains(&end) && !self.sending.contains_key(&end);
+        let mut spare = budget as i128 - (self.blocks.len() + loose.len()) as i128;
+        let only_incoming = loose.iter().filter(|(_, traffic)| traffic.sends == 0);
+        let mut only_incoming = BTreeSet::from_iter(only_incoming.map(|(&end, _)| end));
+        for (&(track, to), _) in loose.iter().filter(|(_, traffic)| traffic.receives == 0) {
+            let on_track = (track, Rank(0))..=(track, Rank(u32::MAX));
+            if let Some(&end) = only_incoming.range(on_track).next().filter(|_| spare < 0) {
+                only_incoming.remove(&end);
+                self.add(track, Some(end.1), Some(to));
+                spare += 1;
+            }
+        }
+        for (end @ (track, peer), traffic) in loose {
+            if traffic.runs_ahead && spare > 0 {
+                self.add(track, None, Some(peer));
+                spare -= 1;
+            }
+            let receives = traffic.receives > 0 && !self.receiving.contains_key(&end);
+            let sends = traffic.sends > 0 && !self.sending.contains_key(&end);
             if receives || sends {
                 self.add(track, receives.then_some(peer), sends.then_some(peer));
             }

@@ -1,7 +1,8 @@
 //! All ranks' steps as one graph of what waits for what.
 
-use std::collections::BTreeMap;
 use std::ops::{Index, Range};
+
+use rustc_hash::FxHashMap;
 
 use super::finding::{Direction, Fault, Findings, StepAt};
 use crate::ir::{BlockId, Channel, Draft, Rank, Step};
@@ -23,8 +24,11 @@ pub(super) struct Node<'a> {
     pub(super) lane: u32,
     /// The step whose chunks it receives.
     pub(super) sender: Option<NodeId>,
-    /// The step that receives its chunks.
-    pub(super) receiver: Option<NodeId>,
+    /// Copied from the step, which most visits then need not fetch.
+    pub(super) count: u32,
+    pub(super) sends: bool,
+    pub(super) receives: bool,
+    pub(super) waits: bool,
 }
 
 pub(super) struct Graph<'a> {
@@ -32,14 +36,10 @@ pub(super) struct Graph<'a> {
     pub(super) nodes: Vec<Node<'a>>,
     /// The nodes of every block of every rank.
     pub(super) lanes: Vec<Range<u32>>,
+    /// By lane: the lanes that it receives from and sends to.
+    pub(super) neighbours: Vec<[Option<u32>; 2]>,
     /// By rank: the lane of its block 0.
-    first_lanes: Vec<u32>,
-}
-
-#[derive(Default)]
-struct Traffic {
-    sends: Vec<NodeId>,
-    receives: Vec<NodeId>,
+    pub(super) first_lanes: Vec<u32>,
 }
 
 impl<'a> Index<NodeId> for Graph<'a> {
@@ -53,49 +53,82 @@ impl<'a> Index<NodeId> for Graph<'a> {
 impl<'a> Graph<'a> {
     /// The draft must have passed the checks of structure.
     pub(super) fn new(draft: &'a Draft, findings: &mut Findings) -> Self {
-        let first_lanes = vec![0; draft.ranks.len()];
-        let mut graph = Self { draft, nodes: Vec::new(), lanes: Vec::new(), first_lanes };
-        let mut connections = BTreeMap::<(Rank, Rank, Channel), Traffic>::new();
+        let steps = draft.blocks().map(|(.., block)| block.steps.len()).sum();
+        let (mut nodes, mut lanes) = (Vec::with_capacity(steps), Vec::new());
+        let mut first_lanes = vec![0; draft.ranks.len()];
+        // The receiving and the sending lane of each.
+        let mut connections = FxHashMap::<(Rank, Rank, Channel), [Option<u32>; 2]>::default();
         for (rank, id, block) in draft.blocks() {
-            let (lane, first) = (graph.lanes.len() as u32, graph.nodes.len() as u32);
-            graph.first_lanes[rank.index()] = lane - id.0;
-            graph.lanes.push(first..first + block.steps.len() as u32);
-            let node = |step| Node { step, rank, lane, sender: None, receiver: None };
-            graph.nodes.extend(block.steps.iter().map(node));
-
-            let steps = || (first..).map(NodeId).zip(&block.steps);
-            if let Some(peer) = block.send_to {
-                connections.entry((rank, peer, block.channel)).or_default().sends =
-                    steps().filter(|(_, step)| step.action.sends()).map(|(id, _)| id).collect();
+            let (lane, first) = (lanes.len() as u32, nodes.len() as u32);
+            first_lanes[rank.index()] = lane - id.0;
+            lanes.push(first..first + block.steps.len() as u32);
+            for step in &block.steps {
+                let (sends, receives) = (step.action.sends(), step.action.receives());
+                let waits = !step.after.is_empty();
+                nodes.push(Node {
+                    step,
+                    rank,
+                    lane,
+                    sender: None,
+                    count: step.count,
+                    sends,
+                    receives,
+                    waits,
+                });
             }
             if let Some(peer) = block.recv_from {
-                connections.entry((peer, rank, block.channel)).or_default().receives =
-                    steps().filter(|(_, step)| step.action.receives()).map(|(id, _)| id).collect();
+                connections.entry((peer, rank, block.channel)).or_default()[0] = Some(lane);
+            }
+            if let Some(peer) = block.send_to {
+                connections.entry((rank, peer, block.channel)).or_default()[1] = Some(lane);
             }
         }
-        for ((from, to, channel), Traffic { sends, receives }) in connections {
-            graph.pair(&sends, &receives, findings);
-            let unmatched = match (sends.get(receives.len()), receives.get(sends.len())) {
-                (Some(&send), _) => Some((send, Direction::Send, to)),
-                (_, Some(&receive)) => Some((receive, Direction::Receive, from)),
-                _ => None,
-            };
-            if let Some((node, direction, peer)) = unmatched {
-                findings.add(Fault::Unmatched { at: graph.locate(node), direction, peer, channel });
-            }
+        let neighbours = vec![[None; 2]; lanes.len()];
+        let mut graph = Self { draft, nodes, lanes, neighbours, first_lanes };
+        let mut connections = Vec::from_iter(connections);
+        connections.sort_unstable();
+        for (connection, [receiver, sender]) in connections {
+            graph.pair(connection, sender, receiver, findings);
         }
         graph
     }
 
-    fn pair(&mut self, sends: &[NodeId], receives: &[NodeId], findings: &mut Findings) {
-        for (&send, &receive) in sends.iter().zip(receives) {
-            self.nodes[send.index()].receiver = Some(receive);
-            self.nodes[receive.index()].sender = Some(send);
-            let counts = [self[send].step.count, self[receive].step.count];
-            if counts[0] != counts[1] {
-                let (send, receive) = (self.locate(send), self.locate(receive));
-                findings.add(Fault::CountMismatch { send, receive, counts });
-            }
+    fn pair(
+        &mut self,
+        (from, to, channel): (Rank, Rank, Channel),
+        sender: Option<u32>,
+        receiver: Option<u32>,
+        findings: &mut Findings,
+    ) {
+        if let (Some(sending), Some(receiving)) = (sender, receiver) {
+            self.neighbours[receiving as usize][0] = sender;
+            self.neighbours[sending as usize][1] = receiver;
+        }
+        let [mut sending, mut receiving] = [sender, receiver]
+            .map(|lane| lane.map_or(0..0, |lane| self.lanes[lane as usize].clone()));
+        loop {
+            let send = sending.find(|&at| self.nodes[at as usize].sends).map(NodeId);
+            let receive = receiving.find(|&at| self.nodes[at as usize].receives).map(NodeId);
+            let (node, direction, peer) = match (send, receive) {
+                (Some(send), Some(receive)) => {
+                    self.nodes[receive.index()].sender = Some(send);
+                    let counts = [self[send].count, self[receive].count];
+                    if counts[0] != counts[1] {
+                        let (send, receive) = (self.locate(send), self.locate(receive));
+                        findings.add(Fault::CountMismatch { send, receive, counts });
+                    }
+                    continue;
+                }
+                (Some(send), None) => (send, Direction::Send, to),
+                (None, Some(receive)) => (receive, Direction::Receive, from),
+                (None, None) => return,
+            };
+            return findings.add(Fault::Unmatched {
+                at: self.locate(node),
+                direction,
+                peer,
+                channel,
+            });
         }
     }
 
@@ -107,70 +140,23 @@ impl<'a> Graph<'a> {
 
     /// The steps that `id` names as its dependences.
     pub(super) fn dependences(&self, id: NodeId) -> impl Iterator<Item = NodeId> + '_ {
-        let lanes = &self.lanes[self.first_lanes[self[id].rank.index()] as usize..];
-        self[id]
-            .step
-            .after
-            .iter()
-            .map(|other| NodeId(lanes[other.block.index()].start + other.step))
+        self.dependences_from(id, 0)
+    }
+
+    /// Those from the `first`th on.
+    pub(super) fn dependences_from(
+        &self,
+        id: NodeId,
+        first: usize,
+    ) -> impl Iterator<Item = NodeId> + '_ {
+        let Node { step, rank, waits, .. } = self.nodes[id.index()];
+        let after = if waits { &step.after[first..] } else { &[] };
+        let lanes = &self.lanes[self.first_lanes[rank.index()] as usize..];
+        after.iter().map(|other| NodeId(lanes[other.block.index()].start + other.step))
     }
 
     /// The step before `id` in its block.
     pub(super) fn previous(&self, id: NodeId) -> Option<NodeId> {
         (id.0 > self.lanes[self[id].lane as usize].start).then(|| NodeId(id.0 - 1))
-    }
-
-    /// An order in which all steps can run one at a time, or else a deadlock among the findings.
-    pub(super) fn running_order(&self, findings: &mut Findings) -> Vec<NodeId> {
-        #[derive(Clone, Copy, PartialEq)]
-        enum State {
-            Unseen,
-            Waiting,
-            Done,
-        }
-        let mut states = vec![State::Unseen; self.nodes.len()];
-        let mut order = Vec::with_capacity(self.nodes.len());
-        // A depth-first search: each step on the stack waits for the one above it.
-        let mut stack = Vec::new();
-        for root in (0..self.nodes.len() as u32).map(NodeId) {
-            let awaited_by = |id| {
-                (
-                    id,
-                    self.previous(id)
-                        .into_iter()
-                        .chain(self.dependences(id))
-                        .chain(self[id].sender),
-                )
-            };
-            if states[root.index()] == State::Unseen {
-                stack.push(awaited_by(root));
-            }
-            while let Some((id, awaited)) = stack.last_mut() {
-                let id = *id;
-                states[id.index()] = State::Waiting;
-                match awaited.find(|other| states[other.index()] != State::Done) {
-                    Some(other) if states[other.index()] == State::Unseen => {
-                        stack.push(awaited_by(other));
-                    }
-                    Some(other) => {
-                        let cycle = stack.iter().map(|entry| entry.0).skip_while(|&id| id != other);
-                        let waits = cycle.map(|id| self.locate(id)).collect();
-                        findings.add(Fault::Deadlock { waits, is_cycle: true });
-                        return order;
-                    }
-                    None if self[id].step.action.receives() && self[id].sender.is_none() => {
-                        findings
-                            .add(Fault::Deadlock { waits: vec![self.locate(id)], is_cycle: false });
-                        return order;
-                    }
-                    None => {
-                        states[id.index()] = State::Done;
-                        order.push(id);
-                        stack.pop();
-                    }
-                }
-            }
-        }
-        order
     }
 }

@@ -4,7 +4,9 @@
 //! one, so the receiver may finish chunk 0 before the sender reads chunk 1. Two steps joined by
 //! transfers alone are therefore ordered only at the same position in their runs.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
+
+use rustc_hash::FxHashMap;
 
 use super::finding::{Fault, Findings};
 use super::graph::{Graph, NodeId};
@@ -32,32 +34,39 @@ struct Link {
 /// Returns, by step, whether one of its transfers is needed to order some other access.
 pub(super) fn check(graph: &Graph<'_>, order: &[NodeId], findings: &mut Findings) -> Vec<bool> {
     let shape = graph.draft.shape;
-    let ranks = graph.draft.ranks.iter();
-    let mut histories: Vec<_> =
-        ranks.map(|rank| vec![History::default(); shape.cell_count(rank.scratch)]).collect();
-    let mut links: Vec<Link> = Vec::new();
+    let (mut histories, mut links) = (Vec::new(), Vec::<Link>::new());
     let mut ordering = Ordering::new(graph, order);
 
-    for &node in order {
-        ordering.start(node);
+    // Only steps of one rank can conflict, and one rank at a time stays in the cache.
+    let mut current_rank = None;
+    for node in graph.by_rank(order) {
         let (step, rank) = (graph[node].step, graph[node].rank);
+        if current_rank.replace(rank) != Some(rank) {
+            let cells = shape.cell_count(graph.draft.ranks[rank.index()].scratch);
+            histories.clear();
+            histories.resize(cells, History::default());
+            links.clear();
+            ordering.finished.clear();
+        }
+        ordering.start(node);
         let mut reported = BTreeSet::new();
         let mut check = |earlier: Access, later: Access, slot: Slot| {
             if !ordering.precedes(earlier, later) && reported.insert(earlier.node) {
-                let (first, second) = (graph.locate(earlier.node), graph.locate(node));
+                let [first, second] =
+                    [earlier.node.min(node), earlier.node.max(node)].map(|id| graph.locate(id));
                 findings.add(Fault::Race { first, second, slot });
             }
         };
         for position in 0..step.count {
             let this = Access { node, position };
             for slot in step.action.reads().map(|slot| slot.plus(position)) {
-                let history = &mut histories[rank.index()][shape.cell(rank, slot)];
+                let history = &mut histories[shape.cell(rank, slot)];
                 history.write.into_iter().for_each(|write| check(write, this, slot));
                 links.push(Link { read: this, earlier: history.latest_read });
                 history.latest_read = Some(links.len() as u32 - 1);
             }
             let Some(slot) = step.action.writes().map(|slot| slot.plus(position)) else { continue };
-            let history = &mut histories[rank.index()][shape.cell(rank, slot)];
+            let history = &mut histories[shape.cell(rank, slot)];
             // Any read since was checked against that write, and ordering is transitive.
             if history.latest_read.is_none() {
                 history.write.into_iter().for_each(|write| check(write, this, slot));
@@ -77,17 +86,17 @@ pub(super) fn check(graph: &Graph<'_>, order: &[NodeId], findings: &mut Findings
     ordering.orders_others
 }
 
-/// Answers "does this access always come before that one?" for steps visited in running order.
+/// Answers "does this access always come before that one?" for each rank's steps in running order.
 struct Ordering<'a> {
     graph: &'a Graph<'a>,
     /// By node: its place in the running order.
     places: Vec<u32>,
     /// By (lane, other lane): the other's latest step known to be over by the lane's current step.
-    finished: HashMap<(u32, u32), NodeId>,
+    finished: FxHashMap<(u32, u32), NodeId>,
     /// By node: the nearest step before it in its block that has dependences.
     previous_waits: Vec<Option<NodeId>>,
     /// Searches made for the current step, by earlier step and whether the positions were the same.
-    searched: HashMap<(NodeId, bool), bool>,
+    searched: FxHashMap<(NodeId, bool), bool>,
     orders_others: Vec<bool>,
 }
 
@@ -103,11 +112,14 @@ impl<'a> Ordering<'a> {
         let mut previous_waits: Vec<Option<NodeId>> = Vec::with_capacity(order.len());
         for node in (0..order.len() as u32).map(NodeId) {
             previous_waits.push(graph.previous(node).and_then(|previous| {
-                let waits = !graph[previous].step.after.is_empty();
-                if waits { Some(previous) } else { previous_waits[previous.index()] }
+                if graph[previous].waits {
+                    Some(previous)
+                } else {
+                    previous_waits[previous.index()]
+                }
             }));
         }
-        let (finished, searched) = (HashMap::new(), HashMap::new());
+        let (finished, searched) = (FxHashMap::default(), FxHashMap::default());
         Self {
             graph,
             places,
@@ -120,7 +132,7 @@ impl<'a> Ordering<'a> {
 
     fn start(&mut self, node: NodeId) {
         if !self.searched.is_empty() {
-            self.searched = HashMap::new();
+            self.searched = FxHashMap::default();
         }
         for other in self.graph.dependences(node) {
             self.note_finished(other, node);
@@ -163,7 +175,7 @@ impl<'a> Ordering<'a> {
     ) -> bool {
         let graph = self.graph;
         let start = (later, false);
-        let mut reached_from = HashMap::<Visit, (Visit, bool)>::new();
+        let mut reached_from = FxHashMap::<Visit, (Visit, bool)>::default();
         let mut queue = VecDeque::from([start]);
         while let Some(visit @ (node, is_over)) = queue.pop_front() {
             let in_lane = graph[node].lane == graph[earlier].lane;

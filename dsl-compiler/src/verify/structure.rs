@@ -1,6 +1,6 @@
 //! Checks that need no notion of order. Once they pass, every index in the plan is in range.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::finding::{Direction, Fault, Findings, StepAt};
 use crate::error::Setting;
@@ -44,7 +44,7 @@ pub(super) fn check_limits(draft: &Draft) -> Result<(), Error> {
 }
 
 pub(super) fn check(draft: &Draft, findings: &mut Findings) {
-    let mut users = HashMap::new();
+    let mut users = FxHashMap::default();
     for (rank, id, block) in draft.blocks() {
         let Block { send_to, recv_from, channel, .. } = *block;
         for (direction, peer) in [(Direction::Send, send_to), (Direction::Receive, recv_from)] {

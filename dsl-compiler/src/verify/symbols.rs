@@ -1,6 +1,8 @@
 //! What a chunk holds, as a symbol: an input chunk, or the reduction of two symbols.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
 
 use super::finding::Origin;
 use crate::ir::Rank;
@@ -140,7 +142,7 @@ impl Symbols {
         let look_up = move |firsts: &[Value], value: Value| {
             value.0.checked_sub(inputs).map_or(value, |sum| firsts[sum as usize])
         };
-        let mut first_by_parts = HashMap::new();
+        let mut first_by_parts = FxHashMap::default();
         let mut firsts = Vec::with_capacity(self.sums.len());
         for (value, sum) in (inputs..).map(Value).zip(&self.sums) {
             let [a, b] = sum.parts.map(|part| look_up(&firsts, part));

@@ -1,10 +1,11 @@
 //! Runs a plan on symbols, and compares every output chunk with what the collective requires.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
+
+use rustc_hash::FxHashMap;
 
 use super::finding::{Fault, Findings, Origin, WrongOutput};
-use super::graph::{Graph, NodeId};
+use super::graph::{Graph, Node, NodeId};
 use super::symbols::{Symbols, Value};
 use crate::ir::{Buffer, Draft, Rank};
 use crate::postcondition::Required;
@@ -42,45 +43,41 @@ pub(super) fn check(
     let start = |rank: Rank| initial(shape, &values, rank, ranks[rank.index()].scratch);
     let mut cells: Vec<_> = shape.all_ranks().map(start).collect();
 
-    let mut in_flight = HashMap::<NodeId, Vec<Value>>::new();
-    let mut stretches: Vec<Stretch> = Vec::with_capacity(order.len());
+    // What every step has sent, and by node where that starts.
+    let (mut sent, mut sent_at) = (Vec::new(), vec![0; order.len()]);
+    let mut stretches = Stretches::new(shape, order.len());
     for &node in order {
-        let (step, rank) = (graph[node].step, graph[node].rank);
-        let cells = &mut cells[rank.index()];
-        let received = graph[node].sender.and_then(|sender| in_flight.remove(&sender));
-        let receives = received.is_some();
-        let mut run = received.unwrap_or_else(|| vec![Value::UNWRITTEN; step.count as usize]);
-        for (position, result) in (0..).zip(&mut run) {
+        let Node { step, rank, sender, sends, .. } = graph[node];
+        let (cells, writes) = (&mut cells[rank.index()], step.action.writes());
+        sent_at[node.index()] = sent.len() as u32;
+        for position in 0..step.count {
+            let mut result =
+                sender.map(|sender| sent[(sent_at[sender.index()] + position) as usize]);
             let (mut raw_reads, mut completes) = (0, false);
-            for (read, slot) in step.action.reads().map(|slot| slot.plus(position)).enumerate() {
+            for (read, slot) in step.action.reads().enumerate() {
+                let slot = slot.plus(position);
                 let Cell { mut value, writer } = cells[shape.cell(rank, slot)];
                 if value == Value::UNWRITTEN {
                     findings.add(Fault::Uninit { at: graph.locate(node), slot });
                     value = Value::SPOILED;
                 }
                 raw_reads |= u32::from(writer.is_none()) << read;
-                if receives || read > 0 {
-                    value = values.add(*result, value);
+                if let Some(so_far) = result {
+                    value = values.add(so_far, value);
                     completes = values.contributions(value) as usize == shape.ranks();
                 }
-                *result = value;
+                result = Some(value);
             }
-            if let Some(slot) = step.action.writes() {
-                let cell = Cell { value: *result, writer: Some(node) };
-                cells[shape.cell(rank, slot.plus(position))] = cell;
+            let value = result.unwrap_or(Value::SPOILED);
+            if let Some(slot) = writes {
+                cells[shape.cell(rank, slot.plus(position))] = Cell { value, writer: Some(node) };
             }
-            extend(
-                &mut stretches,
-                Stretch { node: node.index(), count: 1, raw_reads, completes },
-                shape,
-            );
-        }
-        if step.action.sends() {
-            in_flight.insert(node, run);
+            if sends {
+                sent.push(value);
+            }
+            stretches.add(position, Stretch { node: node.index(), count: 1, raw_reads, completes });
         }
     }
-
-    stretches.sort_by_key(|stretch| stretch.node);
 
     let output =
         |rank: Rank, chunk| cells[rank.index()][shape.cell(rank, Buffer::Output.at(chunk))];
@@ -96,7 +93,7 @@ pub(super) fn check(
     let disagreement = findings
         .is_empty()
         .then(|| disagreement(graph.draft, &values, |rank, chunk| output(rank, chunk).value));
-    (stretches, disagreement.flatten())
+    (stretches.finish(), disagreement.flatten())
 }
 
 fn initial(shape: Shape, values: &Symbols, rank: Rank, scratch: u32) -> Vec<Cell> {
@@ -116,7 +113,7 @@ fn disagreement(
 ) -> Option<Disagreement> {
     // Most plans reduce once and then copy, so that the values themselves are equal.
     let same_bits = LazyCell::new(|| values.same_bits());
-    let mut firsts = HashMap::new();
+    let mut firsts = FxHashMap::default();
     let sums = Required::all(draft.shape, &draft.postcondition)
         .filter(|(.., required)| !matches!(required, Required::Copy(_)));
     sums.map(|(rank, chunk, required)| {
@@ -129,14 +126,38 @@ fn disagreement(
     })
 }
 
-fn extend(stretches: &mut Vec<Stretch>, mut next: Stretch, shape: Shape) {
-    if !shape.collective().reduces() {
-        (next.raw_reads, next.completes) = (0, false);
+/// Each step's first stretch, by node, and then any further ones.
+struct Stretches {
+    list: Vec<Stretch>,
+    latest: usize,
+    scales: bool,
+}
+
+impl Stretches {
+    fn new(shape: Shape, nodes: usize) -> Self {
+        let empty = Stretch { node: 0, count: 0, raw_reads: 0, completes: false };
+        Self { list: vec![empty; nodes], latest: 0, scales: shape.collective().reduces() }
     }
-    let traits = |stretch: &Stretch| (stretch.node, stretch.raw_reads, stretch.completes);
-    match stretches.last_mut() {
-        Some(last) if traits(last) == traits(&next) => last.count += 1,
-        _ => stretches.push(next),
+
+    /// `next` is the one chunk at `position` in its step.
+    fn add(&mut self, position: u32, mut next: Stretch) {
+        if !self.scales {
+            (next.raw_reads, next.completes) = (0, false);
+        }
+        let latest = &mut self.list[self.latest];
+        if position == 0 {
+            (self.latest, self.list[next.node]) = (next.node, next);
+        } else if (latest.raw_reads, latest.completes) == (next.raw_reads, next.completes) {
+            latest.count += 1;
+        } else {
+            self.latest = self.list.len();
+            self.list.push(next);
+        }
+    }
+
+    fn finish(mut self) -> Vec<Stretch> {
+        self.list.sort_by_key(|stretch| stretch.node);
+        self.list
     }
 }
 

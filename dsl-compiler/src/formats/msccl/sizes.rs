@@ -40,8 +40,8 @@ pub(super) fn hangs_above(draft: &Draft, loop_chunks: u32, dialect: Dialect) -> 
     let is_new = |chunks: u32| {
         chunks == longest || counts.iter().any(|n| n.div_ceil(chunks) != n.div_ceil(chunks + 1))
     };
-    let pieces_needed = verify::fifo_pieces(draft);
-    let chunks = (1..=longest).rev().find(|&n| is_new(n) && pieces_needed(n) > fifo.pieces)?;
+    let finishes = verify::fifo_suffices(draft, fifo.pieces);
+    let chunks = (1..=longest).rev().find(|&n| is_new(n) && !finishes(n))?;
     let largest_safe_chunk = fifo.piece_bytes / u64::from(chunks + 1);
     Some(if chunks == longest { 0 } else { largest_safe_chunk * u64::from(loop_chunks) })
 }
