@@ -114,8 +114,11 @@ fn instances_written_out_for_msccl_give_the_same_bits() {
         };
         let ranks = plan.ranks();
         let mut rng = fastrand::Rng::with_seed(seed);
+        // A file does not say where a custom collective's shares end, so nothing may be left over.
+        let whole_vectors = 4 * plan.executable().shape.chunks() * plan.instances();
+        let count = if plan.collective() == Collective::Custom { 3 * whole_vectors } else { 157 };
         let mut noise = |shares: usize| -> Vec<Vec<f32>> {
-            (0..ranks).map(|_| (0..shares * 157).map(|_| rng.f32()).collect()).collect()
+            (0..ranks).map(|_| (0..shares * count).map(|_| rng.f32()).collect()).collect()
         };
         let (input_shares, output_shares) = (plan.input_shares(), plan.output_shares());
         let inputs = noise(input_shares);
