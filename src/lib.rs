@@ -9,7 +9,7 @@ pub use ringsmith_compiler::{
     FindingKind, Import, MscclXml, Operator, Plan, PlanBuilder, Program, Protocol, Target, Variant,
     Warning,
 };
-pub use ringsmith_macros::collective;
+pub use ringsmith_macros::{collective, collectives};
 #[cfg(feature = "runtime")]
 pub use ringsmith_runtime::{
     AbortHandle, CudaBuffer, CudaBufferMut, CudaGroup, CudaOp, Element, HostGroup,
@@ -26,7 +26,7 @@ pub use ringsmith_compiler::internal;
 
 /// Everything needed to write and run a collective.
 pub mod prelude {
-    pub use crate::{Chunk, Collective, Plan, Program, Protocol, collective};
+    pub use crate::{Chunk, Collective, Plan, Program, Protocol, collective, collectives};
     #[cfg(feature = "runtime")]
     pub use crate::{CudaGroup, HostGroup, ReduceOp};
 }

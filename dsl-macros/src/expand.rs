@@ -2,30 +2,33 @@
 
 use proc_macro_crate::FoundCrate;
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, format_ident, quote};
+use quote::{ToTokens, quote};
 use ringsmith_compiler::Plan;
-use ringsmith_compiler::internal::{Choices, ptx_entry};
-use ringsmith_syntax::{Attribute, Fault, Function};
+use ringsmith_compiler::internal::ptx_entry;
+use ringsmith_syntax::{Attribute, Built, Fault, Function, Module};
 use syn::ext::IdentExt;
 
+use crate::definition::definition;
 use crate::header::Header;
-use crate::report::report;
+use crate::{module, report};
 
 pub(crate) fn collective(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let Some(header) = Header::of(item.clone()) else {
         let error = syn::Error::new(Span::call_site(), "`#[collective]` goes on a function");
         return [item, error.into_compile_error()].into_iter().collect();
     };
+    let (module, arguments) = module::detach(arguments);
     let attribute = Attribute::parse(arguments.clone(), Span::call_site());
     let root = root(arguments);
-    let algorithm = attribute.and_then(|attribute| algorithm(&attribute, &header, &item, &root));
-    let (algorithm, errors) = match algorithm {
-        Ok(algorithm) => (algorithm, TokenStream::new()),
+    let algorithm =
+        attribute.and_then(|attribute| algorithm(&attribute, &header, &item, &module, &root));
+    let (algorithm, diagnostics) = match algorithm {
+        Ok((algorithm, warnings)) => (algorithm, report::warnings(&warnings, &header)),
         // The items are still declared, so that their uses raise no further errors.
-        Err(fault) => (quote!(::core::unreachable!()), report(&fault, &item)),
+        Err(fault) => (quote!(::core::unreachable!()), report::error(&fault, &item)),
     };
     let companion = companion(&header, &root, &algorithm);
-    quote!(#item #companion #errors)
+    quote!(#item #companion #diagnostics)
 }
 
 /// The path of the crate that the expansion calls.
@@ -42,33 +45,15 @@ fn root(arguments: TokenStream) -> TokenStream {
     quote!(::#name)
 }
 
-/// Every listed variant, or one fault: the first that blames a line, or else the first.
-fn plans(attribute: &Attribute, function: &Function<'_>) -> Result<Vec<Plan>, Fault> {
-    let (mut plans, mut vague_fault) = (Vec::new(), None);
-    for &(ranks, _) in &attribute.ranks {
-        for &in_place in attribute.placement.variants() {
-            match function
-                .compile(ranks, &Choices { in_place: Some(in_place), ..Choices::default() })
-            {
-                Ok(plan) => plans.push(plan),
-                Err(fault) if fault.is_about_whole_function() => {
-                    vague_fault.get_or_insert(fault);
-                }
-                Err(fault) => return Err(fault),
-            }
-        }
-    }
-    vague_fault.map_or(Ok(plans), Err)
-}
-
-/// The body of `algorithm()`.
+/// The body of `algorithm()`, and the warnings.
 fn algorithm(
     attribute: &Attribute,
     header: &Header,
     item: &TokenStream,
+    module: &Module,
     root: &TokenStream,
-) -> Result<TokenStream, Fault> {
-    let function = Function::parse(attribute, item.clone())?;
+) -> Result<(TokenStream, Vec<Fault>), Fault> {
+    let function = Function::parse(attribute, item.clone(), module)?;
     let embed = |plan: Plan| {
         let (ranks, in_place, json) = (plan.ranks(), plan.in_place(), plan.to_json());
         let entry = ptx_entry(&plan).map_err(|error| {
@@ -76,41 +61,16 @@ fn algorithm(
         })?;
         Ok(quote!(#root::internal::Embedded::new(#ranks, #in_place, #json, #entry)))
     };
-    let embedded = plans(attribute, &function)?.into_iter().map(embed);
-    let embedded = embedded.collect::<syn::Result<Vec<_>>>()?;
-
-    let Header { name, summary, .. } = header;
-    let Attribute { instances, chunks, ranks_variable, .. } = attribute;
-    let (text, count) = (name.unraw().to_string(), embedded.len());
-    let collective = format_ident!("{}", format!("{:?}", attribute.collective));
-    let placement = format_ident!("{}", format!("{:?}", attribute.placement));
-    let protocol = format_ident!("{}", format!("{:?}", attribute.protocol));
-    Ok(quote! {
+    let Built { plans, warnings } = function.build()?;
+    let embedded = plans.into_iter().map(embed).collect::<syn::Result<Vec<_>>>()?;
+    let count = embedded.len();
+    let definition = definition(attribute, &function, header, root, &quote!(&RINGSMITH_PLANS));
+    let algorithm = quote! {
         static RINGSMITH_PLANS: [#root::internal::Embedded; #count] = [#(#embedded),*];
-        static RINGSMITH_DEFINITION: #root::internal::Definition = #root::internal::Definition {
-            declaration: #root::internal::Declaration {
-                name: #text,
-                collective: #root::Collective::#collective,
-                placement: #root::internal::Placement::#placement,
-                instances: #instances,
-                protocol: #root::Protocol::#protocol,
-                min_bytes: 0,
-                max_bytes: ::core::option::Option::None,
-                tags: &[],
-                bit_identical: false,
-                parameters: &[],
-            },
-            summary: #summary,
-            formulas: |formula, known| {
-                let #ranks_variable = known.ranks;
-                let _ = #ranks_variable;
-                (formula == #root::internal::Formula::Chunks).then(|| #chunks)
-            },
-            body: |program, _| #name(program),
-            embedded: &RINGSMITH_PLANS,
-        };
+        static RINGSMITH_DEFINITION: #root::internal::Definition = #definition;
         #root::Algorithm::new(&RINGSMITH_DEFINITION)
-    })
+    };
+    Ok((algorithm, warnings))
 }
 
 /// A struct with the function's name. Unlike a module, it can see a function inside a body.
@@ -146,7 +106,7 @@ fn companion(header: &Header, root: &TokenStream, algorithm: &TokenStream) -> To
                 Self::with(#ranks).compile()
             }
 
-            /// A builder for another placement, protocol or number of instances.
+            /// A builder for another root, placement, argument or other value of the attribute.
             #visibility fn with(#ranks: #usize) -> #root::Variant {
                 Self::algorithm().with(#ranks)
             }

@@ -8,6 +8,8 @@ pub(crate) struct Header {
     pub(crate) name: Ident,
     /// The first paragraph of the doc comment, on one line.
     pub(crate) summary: String,
+    /// Its `#[allow(…)]` and the like, which hold for its warnings too.
+    pub(crate) lint_levels: Vec<syn::Attribute>,
 }
 
 impl Header {
@@ -28,8 +30,12 @@ impl Header {
         stub.extend([Delimiter::Parenthesis, Delimiter::Brace].map(empty));
         ringsmith_syntax::check_nesting(stub.clone()).ok()?;
         let function: syn::ItemFn = syn::parse2(stub).ok()?;
+        let is_lint_level = |attribute: &&syn::Attribute| {
+            ["allow", "warn", "deny", "forbid"].iter().any(|level| attribute.path().is_ident(level))
+        };
         Some(Self {
             summary: summary(&function.attrs),
+            lint_levels: function.attrs.iter().filter(is_lint_level).cloned().collect(),
             visibility: function.vis,
             name: function.sig.ident,
         })

@@ -1,23 +1,36 @@
 //! Ringsmith's `#[collective]` attribute. Users depend on the `ringsmith` crate.
 
+mod definition;
 mod expand;
+mod fragments;
 mod header;
+mod module;
 mod report;
 
 use proc_macro::TokenStream;
 
 /// Compiles and verifies a collective while the crate builds.
 ///
-/// It goes on a `fn name(p: &Program)`, and takes the collective (`AllReduce`, `AllGather`,
-/// `ReduceScatter` or `AllToAll`) and then:
+/// It goes on a `fn name(p: &Program)`, which may take `usize`s and `bool`s after the program. It
+/// names the collective (`AllReduce`, `AllGather`, `ReduceScatter`, `AllToAll`, `Broadcast`,
+/// `Reduce`, `Gather`, `Scatter` or `Custom`) and then:
 ///
 /// | Argument | Meaning | Default |
 /// |---|---|---|
 /// | `ranks = 8` or `ranks = [2, 4, 8]` | The sizes to build | required |
 /// | `chunks = 2 * ranks` | The number of chunks in NCCL's `count` elements | 1 |
 /// | `in_place` or `any_placement` | Input and output alias, or build both ways | out of place |
+/// | `any_root` | Check every root, not only 0 | |
+/// | `ranks_per_node = 8` | Consecutive ranks on each node | `ranks` |
+/// | `args(channels = 4, flip = false)` | The default of each extra parameter | required |
+/// | `inputs = 2`, `outputs = ranks` | Shares of `count` elements in a `Custom`'s buffers | 1 |
 /// | `instances = 2` | Copies of the plan that run side by side | 1 |
 /// | `protocol = LL` | `Simple`, `LL` or `LL128` | `Simple` |
+/// | `max_blocks = 16` | The most thread blocks that a rank may run | no limit |
+/// | `min_bytes = 1 << 10`, `max_bytes = 1 << 20` | The sizes that it is meant for | all |
+/// | `tags(latency, version = 2)` | Labels for selectors | |
+/// | `export = [rccl, azure, msccl, mscclpp]` | Runtimes whose limits it must keep | |
+/// | `bit_identical` | All ranks must round alike | |
 /// | `crate = path` | Where `ringsmith` is, if it is not a direct dependency | |
 ///
 /// A mistake in any listed variant fails the build. The function stays as it is, and gains
@@ -25,4 +38,14 @@ use proc_macro::TokenStream;
 #[proc_macro_attribute]
 pub fn collective(arguments: TokenStream, item: TokenStream) -> TokenStream {
     expand::collective(arguments.into(), item.into()).into()
+}
+
+/// Lets the [`macro@collective`] functions of an inline module use its functions, constants, type
+/// aliases and imports, in their bodies and their attributes.
+///
+/// Items that no collective uses may hold any Rust. `#[collectives(crate = path)]` says where
+/// `ringsmith` is for all of them.
+#[proc_macro_attribute]
+pub fn collectives(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    module::collectives(arguments.into(), item.into()).into()
 }

@@ -1,22 +1,44 @@
-//! Turns a fault into tokens that fail the build.
+//! Turns faults into tokens that make rustc report them.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use ringsmith_syntax::Fault;
 
+use crate::header::Header;
+
 /// `item` is the faulty function.
-pub(crate) fn report(fault: &Fault, item: &TokenStream) -> TokenStream {
+pub(crate) fn error(fault: &Fault, item: &TokenStream) -> TokenStream {
     if fault.may_be_invalid_rust()
         && let Ok(function) = syn::parse2(item.clone())
     {
         return unless_rustc_objects(fault, &function);
     }
-    let notes = fault.related.iter().map(|(span, note)| error(*span, &format!("note: {note}")));
-    std::iter::once(error(fault.span, &fault.message)).chain(notes).collect()
+    syn::Error::new(fault.span, text(fault)).into_compile_error()
 }
 
-fn error(span: Span, message: &str) -> TokenStream {
-    syn::Error::new(span, message).into_compile_error()
+/// A stable macro cannot warn, but it can use something deprecated at a span of its choice.
+pub(crate) fn warnings(warnings: &[Fault], header: &Header) -> TokenStream {
+    let lint_levels = &header.lint_levels;
+    let warn = |warning: &Fault| {
+        let (text, name) = (text(warning), Ident::new("collective_warning", warning.span));
+        quote! {
+            #(#lint_levels)*
+            const _: () = {
+                #[deprecated = #text]
+                const fn #name() {}
+                #name();
+            };
+        }
+    };
+    warnings.iter().map(warn).collect()
+}
+
+/// A stable macro has one span for a message, so other places are given by line.
+fn text(fault: &Fault) -> String {
+    let notes = fault.related.iter();
+    let notes = notes.map(|(span, note)| format!("\nnote: line {}: {note}", span.unwrap().line()));
+    let help = fault.hint.iter().map(|hint| format!("\nhelp: {hint}"));
+    std::iter::once(fault.message.clone()).chain(notes).chain(help).collect()
 }
 
 /// Fails the build in any case, but with our message only if the function is valid Rust.
@@ -24,7 +46,7 @@ fn error(span: Span, message: &str) -> TokenStream {
 /// rustc does not evaluate a constant that has a type error, and prints identical errors once. So
 /// a constant that holds a copy of the function panics only when rustc has nothing to say.
 fn unless_rustc_objects(fault: &Fault, function: &syn::ItemFn) -> TokenStream {
-    let (inputs, body, message) = (&function.sig.inputs, &function.block, &fault.message);
+    let (inputs, body, message) = (&function.sig.inputs, &function.block, text(fault));
     let fail = quote_spanned!(fault.span=> ::core::panic!("{}", #message));
     quote! {
         #[allow(warnings)]

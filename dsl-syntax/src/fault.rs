@@ -5,7 +5,7 @@ use ringsmith_compiler::Finding;
 
 pub(crate) type Result<T> = std::result::Result<T, Fault>;
 
-/// One mistake in a `#[collective]` function or its attribute.
+/// One mistake in a `#[collective]` function or its attribute, or a warning about it.
 #[derive(Debug)]
 pub struct Fault {
     /// Where it is.
@@ -14,6 +14,8 @@ pub struct Fault {
     pub message: String,
     /// Other places involved, each with its part in the mistake.
     pub related: Vec<(Span, String)>,
+    /// What to try.
+    pub hint: Option<String>,
     /// What the verifier found, if it was the verifier that refused.
     pub findings: Vec<Finding>,
     pub(crate) cause: Cause,
@@ -26,16 +28,14 @@ pub(crate) enum Cause {
     WholeFunction,
     /// An unknown name or a type error, which rustc may refuse too.
     MaybeInvalidRust,
-    Ranks,
-    Instances,
-    /// A choice that only a caller can make.
-    Choice,
+    /// A value of the attribute, or what overrides it.
+    Setting,
 }
 
 impl Fault {
     pub(crate) fn new(span: Span, message: impl Into<String>) -> Self {
-        let (related, findings) = (Vec::new(), Vec::new());
-        Self { span, message: message.into(), related, findings, cause: Cause::Function }
+        let (related, hint, findings) = (Vec::new(), None, Vec::new());
+        Self { span, message: message.into(), related, hint, findings, cause: Cause::Function }
     }
 
     pub(crate) fn unsupported(span: Span, what: &str, instead: &str) -> Self {
@@ -48,11 +48,6 @@ impl Fault {
 
     pub(crate) fn or_invalid_rust(self) -> Self {
         self.because(Cause::MaybeInvalidRust)
-    }
-
-    /// Whether it points at the function's name for want of a line to blame.
-    pub fn is_about_whole_function(&self) -> bool {
-        self.cause == Cause::WholeFunction
     }
 
     /// Whether the function may simply not be valid Rust, which rustc explains better.

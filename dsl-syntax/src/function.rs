@@ -2,39 +2,79 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
-use ringsmith_compiler::internal::{
-    Choices, Declaration, Formula, Placement, Setting, Setup, Shape, Site,
-};
-use ringsmith_compiler::{Error, Plan};
+use ringsmith_compiler::internal::{Choices, Declaration, Parameter, Setup};
+use ringsmith_compiler::{Plan, Target};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
-use crate::eval::{self, Failure, Position, Problem};
+use crate::attribute::Constant;
+use crate::eval::{self, Failure};
 use crate::fault::{Cause, Fault, Result};
+use crate::interface::{self, Expression};
 use crate::tree::Tree;
-use crate::{Attribute, lower, tokens};
+use crate::{Attribute, Module, lower, tokens};
 
 /// A `#[collective]` function that is ready to be evaluated.
 pub struct Function<'a> {
-    attribute: &'a Attribute,
+    pub(crate) attribute: &'a Attribute,
     name: String,
-    name_span: Span,
-    tree: Tree,
-    spans: Vec<Span>,
+    pub(crate) name_span: Span,
+    pub(crate) parameters: Vec<Parameter<'a>>,
+    pub(crate) expressions: Vec<Expression<'a>>,
+    min_bytes: u64,
+    max_bytes: Option<u64>,
+    tags: Vec<(&'a str, u64)>,
+    pub(crate) tree: Tree,
+    pub(crate) spans: Vec<Span>,
+}
+
+/// What `cargo build` makes of a function.
+pub struct Built {
+    /// By listed size and then placement, with root 0.
+    pub plans: Vec<Plan>,
+    /// Those of the first variant that has any.
+    pub warnings: Vec<Fault>,
 }
 
 impl<'a> Function<'a> {
-    /// Parses `item`, resolves its names and infers its types.
-    pub fn parse(attribute: &'a Attribute, item: TokenStream) -> Result<Self> {
+    /// Parses `item`, resolves its names, in `module` too, and infers its types.
+    pub fn parse(attribute: &'a Attribute, item: TokenStream, module: &Module) -> Result<Self> {
         tokens::check_nesting(item.clone())?;
         let item = match syn::parse2(item)? {
             syn::Item::Fn(item) => item,
             other => return Err(Fault::new(other.span(), "`#[collective]` goes on a function")),
         };
         tokens::check_attributes(item.block.to_token_stream())?;
-        let (tree, spans) = lower::lower(attribute, &item)?;
-        let name = &item.sig.ident;
-        Ok(Self { attribute, name: name.unraw().to_string(), name_span: name.span(), tree, spans })
+        let (parameters, expressions) = interface::resolve(attribute, &item.sig)?;
+        let (tree, spans) = lower::lower(&item, &parameters, &expressions, attribute, module)?;
+        let mut function = Self {
+            attribute,
+            name: item.sig.ident.unraw().to_string(),
+            name_span: item.sig.ident.span(),
+            parameters,
+            expressions,
+            min_bytes: 0,
+            max_bytes: None,
+            tags: Vec::new(),
+            tree,
+            spans,
+        };
+        function.evaluate_constants()?;
+        Ok(function)
+    }
+
+    fn evaluate_constants(&mut self) -> Result<()> {
+        for ((constant, _), &body) in self.attribute.constants.iter().zip(&self.tree.constants) {
+            let tree = &self.tree;
+            let value = self.on_large_stack(|| eval::formula(tree, body, None))?;
+            let value = value.map_err(|failure| self.explain_attribute(failure, None))?;
+            match constant {
+                Constant::MinBytes => self.min_bytes = value,
+                Constant::MaxBytes => self.max_bytes = Some(value),
+                Constant::Tag(name) => self.tags.push((name, value)),
+            }
+        }
+        Ok(())
     }
 
     /// The attribute's constant values.
@@ -46,110 +86,88 @@ impl<'a> Function<'a> {
             placement,
             instances,
             protocol,
-            min_bytes: 0,
-            max_bytes: None,
-            tags: &[],
-            bit_identical: false,
-            parameters: &[],
+            min_bytes: self.min_bytes,
+            max_bytes: self.max_bytes,
+            tags: &self.tags,
+            bit_identical: self.attribute.has("bit_identical"),
+            parameters: &self.parameters,
         }
     }
 
-    /// Evaluates one variant, then compiles and verifies what it did.
-    pub fn compile(&self, ranks: usize, choices: &Choices) -> Result<Plan> {
-        let (tree, setup) = (&self.tree, self.setup(ranks, choices)?);
-        let compiled = self.on_large_stack(|| Ok(eval::record(tree, &setup)?.compile()?))?;
-        compiled.map_err(|failure| self.explain(failure, &setup))
+    /// The attribute's values that depend on the variant.
+    pub fn expressions(&self) -> &[Expression<'a>] {
+        &self.expressions
     }
 
-    fn setup(&self, ranks: usize, choices: &Choices) -> Result<Setup> {
-        let (tree, declaration) = (&self.tree, self.declaration());
-        let setup = self.on_large_stack(|| {
-            declaration.setup(ranks, choices, |formula, known| match formula {
-                Formula::Chunks => eval::chunks(tree, known.ranks).map(Some),
-                _ => Ok(None),
-            })
-        })?;
-        let refuse =
-            |span, message: &str| Fault::new(span, format!("{message}\nwith {}", count(ranks)));
-        setup.map_err(|failure| match failure {
-            Failure::Evaluation(problem) => {
-                refuse(self.spans[problem.position.span.0], &problem.message)
+    /// Checks every variant that the attribute lists.
+    ///
+    /// Of several faults it gives the first that blames a line, or else the first.
+    pub fn build(&self) -> Result<Built> {
+        let (mut plans, mut warnings, mut vague_fault) = (Vec::new(), Vec::new(), None);
+        for (ranks, choices) in self.listed_variants() {
+            match self.compile_listed(ranks, &choices) {
+                Ok((plan, setup)) => {
+                    if warnings.is_empty() {
+                        warnings = self.warnings(&plan, &setup);
+                    }
+                    plans.extend(choices.root.is_none().then_some(plan));
+                }
+                Err(fault) if fault.cause == Cause::WholeFunction => {
+                    vague_fault.get_or_insert(fault);
+                }
+                Err(fault) => return Err(fault),
             }
-            Failure::Compiler(error) => match error.site() {
-                Site::Setting(Setting::Ranks) => {
-                    let listed = self.attribute.ranks.iter().find(|listed| listed.0 == ranks);
-                    let span = listed.map_or(self.name_span, |listed| listed.1);
-                    Fault::new(span, error.message()).because(Cause::Ranks)
-                }
-                Site::Setting(Setting::Instances) => {
-                    Fault::new(self.attribute.instances_span, error.message())
-                        .because(Cause::Instances)
-                }
-                Site::Setting(Setting::Chunks) => {
-                    refuse(self.attribute.chunks.span(), error.message())
-                }
-                _ => Fault::new(self.name_span, error.message()).because(Cause::Choice),
-            },
+        }
+        vague_fault.map_or(Ok(Built { plans, warnings }), Err)
+    }
+
+    pub(crate) fn listed_variants(&self) -> impl Iterator<Item = (usize, Choices)> {
+        let (placements, any_root) =
+            (self.attribute.placement.variants(), self.attribute.has("any_root"));
+        self.attribute.ranks.iter().flat_map(move |&(ranks, _)| {
+            let other_roots = (1..if any_root { ranks } else { 1 }).map(Some);
+            std::iter::once(None).chain(other_roots).flat_map(move |root| {
+                placements.iter().map(move |&in_place| {
+                    (ranks, Choices { in_place: Some(in_place), root, ..Choices::default() })
+                })
+            })
         })
     }
 
-    fn on_large_stack<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+    /// Like `compile`, and checks the plan against the limits of the attribute's export targets.
+    pub(crate) fn compile_listed(&self, ranks: usize, choices: &Choices) -> Result<(Plan, Setup)> {
+        let (plan, setup) = self.compile(ranks, choices)?;
+        for &(target, span) in &self.attribute.exports {
+            self.check_export(&plan, &setup, target, span)?;
+        }
+        Ok((plan, setup))
+    }
+
+    fn check_export(&self, plan: &Plan, setup: &Setup, target: Target, span: Span) -> Result<()> {
+        let text = plan.export(target).fixed_root().text();
+        text.map(drop).map_err(|error| self.explain_error(&error, setup, Some(span)))
+    }
+
+    /// Evaluates one variant, then compiles and verifies what it did.
+    pub(crate) fn compile(&self, ranks: usize, choices: &Choices) -> Result<(Plan, Setup)> {
+        let (tree, declaration) = (&self.tree, self.declaration());
+        let outcome = self.on_large_stack(|| {
+            let setup = declaration.setup(ranks, choices, |formula, known| {
+                let body = tree.formulas.iter().find(|(written, _)| *written == formula);
+                let value = body.map(|&(_, body)| eval::formula(tree, body, Some(known)));
+                Ok::<_, Failure>(value.transpose()?.map(|value| value as usize))
+            })?;
+            let plan = eval::record(tree, &setup).and_then(|recorder| Ok(recorder.compile()?));
+            Ok((plan, setup))
+        })?;
+        match outcome {
+            Ok((Ok(plan), setup)) => Ok((plan, setup)),
+            Ok((Err(failure), setup)) => Err(self.explain(failure, &setup)),
+            Err(failure) => Err(self.explain_attribute(failure, Some(ranks))),
+        }
+    }
+
+    pub(crate) fn on_large_stack<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
         eval::on_large_stack(work).map_err(|message| Fault::new(self.name_span, message))
     }
-
-    fn explain(&self, failure: Failure, setup: &Setup) -> Fault {
-        match failure {
-            Failure::Evaluation(Problem { message, position }) => {
-                self.fault(&message, Some(position), setup.shape)
-            }
-            Failure::Compiler(error) => self.explain_error(&error, setup),
-        }
-    }
-
-    fn explain_error(&self, error: &Error, setup: &Setup) -> Fault {
-        let related = error.related();
-        let sites: Vec<Site> =
-            std::iter::once(error.site()).chain(related.iter().map(|(site, _)| *site)).collect();
-        let tree = &self.tree;
-        let positions = self.on_large_stack(|| eval::locate(tree, setup, &sites));
-        let mut positions = positions.unwrap_or_default().into_iter();
-
-        let mut fault = self.fault(error.message(), positions.next().flatten(), setup.shape);
-        if let Some(hint) = error.hint() {
-            fault.message += &format!("\nhelp: {hint}");
-        }
-        for ((_, note), position) in related.iter().zip(positions) {
-            fault.related.push(match position {
-                Some(Position { span, variables, .. }) if variables.is_empty() => {
-                    (self.spans[span.0], note.clone())
-                }
-                Some(Position { span, variables, .. }) => {
-                    (self.spans[span.0], format!("{note}\nwhere {}", variables.join(", ")))
-                }
-                None => (self.name_span, note.clone()),
-            });
-        }
-        fault.findings = error.findings().to_vec();
-        fault
-    }
-
-    fn fault(&self, message: &str, position: Option<Position>, shape: Shape) -> Fault {
-        let placement = match (shape.in_place(), self.attribute.placement) {
-            (true, _) => ", in place",
-            (false, Placement::Any) => ", out of place",
-            (false, _) => "",
-        };
-        let mut message = format!("{message}\nwith {}{placement}", count(shape.ranks()));
-        let Some(Position { span, variables }) = position else {
-            return Fault::new(self.name_span, message).because(Cause::WholeFunction);
-        };
-        if !variables.is_empty() {
-            message += &format!(", where {}", variables.join(", "));
-        }
-        Fault::new(self.spans[span.0], message)
-    }
-}
-
-fn count(ranks: usize) -> String {
-    if ranks == 1 { "1 rank".into() } else { format!("{ranks} ranks") }
 }

@@ -38,6 +38,7 @@ pub(crate) enum IntResult {
 impl IntType {
     pub(crate) const I32: Self = Self { bits: 32, signed: true, pointer_sized: false };
     pub(crate) const U32: Self = Self { bits: 32, signed: false, pointer_sized: false };
+    pub(crate) const U64: Self = Self { bits: 64, signed: false, pointer_sized: false };
     pub(crate) const USIZE: Self = Self { bits: 64, signed: false, pointer_sized: true };
 
     pub(crate) fn named(name: &str) -> Option<Self> {

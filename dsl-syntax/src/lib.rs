@@ -8,11 +8,14 @@
 
 mod attribute;
 mod eval;
+mod explain;
 mod fault;
 mod function;
 mod int;
+mod interface;
 mod lower;
 mod method;
+mod module;
 #[cfg(feature = "source")]
 mod source;
 mod tokens;
@@ -20,7 +23,9 @@ mod tree;
 
 pub use attribute::Attribute;
 pub use fault::Fault;
-pub use function::Function;
+pub use function::{Built, Function};
+pub use interface::Expression;
+pub use module::{Module, split_items};
 #[cfg(feature = "source")]
-pub use source::{Diagnostic, Request, SourceError, compile_source};
+pub use source::{Compiled, Diagnostic, Request, SourceError, compile_source};
 pub use tokens::check_nesting;

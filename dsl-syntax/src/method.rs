@@ -24,20 +24,57 @@ impl Method {
     pub(crate) fn mutates(self) -> bool {
         matches!(self, Self::Edit(_) | Self::Search(_) | Self::Option(OptionMethod::Take))
     }
+
+    /// Whether it can add to the program, by itself or by running an iterator.
+    pub(crate) fn may_record(self) -> bool {
+        matches!(
+            self,
+            Self::Consumer(_)
+                | Self::Search(_)
+                | Self::Chunk(ChunkMethod::CopyTo | ChunkMethod::Reduce)
+                | Self::Program(ProgramMethod::NamedScratch | ProgramMethod::NewScratch)
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum ProgramMethod {
     Ranks,
     Chunks,
+    Root,
     InPlace,
+    RanksPerNode,
+    Nodes,
+    Next,
+    Prev,
+    Ahead,
+    Behind,
+    Node,
+    Rail,
     Take(Buffer),
+    NamedScratch,
+    NewScratch,
+    RingReduceScatter,
+    RingAllGather,
+    Require,
+    Link,
+    OneWayLink,
+    OnChannel,
+    WithInstances,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum ChunkMethod {
+    Rank,
+    Index,
+    Len,
     CopyTo,
     Reduce,
+    Slice,
+    Split,
+    Join,
+    OnChannel,
+    InBlock,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -2,13 +2,14 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
-use ringsmith_compiler::internal::Choices;
+use ringsmith_compiler::internal::{Choices, Setup, check_ranks};
 use ringsmith_compiler::{Finding, Plan};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
 use crate::fault::{Cause, Fault};
-use crate::{Attribute, Function, eval, tokens};
+use crate::module::is_named;
+use crate::{Attribute, Function, Module, eval, tokens};
 
 /// The file's other items are only parsed, and on our own stack, so they may nest further.
 const MAX_FILE_NESTING: usize = 4 * tokens::MAX_NESTING;
@@ -22,6 +23,15 @@ pub struct Request {
     pub ranks: Option<usize>,
     /// What overrides the attribute.
     pub choices: Choices,
+}
+
+/// What [`compile_source`] made.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    /// The verified plan.
+    pub plan: Plan,
+    /// What its function does that is allowed, but was probably not meant.
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// Why [`compile_source`] made no plan.
@@ -60,53 +70,78 @@ fn unusable(message: impl Into<String>) -> SourceError {
     SourceError::Unusable(vec![Diagnostic { position: None, message: message.into() }])
 }
 
+/// The fault, then the other places involved in it.
+fn diagnostics(fault: &Fault) -> Vec<Diagnostic> {
+    let help = fault.hint.as_ref().map_or(String::new(), |hint| format!("\nhelp: {hint}"));
+    let places = [(fault.span, format!("{}{help}", fault.message))].into_iter();
+    let places = places.chain(fault.related.iter().cloned());
+    places.map(|(span, message)| Diagnostic::at(span, message)).collect()
+}
+
 fn faulty(fault: Fault) -> SourceError {
-    let places = std::iter::once((fault.span, fault.message)).chain(fault.related);
-    let diagnostics = places.map(|(span, message)| Diagnostic::at(span, message)).collect();
-    SourceError::Faulty { diagnostics, findings: fault.findings }
+    SourceError::Faulty { diagnostics: diagnostics(&fault), findings: fault.findings }
 }
 
 /// Compiles and verifies one variant of a `#[collective]` function in `text`.
 ///
 /// rustc does not see the text, so a mistake that only it finds, such as a bad borrow, passes.
-pub fn compile_source(text: &str, request: &Request) -> Result<Plan, SourceError> {
+pub fn compile_source(text: &str, request: &Request) -> Result<Compiled, SourceError> {
     eval::on_large_stack(|| compile(text, request)).map_err(unusable)?
 }
 
-fn compile(text: &str, request: &Request) -> Result<Plan, SourceError> {
-    let file = parse(text)
-        .map_err(|fault| SourceError::Unusable(vec![Diagnostic::at(fault.span, fault.message)]))?;
+fn compile(text: &str, request: &Request) -> Result<Compiled, SourceError> {
+    let file = parse(text).map_err(|fault| SourceError::Unusable(diagnostics(&fault)))?;
     let mut candidates = Vec::new();
-    collect(&file.items, "", &mut candidates);
-    let Candidate { item, attribute, .. } = choose(&candidates, request.name.as_deref())?;
+    collect(&file.items, "", false, &mut candidates);
+    let Candidate { item, attribute, shared, .. } = choose(&candidates, request.name.as_deref())?;
 
     let arguments = match &attribute.meta {
         syn::Meta::List(list) => list.tokens.clone(),
         _ => TokenStream::new(),
     };
     let attribute = Attribute::parse(arguments, attribute.span()).map_err(faulty)?;
-    let function = Function::parse(&attribute, item.to_token_stream()).map_err(faulty)?;
+    let module = Module::new(shared.iter().map(ToTokens::to_token_stream).collect());
+    let function = Function::parse(&attribute, item.to_token_stream(), &module).map_err(faulty)?;
+    let (plan, setup) = compile_requested(&function, request)?;
+    let warnings = function.warnings(&plan, &setup).iter().flat_map(diagnostics).collect();
+    Ok(Compiled { plan, warnings })
+}
 
+fn compile_requested(
+    function: &Function<'_>,
+    request: &Request,
+) -> Result<(Plan, Setup), SourceError> {
+    let attribute = function.attribute;
     let largest = attribute.ranks.iter().fold(0, |largest, listed| listed.0.max(largest));
-    let build = |ranks, in_place| {
-        let choices = Choices { in_place, ..request.choices.clone() };
-        function.compile(ranks, &choices).map_err(|fault| match fault.cause {
-            Cause::Ranks if request.ranks.is_some() => unusable(fault.message),
-            Cause::Instances if choices.instances.is_some() => unusable(fault.message),
-            Cause::Choice => unusable(fault.message),
-            _ => faulty(fault),
-        })
+    let (ranks, choices) = (request.ranks.unwrap_or(largest), &request.choices);
+    let in_place = choices.in_place.or(attribute.placement.variants().first().copied());
+    let requested = (ranks, Choices { in_place, ..choices.clone() });
+
+    // A size that is out of range must fail before its roots are counted.
+    let is_listed = request.ranks.is_none()
+        && attribute.ranks.iter().all(|listed| check_ranks(listed.0).is_ok())
+        && function.listed_variants().any(|listed| listed == requested);
+    let compiled = match is_listed {
+        true => function.compile_listed(ranks, choices),
+        false => function.compile(ranks, choices),
     };
-    let plan = build(request.ranks.unwrap_or(largest), request.choices.in_place)?;
+    let compiled = compiled.map_err(|fault| {
+        if fault.cause != Cause::Setting || is_listed {
+            return faulty(fault);
+        }
+        // The request is to blame unless the attribute's own values fail too.
+        match function.compile(largest, &Choices::default()) {
+            Err(own) if own.cause == Cause::Setting => faulty(own),
+            _ => unusable(diagnostics(&fault).swap_remove(0).message),
+        }
+    })?;
     // What would fail `cargo build` must not pass here just because the largest size is sound.
-    for listed in attribute.ranks.iter().filter(|_| request.ranks.is_none()) {
-        for &placement in attribute.placement.variants() {
-            if (listed.0, placement) != (largest, plan.in_place()) {
-                build(listed.0, Some(placement))?;
-            }
+    if request.ranks.is_none() {
+        for (ranks, choices) in function.listed_variants().filter(|listed| *listed != requested) {
+            function.compile_listed(ranks, &choices).map_err(faulty)?;
         }
     }
-    Ok(plan)
+    Ok(compiled)
 }
 
 fn parse(text: &str) -> Result<syn::File, Fault> {
@@ -128,22 +163,24 @@ struct Candidate<'a> {
     path: String,
     item: &'a syn::ItemFn,
     attribute: &'a syn::Attribute,
+    /// The items of its module, if that is a `#[collectives]` one.
+    shared: &'a [syn::Item],
 }
 
-fn collect<'a>(items: &'a [syn::Item], prefix: &str, found: &mut Vec<Candidate<'a>>) {
-    let is_collective = |attribute: &&syn::Attribute| {
-        attribute.path().segments.last().is_some_and(|last| last.ident == "collective")
+fn collect<'a>(items: &'a [syn::Item], prefix: &str, shares: bool, found: &mut Vec<Candidate<'a>>) {
+    let find = |attributes: &'a [syn::Attribute], name| {
+        attributes.iter().find(|attribute| is_named(attribute, name))
     };
     for item in items {
         match item {
-            syn::Item::Fn(item) => {
-                if let Some(attribute) = item.attrs.iter().find(is_collective) {
-                    let path = format!("{prefix}{}", item.sig.ident.unraw());
-                    found.push(Candidate { path, item, attribute });
-                }
+            syn::Item::Fn(item) if let Some(attribute) = find(&item.attrs, "collective") => {
+                let path = format!("{prefix}{}", item.sig.ident.unraw());
+                let shared = if shares { items } else { &[] };
+                found.push(Candidate { path, item, attribute, shared });
             }
-            syn::Item::Mod(syn::ItemMod { ident, content: Some((_, items)), .. }) => {
-                collect(items, &format!("{prefix}{}::", ident.unraw()), found);
+            syn::Item::Mod(syn::ItemMod { attrs, ident, content: Some((_, items)), .. }) => {
+                let prefix = format!("{prefix}{}::", ident.unraw());
+                collect(items, &prefix, find(attrs, "collectives").is_some(), found);
             }
             _ => {}
         }

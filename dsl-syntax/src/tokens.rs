@@ -14,8 +14,18 @@ const CHAINING_KEYWORDS: &[&str] = &[
     "as", "become", "box", "break", "dyn", "for", "if", "impl", "match", "return", "while", "yield",
 ];
 /// Attributes that cannot change what a function does.
-const INERT_ATTRIBUTES: &[&str] =
-    &["allow", "deny", "doc", "expect", "forbid", "inline", "must_use", "rustfmt", "warn"];
+const INERT_ATTRIBUTES: &[&str] = &[
+    "allow",
+    "deny",
+    "doc",
+    "expect",
+    "forbid",
+    "inline",
+    "must_use",
+    "rustfmt",
+    "track_caller",
+    "warn",
+];
 
 /// One open bracket.
 struct Level {
@@ -125,7 +135,7 @@ pub(crate) fn check_attributes(body: TokenStream) -> Result<()> {
                     && let Some(name) = group.stream().into_iter().next()
                     && !INERT_ATTRIBUTES.contains(&&*name.to_string())
                 {
-                    let what = format!("`#[{name}]` in its body");
+                    let what = format!("`#[{name}]` in its body or on what it calls");
                     return Err(Fault::unsupported(name.span(), &what, "use `if`, or remove it"));
                 }
                 pending.push(group.stream());

@@ -2,6 +2,10 @@
 //!
 //! It holds no spans, which are slow inside a macro and cannot leave their thread.
 
+use std::sync::Arc;
+
+use ringsmith_compiler::internal::Formula;
+
 use crate::int::{IntOp, IntType};
 use crate::method::Method;
 
@@ -27,10 +31,14 @@ pub(crate) struct Tree {
     pub(crate) bodies: Vec<Body>,
     /// By `TypeId`. Meaningless for a type that is not an integer.
     pub(crate) int_types: Vec<IntType>,
-    /// The collective itself, which takes the `Program`.
+    /// The collective itself, which takes the `Program` and the extra arguments.
     pub(crate) main: BodyId,
-    /// The attribute's `chunks`, which takes the number of ranks.
-    pub(crate) chunks: BodyId,
+    /// By extra parameter. The others are `usize`s.
+    pub(crate) is_bool: Vec<bool>,
+    /// Each takes its `Expression::variables`.
+    pub(crate) formulas: Vec<(Formula, BodyId)>,
+    /// In the order of `Attribute::constants`.
+    pub(crate) constants: Vec<BodyId>,
 }
 
 /// A function, a closure, or the value of a constant.
@@ -65,6 +73,7 @@ pub(crate) struct Expr {
 pub(crate) enum Kind {
     Int(i128),
     Bool(bool),
+    Text(Arc<str>),
     Local(Slot),
     /// A tuple, an array or a `Vec`.
     List(Vec<Expr>),

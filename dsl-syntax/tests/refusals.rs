@@ -74,9 +74,12 @@ fn aliasing_is_refused() {
 
 #[test]
 fn an_uncertain_order_is_refused() {
-    let parts = "(0..1).map(|r| p.input(r, 0))";
+    let parts = "(0..1).map(|r| p.input(r, 0).copy_to(p.output(r, 0)))";
     assert_refused(&[
-        (&format!("for _ in {parts}.zip(0..1) {{}}"), "under `zip`"),
+        (&format!("for _ in {parts}.zip(0..0) {{}}"), "under `zip`"),
+        ("(0..1).map(|r| p.input(r, 0)).skip(0).enumerate().rev();", "under `rev`"),
+        ("(0..1).map(|r| p.new_scratch(r, 1)).skip(1).next();", "under `skip`"),
+        ("(0..1).map(|r| p.link(r, r)).last();", "under `last`"),
         (&format!("for _ in {parts}.take(1).rev() {{}}"), "under `rev`"),
         (&format!("{parts}.count();"), "under `count`"),
         ("let mut a = [0]; a[{ a[0] = 1; 0 }];", "changes a variable of the other operand"),
@@ -92,11 +95,12 @@ fn what_the_attribute_cannot_see_is_refused() {
         ("helper(p);", "`helper` is not defined"),
         ("#[cfg(test)] p.input(0, 0);", "`#[cfg]`"),
         ("debug_assert!(true);", "drop the `debug_`"),
-        ("use std::cmp::max as min;", "write the path in full"),
+        ("use elsewhere::*;", "name what it needs"),
+        ("use elsewhere::min; min(1, 2);", "`min` is not defined"),
         ("let s: HashSet<u8> = (0..1).collect();", "the type `HashSet`"),
         ("let s: Option<Vec<u8>> = [Some(1)].into_iter().collect();", "expected `Option<[u8]>`"),
         ("fn f<T>(x: T) {}", "generic functions"),
-        ("p.root();", "not implemented yet"),
+        ("p.named_scratch(&format!(\"a{}\", 1), 0, 0);", "`new_scratch`"),
     ]);
 }
 

@@ -2,7 +2,7 @@
 
 use ringsmith_compiler::internal::Choices;
 use ringsmith_compiler::{Plan, Protocol};
-use ringsmith_syntax::{Request, SourceError, compile_source};
+use ringsmith_syntax::{Request, SourceError};
 
 const RING: &str = "\
 #[ringsmith::collective(AllReduce, ranks = [2, 8, 4], chunks = ranks, in_place)]
@@ -19,6 +19,10 @@ pub fn ring(p: &Program) {
     }
 }
 ";
+
+fn compile_source(text: &str, request: &Request) -> Result<Plan, SourceError> {
+    ringsmith_syntax::compile_source(text, request).map(|compiled| compiled.plan)
+}
 
 fn named(name: &str) -> Request {
     Request { name: Some(name.into()), ..Request::default() }

@@ -41,11 +41,14 @@ macro_rules! same_values {
     };
 }
 
+mod attribute;
 mod collections;
 mod control;
 mod expansion;
 mod integers;
+mod modules;
 mod operations;
+mod program;
 
 fn assert_agree(algorithm: ringsmith::Algorithm) {
     for ranks in algorithm.built_ranks() {

@@ -99,6 +99,7 @@ impl Machine<'_> {
         match longest {
             Some((index, active)) if active.turns > 0 => failure(
                 format!("this loop has not ended within the budget of {steps} evaluation steps"),
+                None,
                 self.position(active.span, &self.activations[..index]),
             ),
             _ => self.fail(span, format!("the budget of {steps} evaluation steps runs out here")),

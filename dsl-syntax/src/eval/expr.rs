@@ -4,9 +4,12 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 
 use super::value::{Range, Value};
-use super::{Exit, Flow, Machine};
+use super::{Exit, Flow, Machine, failure};
 use crate::int::{IntOp, IntType};
 use crate::tree::{Comparison, Expr, Kind, Piece, Place, Slot, SpanId};
+
+const STEP_BACK: &str = "to step back round the ranks, use `p.prev(r)` or `p.behind(r, steps)`; \
+                         round anything else, add first, as in `(i + n - 1) % n`";
 
 /// A [`Place`] whose indices have been evaluated.
 pub(super) struct Address {
@@ -25,6 +28,7 @@ impl<'t> Machine<'t> {
         let result = match &expr.kind {
             Kind::Int(value) => Ok(Value::Int(*value)),
             Kind::Bool(value) => Ok(Value::Bool(*value)),
+            Kind::Text(text) => Ok(Value::Text(text.clone())),
             Kind::Local(slot) => Ok(self.stack.as_slice()[self.frame + slot.0].clone()),
             Kind::List(items) => self.list(items, span),
             Kind::Repeat { item, count } => self.repeat(item, count, span),
@@ -141,12 +145,9 @@ impl<'t> Machine<'t> {
                 Some(result) => Ok(Value::Int(result)),
                 None if b == 0 => Err(self.fail(span, format!("`{a} {op} 0` divides by zero"))),
                 None => {
-                    let mut message = ty.overflow(format_args!("{a} {op} {b}"));
-                    if op == IntOp::Sub && ty == IntType::USIZE {
-                        message +=
-                            ": to step back round a ring, add first, as in `(r + n - 1) % n`";
-                    }
-                    Err(self.fail(span, message))
+                    let message = ty.overflow(format_args!("{a} {op} {b}"));
+                    let hint = (op == IntOp::Sub && ty == IntType::USIZE).then_some(STEP_BACK);
+                    Err(failure(message, hint, self.position(span, &self.activations)))
                 }
             },
             (IntOp::And, Value::Bool(a), Value::Bool(b)) => Ok(Value::Bool(a & b)),
@@ -179,6 +180,7 @@ impl<'t> Machine<'t> {
         match (left, right) {
             (Value::Int(a), Value::Int(b)) => Ok(a.cmp(b)),
             (Value::Bool(a), Value::Bool(b)) => Ok(a.cmp(b)),
+            (Value::Text(a), Value::Text(b)) => self.spend(a.len() / 16, span).map(|()| a.cmp(b)),
             (Value::Option(Some(a)), Value::Option(Some(b))) => self.compare(a, b, span),
             (Value::Option(a), Value::Option(b)) => Ok(a.is_some().cmp(&b.is_some())),
             (Value::List(a), Value::List(b)) => {
@@ -193,7 +195,7 @@ impl<'t> Machine<'t> {
             }
             _ => Err(self.fail(
                 span,
-                "a collective can compare only integers, `bool`s, \
+                "a collective can compare only integers, `bool`s, text, \
                  and tuples, lists and `Option`s of them",
             )),
         }

@@ -1,16 +1,20 @@
 //! Iterators, as lazy as Rust's.
 //!
-//! A closure's only side effects are chunk operations. `std` may skip or reorder the calls under
-//! some adapters, so those run their source `unordered`, where a chunk operation is refused.
+//! A closure has effects if it adds to the program or changes a variable that it captures. `std`
+//! may skip or reorder the calls under some adapters, so those run their source `unordered`, where
+//! an effect is refused.
 
 use std::rc::Rc;
 
 use super::method::Call;
 use super::value::{Link, List, Range, Value, live_links};
-use super::{Flow, Machine};
+use super::{Exit, Flow, Machine};
 use crate::int::{IntOp, IntType};
 use crate::method::Adapter;
 use crate::tree::SpanId;
+
+/// The one method whose source we may run sooner than Rust does.
+const EARLY: &str = "rev";
 
 #[derive(Clone)]
 pub(super) struct Iter {
@@ -115,10 +119,36 @@ impl Machine<'_> {
         name: &'static str,
         work: impl FnOnce(&mut Self) -> Flow<T>,
     ) -> Flow<T> {
-        let outer = self.unordered_by.replace(name);
+        let outer = self.unordered_by;
+        self.unordered_by = outer.filter(|&outer| outer == EARLY).or(Some(name));
         let result = work(self);
         self.unordered_by = outer;
         result
+    }
+
+    /// Call before anything that must happen exactly as often as in Rust, and in its order.
+    pub(super) fn effect(&mut self, span: SpanId) -> Flow<()> {
+        self.effects += 1;
+        match self.unordered_by {
+            None => Ok(()),
+            Some(method) => Err(self.uncertain(method, span)),
+        }
+    }
+
+    /// Call before taking a handle. One too many does no harm, but one taken early may go stale.
+    pub(super) fn on_time(&self, span: SpanId) -> Flow<()> {
+        match self.unordered_by {
+            Some(EARLY) => Err(self.uncertain(EARLY, span)),
+            _ => Ok(()),
+        }
+    }
+
+    fn uncertain(&self, method: &str, span: SpanId) -> Exit {
+        let message = format!(
+            "this runs in a closure under `{method}`, where Rust does not promise which calls \
+             happen or in what order: use a `for` loop, or `collect` first"
+        );
+        self.fail(span, message)
     }
 
     pub(super) fn adapt(
@@ -177,7 +207,7 @@ impl Machine<'_> {
                 state => {
                     let source = this.iter(std::mem::replace(state, State::Done), span)?;
                     let mut list = List::new(Vec::new());
-                    this.unordered("rev", |this| this.drain_into(&mut list, source, span))?;
+                    this.unordered(EARLY, |this| this.drain_into(&mut list, source, span))?;
                     *state =
                         State::Items { left: 0..list.len(), list: Rc::new(list), backwards: true };
                 }
@@ -267,10 +297,7 @@ impl Machine<'_> {
                 *count += 1;
                 Ok(Some(Value::list(vec![Value::size(*count - 1), item])))
             }
-            State::Zip(left, right) => self.unordered("zip", |this| {
-                let Some(left) = this.pull(left, span)? else { return Ok(None) };
-                Ok(this.pull(right, span)?.map(|right| Value::list(vec![left, right])))
-            }),
+            State::Zip(left, right) => self.next_pair(left, right, span),
             State::Cycle { original, current } => match self.pull(current, span)? {
                 None => {
                     **current = self.duplicate(original, span)?;
@@ -279,6 +306,27 @@ impl Machine<'_> {
                 item => Ok(item),
             },
         }
+    }
+
+    /// Rust advances the left side and then the right, but may or may not try once one has ended.
+    fn next_pair(
+        &mut self,
+        left: &mut Iter,
+        right: &mut Iter,
+        span: SpanId,
+    ) -> Flow<Option<Value>> {
+        let before = self.effects;
+        if let Some(left) = self.pull(left, span)?
+            && let Some(right) = self.pull(right, span)?
+        {
+            return Ok(Some(Value::list(vec![left, right])));
+        }
+        if self.effects == before {
+            return Ok(None);
+        }
+        let message = "a closure under `zip` has an effect after the last pair, where Rust does not \
+                       promise to call it: make the sides equally long, or `collect` first";
+        Err(self.fail(span, message))
     }
 
     fn next_of_each(

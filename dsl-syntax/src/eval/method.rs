@@ -19,6 +19,14 @@ pub(super) struct Call {
 impl<'t> Machine<'t> {
     pub(super) fn method(&mut self, call: &'t MethodCall, span: SpanId) -> Flow {
         match &call.receiver {
+            Argument::Value(program) if let Method::Program(method) = call.method => {
+                self.eval(program)?;
+                self.program_method(method, &call.arguments, span)
+            }
+            Argument::Value(receiver) if let Method::Chunk(method) = call.method => {
+                let receiver = self.chunk(receiver)?;
+                self.chunk_method(method, receiver, &call.arguments, span)
+            }
             Argument::Value(receiver) => {
                 let mut receiver = self.eval(receiver)?;
                 let arguments = self.arguments(call)?;
@@ -34,7 +42,7 @@ impl<'t> Machine<'t> {
         }
     }
 
-    /// No method takes more than two. Those it does not take are `()`.
+    /// No method of `std` takes more than two. Those it does not take are `()`.
     fn arguments(&mut self, call: &'t MethodCall) -> Flow<[Value; 2]> {
         Ok(match call.arguments.as_slice() {
             [] => [Value::Unit, Value::Unit],
@@ -52,8 +60,7 @@ impl<'t> Machine<'t> {
     ) -> Flow {
         let call = Call { name: syntax.name, element: self.int_types[syntax.element.0], span };
         match syntax.method {
-            Method::Program(method) => self.program_method(method, &arguments, span),
-            Method::Chunk(method) => self.chunk_method(method, receiver, &arguments[0], span),
+            Method::Program(_) | Method::Chunk(_) => Err(self.mistyped(span, "a value")),
             Method::Int(method) => self.int_method(method, receiver, &arguments[0], call),
             Method::Any(method) => self.any_method(method, take(receiver), arguments, span),
             Method::Option(method) => self.option_method(method, receiver, arguments, call),

@@ -16,7 +16,7 @@ mod method;
 mod value;
 
 use ringsmith_compiler::Error;
-use ringsmith_compiler::internal::{Recorder, Setup, Shape, Site};
+use ringsmith_compiler::internal::{Known, Recorder, Setup, Site};
 
 use self::budget::Budget;
 pub(crate) use self::budget::on_large_stack;
@@ -39,6 +39,7 @@ impl From<Error> for Failure {
 
 pub(crate) struct Problem {
     pub(crate) message: String,
+    pub(crate) hint: Option<&'static str>,
     pub(crate) position: Position,
 }
 
@@ -50,32 +51,48 @@ pub(crate) struct Position {
     pub(crate) variables: Vec<String>,
 }
 
-/// The value of the attribute's `chunks`.
-pub(crate) fn chunks(tree: &Tree, ranks: usize) -> Result<usize, Failure> {
+/// The value of an expression in the attribute. A constant one has no `known`.
+pub(crate) fn formula(tree: &Tree, body: BodyId, known: Option<Known<'_>>) -> Result<u64, Failure> {
+    let variables = known.map_or(Vec::new(), |Known { ranks, ranks_per_node, arguments }| {
+        let sizes = [ranks, ranks_per_node].map(Value::size);
+        sizes.into_iter().chain(extra_arguments(tree, arguments)).collect()
+    });
     let mut machine = Machine::new(tree, None);
-    let count = machine.run(tree.chunks, Value::size(ranks));
-    let span = tree.bodies[tree.chunks.0].value.span;
-    finish(count.and_then(|count| machine.size(&count, span))).map(Option::unwrap_or_default)
+    let value = machine.run(body, variables).and_then(|value| match value {
+        Value::Bool(flag) => Ok(flag.into()),
+        number => machine.integer(&number, tree.bodies[body.0].value.span),
+    });
+    finish(value).map(|value| value.unwrap_or_default() as u64)
 }
 
 /// The operations of one variant.
 pub(crate) fn record(tree: &Tree, setup: &Setup) -> Result<Recorder, Failure> {
     let mut machine = Machine::new(tree, Some(setup));
-    finish(machine.run(tree.main, Value::Program))?;
-    Ok(machine
-        .recording
-        .map_or_else(|| Recorder::new(setup.clone()), |recording| recording.recorder))
+    finish(machine.run(tree.main, main_arguments(tree, setup)))?;
+    Ok(machine.recorder.unwrap_or_else(|| Recorder::new(setup.clone())))
 }
 
 /// Where the variant was at each of `sites`.
 pub(crate) fn locate(tree: &Tree, setup: &Setup, sites: &[Site]) -> Vec<Option<Position>> {
     let mut machine = Machine::new(tree, Some(setup));
     machine.watched = sites.iter().map(|&site| (site, None)).collect();
-    if sites.iter().any(|site| matches!(site, Site::Evaluated(_))) {
+    machine.is_watching = sites.iter().any(|site| matches!(site, Site::Evaluated(_)));
+    if machine.is_watching {
         // It ends as it did the first time, which has been reported.
-        let _ = machine.run(tree.main, Value::Program);
+        let _ = machine.run(tree.main, main_arguments(tree, setup));
     }
     machine.watched.into_iter().map(|(_, position)| position).collect()
+}
+
+fn main_arguments(tree: &Tree, setup: &Setup) -> Vec<Value> {
+    std::iter::once(Value::Program).chain(extra_arguments(tree, &setup.arguments)).collect()
+}
+
+fn extra_arguments(tree: &Tree, arguments: &[usize]) -> impl Iterator<Item = Value> {
+    arguments.iter().zip(&tree.is_bool).map(|(&value, is_bool)| match is_bool {
+        true => Value::Bool(value != 0),
+        false => Value::size(value),
+    })
 }
 
 fn finish<T>(outcome: Flow<T>) -> Result<Option<T>, Failure> {
@@ -104,17 +121,14 @@ struct Activation<'t> {
     turns: u64,
 }
 
-struct Recording {
-    shape: Shape,
-    recorder: Recorder,
-    sites: u32,
-}
-
 struct Machine<'t> {
     bodies: &'t [Body],
     int_types: &'t [IntType],
-    /// `None` while evaluating the attribute.
-    recording: Option<Recording>,
+    /// `None` while evaluating the attribute, as is `recorder`.
+    setup: Option<&'t Setup>,
+    recorder: Option<Recorder>,
+    /// The calls of the recorder so far.
+    sites: u32,
     /// The variables of all calls under way.
     stack: Vec<Value>,
     /// Where in `stack` those of the innermost call begin.
@@ -124,31 +138,34 @@ struct Machine<'t> {
     budget: Budget,
     /// The method under way, if `std` leaves open which of its closures' calls happen, or when.
     unordered_by: Option<&'static str>,
+    /// How many there have been.
+    effects: u64,
+    is_watching: bool,
     watched: Vec<(Site, Option<Position>)>,
 }
 
 impl<'t> Machine<'t> {
-    fn new(tree: &'t Tree, setup: Option<&Setup>) -> Self {
+    fn new(tree: &'t Tree, setup: Option<&'t Setup>) -> Self {
         Self {
             bodies: &tree.bodies,
             int_types: &tree.int_types,
-            recording: setup.map(|setup| Recording {
-                shape: setup.shape,
-                recorder: Recorder::new(setup.clone()),
-                sites: 0,
-            }),
+            setup,
+            recorder: setup.cloned().map(Recorder::new),
+            sites: 0,
             stack: Vec::new(),
             frame: 0,
             activations: Vec::new(),
             carried: Value::Unit,
             budget: Budget::new(setup.map(|setup| setup.shape)),
             unordered_by: None,
+            effects: 0,
+            is_watching: false,
             watched: Vec::new(),
         }
     }
 
-    fn run(&mut self, body: BodyId, argument: Value) -> Flow {
-        self.enter(body, &[], &mut [argument], self.bodies[body.0].value.span)
+    fn run(&mut self, body: BodyId, mut arguments: Vec<Value>) -> Flow {
+        self.enter(body, &[], &mut arguments, self.bodies[body.0].value.span)
     }
 
     /// Runs `work` as a loop or call, for errors and the budget to point at.
@@ -182,7 +199,7 @@ impl<'t> Machine<'t> {
     }
 
     fn fail(&self, span: SpanId, message: impl Into<String>) -> Exit {
-        failure(message.into(), self.position(span, &self.activations))
+        failure(message.into(), None, self.position(span, &self.activations))
     }
 
     /// For a type error that inference lets through. rustc would not.
@@ -219,6 +236,6 @@ impl<'t> Machine<'t> {
     }
 }
 
-fn failure(message: String, position: Position) -> Exit {
-    Exit::Fail(Box::new(Failure::Evaluation(Problem { message, position })))
+fn failure(message: String, hint: Option<&'static str>, position: Position) -> Exit {
+    Exit::Fail(Box::new(Failure::Evaluation(Problem { message, hint, position })))
 }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::ops::Deref;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ringsmith_compiler::Chunk;
 
@@ -32,6 +33,7 @@ pub(super) enum Value {
     Unit,
     Int(i128),
     Bool(bool),
+    Text(Arc<str>),
     Chunk(Chunk),
     Program,
     /// A tuple, an array, a slice or a `Vec`.
@@ -58,7 +60,7 @@ impl Value {
     /// Whether it helps to say where in a loop an error happened.
     pub(super) fn is_plain(&self) -> bool {
         match self {
-            Self::Int(_) | Self::Bool(_) | Self::Range(_) => true,
+            Self::Int(_) | Self::Bool(_) | Self::Text(_) | Self::Range(_) => true,
             Self::List(items) => {
                 (1..=4).contains(&items.len())
                     && items.iter().all(|item| matches!(item, Self::Int(_)))
@@ -73,6 +75,7 @@ impl Value {
             (Self::Unit, _) => f.write_str("()"),
             (Self::Int(value), _) => write!(f, "{value}"),
             (Self::Bool(value), _) => write!(f, "{value}"),
+            (Self::Text(text), _) => write!(f, "{text:.200}"),
             (Self::Option(None), _) => f.write_str("None"),
             (Self::Range(range), _) => {
                 let text = |bound: Option<i128>| bound.map(|at| at.to_string()).unwrap_or_default();

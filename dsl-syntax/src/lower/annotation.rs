@@ -15,7 +15,7 @@ const USE_SUPPORTED: &str =
 pub(super) const MUT_IS_FOR_HELPERS: &str =
     "`&mut` can only be passed straight to a helper `fn`; elsewhere, change the variable itself";
 
-impl Lowerer {
+impl Lowerer<'_> {
     pub(super) fn annotation(&mut self, ty: &Type) -> Result<TypeId> {
         match ty {
             Type::Paren(inner) => self.annotation(&inner.elem),
@@ -31,10 +31,7 @@ impl Lowerer {
             }
             Type::ImplTrait(opaque) => self.bounded(&opaque.bounds),
             Type::TraitObject(object) => self.bounded(&object.bounds),
-            Type::Path(path) if path.qself.is_none() => match path.path.segments.last() {
-                Some(last) => self.named_type(last),
-                None => unsupported(ty, "this type", USE_SUPPORTED),
-            },
+            Type::Path(path) if path.qself.is_none() => self.type_path(&path.path),
             _ => unsupported(ty, "this type", USE_SUPPORTED),
         }
     }
@@ -65,13 +62,26 @@ impl Lowerer {
         Ok(self.types.make(head, &parts))
     }
 
-    pub(super) fn named_type(&mut self, segment: &syn::PathSegment) -> Result<TypeId> {
-        let name = segment.ident.to_string();
-        if let Some(int) = IntType::named(&name) {
+    fn type_path(&mut self, path: &syn::Path) -> Result<TypeId> {
+        let Some(last) = path.segments.last() else {
+            return unsupported(path, "this type", USE_SUPPORTED);
+        };
+        if path.segments.len() == 1
+            && let Some(ty) = self.alias_named(&last.ident)?
+        {
+            return Ok(ty);
+        }
+        self.named_type(self.full_path(path).rsplit("::").next().unwrap_or_default(), last)
+    }
+
+    /// The type that `std` or Ringsmith calls `name`, with the arguments of `segment`.
+    pub(super) fn named_type(&mut self, name: &str, segment: &syn::PathSegment) -> Result<TypeId> {
+        if let Some(int) = IntType::named(name) {
             return Ok(self.types.plain(Head::Int(int)));
         }
-        let head = match &*name {
+        let head = match name {
             "bool" => return Ok(self.types.plain(Head::Bool)),
+            "str" => return Ok(self.types.plain(Head::Text)),
             "Chunk" => return Ok(self.types.plain(Head::Chunk)),
             "Program" => return Ok(self.types.plain(Head::Program)),
             "Vec" => Head::List,

@@ -4,7 +4,7 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{Expr as Syntax, Ident};
 
-use super::expr::{bare_name, path_text, peel};
+use super::expr::{bare_name, peel};
 use super::scope::{Effect, Meaning};
 use super::signatures::{self, Sig};
 use super::types::Head;
@@ -24,17 +24,21 @@ struct Instance {
     span: Span,
 }
 
-impl Lowerer {
+impl Lowerer<'_> {
     pub(super) fn call(&mut self, call: &syn::ExprCall) -> Result<Typed> {
         let span = call.func.span();
         let arguments: Vec<_> = call.args.iter().collect();
-        let item = bare_name(&call.func).and_then(|name| self.item_named(name));
+        let name = bare_name(&call.func);
+        let item = name.map(|name| self.item_named(name)).transpose()?.flatten();
+        let is_variable = name
+            .and_then(|name| self.value_binding(name))
+            .is_some_and(|binding| matches!(binding.meaning, Meaning::Local(_)));
         let (callee, borrows) = match (item, peel(&call.func)) {
             (Some(Meaning::Function { body, ty, borrows }), _) => {
                 (self.typed(Kind::Function(body), ty, span), Some(borrows))
             }
             (None, Syntax::Path(path))
-                if let Some(result) = self.library_call(path, &arguments)? =>
+                if !is_variable && let Some(result) = self.library_call(path, &arguments)? =>
             {
                 return Ok(result);
             }
@@ -84,7 +88,7 @@ impl Lowerer {
         path: &syn::ExprPath,
         arguments: &[&Syntax],
     ) -> Result<Option<Typed>> {
-        let (text, span) = (path_text(&path.path), path.span());
+        let (text, span) = (self.full_path(&path.path), path.span());
         let (Some(first), Some(last)) = (path.path.segments.first(), path.path.segments.last())
         else {
             return Ok(None);
@@ -102,18 +106,18 @@ impl Lowerer {
                 self.typed(Kind::Option(Some(Box::new(item.expr))), ty, span)
             }
             ("Vec::new", _, []) => {
-                let ty = self.named_type(first)?;
+                let ty = self.named_type("Vec", first)?;
                 self.typed(Kind::List(Vec::new()), ty, span)
             }
             ("Vec::with_capacity", _, [capacity]) => {
                 let statements = vec![self.check_plain(capacity, Head::Int(IntType::USIZE))?];
                 let value = Some(Box::new(self.node(Kind::List(Vec::new()), span)));
-                let ty = self.named_type(first)?;
+                let ty = self.named_type("Vec", first)?;
                 self.typed(Kind::Block { statements, value }, ty, span)
             }
-            (_, Some("cmp::min" | "cmp::max"), [receiver, other]) => {
+            (_, Some(name @ ("cmp::min" | "cmp::max")), [receiver, other]) => {
                 let receiver = self.expr(receiver)?;
-                self.apply(receiver, &last.ident, None, &[other])?
+                self.apply(receiver, &Ident::new(&name["cmp::".len()..], span), None, &[other])?
             }
             (_, Some("iter::once"), [item]) => {
                 let list = self.list([*item].into_iter(), span)?;
@@ -176,7 +180,7 @@ impl Lowerer {
 
         let mut lowered = Vec::new();
         for (argument, &sig) in arguments.iter().zip(signature.parameters) {
-            lowered.extend(self.method_argument(argument, sig, &mut instance)?);
+            lowered.push(self.method_argument(argument, sig, &mut instance)?);
         }
         for (iterable, item) in std::mem::take(&mut instance.iterables) {
             self.types.unify(item, self.types.item(iterable, span)?, span)?;
@@ -196,9 +200,7 @@ impl Lowerer {
             }
         }
 
-        if matches!(method, Method::Consumer(_) | Method::Search(_))
-            || signature.parameters.iter().any(|sig| matches!(sig, Sig::Fn(_)))
-        {
+        if method.may_record() || signature.parameters.iter().any(|sig| matches!(sig, Sig::Fn(_))) {
             self.frame.effects.push(Effect::Call);
         }
         let receiver = match method.mutates() {
@@ -215,13 +217,7 @@ impl Lowerer {
         argument: &Syntax,
         sig: Sig,
         instance: &mut Instance,
-    ) -> Result<Option<Expr>> {
-        if let Sig::Text = sig {
-            return match peel(argument) {
-                Syntax::Lit(syn::ExprLit { lit: syn::Lit::Str(_), .. }) => Ok(None),
-                other => unsupported(other, "a computed message", "write a string literal"),
-            };
-        }
+    ) -> Result<Expr> {
         let ty = self.instantiate(sig, instance)?;
         let lowered = self.check(argument, ty)?;
         match (sig, self.types.head(ty)) {
@@ -229,7 +225,7 @@ impl Lowerer {
             (Sig::At, _) => self.require_position(ty, self.span_of(&lowered))?,
             _ => {}
         }
-        Ok(Some(lowered))
+        Ok(lowered)
     }
 
     fn instantiate(&mut self, sig: Sig, instance: &mut Instance) -> Result<TypeId> {
@@ -261,7 +257,8 @@ impl Lowerer {
             Sig::Bool => (Head::Bool, vec![]),
             Sig::Unit => (Head::Tuple, vec![]),
             Sig::Chunk => (Head::Chunk, vec![]),
-            Sig::At | Sig::Text => (Head::Unknown, vec![]),
+            Sig::Text => (Head::Text, vec![]),
+            Sig::At => (Head::Unknown, vec![]),
             Sig::Opt(item) => (Head::Option, vec![*item]),
             Sig::List(item) => (Head::List, vec![*item]),
             Sig::Iter(item) => (Head::Iter, vec![*item]),
@@ -277,16 +274,11 @@ impl Lowerer {
         let span = name.span();
         let instead = match (self.types.head(receiver), &*name.to_string()) {
             (Head::Unknown, _) => return self.types.unexpected("a receiver", receiver, span),
-            (Head::Program, "root") => {
-                return Fault::new(
-                    span,
-                    "`root` is for rooted collectives, which are not implemented yet",
-                );
+            (owner @ (Head::Program | Head::Chunk), _) => {
+                let names = signatures::methods_of(owner).map(|known| format!("`{}`", known.name));
+                &format!("it has {}", Vec::from_iter(names).join(", "))
             }
-            (Head::Program, _) => {
-                "it has `input`, `output`, `scratch`, `ranks`, `chunks` and `in_place`"
-            }
-            (Head::Chunk, _) => "it has `copy_to` and `reduce`",
+            (Head::Text, _) => "text can only be passed on, compared, or given to `named_scratch`",
             (_, "iter_mut" | "get_mut" | "first_mut" | "last_mut") => {
                 "assign by index, as in `v[i] = x`"
             }

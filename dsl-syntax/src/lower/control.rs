@@ -9,7 +9,7 @@ use super::{Lowerer, Typed};
 use crate::fault::{Fault, Result};
 use crate::tree::{Arm, Expr, Header, Kind, Label, Loop, Slot, TypeId, Variable};
 
-impl Lowerer {
+impl Lowerer<'_> {
     pub(super) fn block(&mut self, block: &syn::Block) -> Result<Typed> {
         self.scoped(|this| {
             let items = block.stmts.iter().filter_map(|statement| match statement {

@@ -31,13 +31,7 @@ pub(super) fn bare_name(expr: &Syntax) -> Option<&syn::Ident> {
     }
 }
 
-/// The segments of `path` joined by `::`, without their generic arguments.
-pub(super) fn path_text(path: &syn::Path) -> String {
-    let names: Vec<_> = path.segments.iter().map(|segment| segment.ident.to_string()).collect();
-    names.join("::")
-}
-
-impl Lowerer {
+impl Lowerer<'_> {
     pub(super) fn expr(&mut self, expr: &Syntax) -> Result<Typed> {
         match peel(expr) {
             Syntax::Lit(literal) => self.literal(&literal.lit, false),
@@ -102,7 +96,10 @@ impl Lowerer {
                 "floating-point numbers",
                 "use integer methods such as `ilog2`, `isqrt` and `div_ceil`",
             ),
-            _ => unsupported(literal, "text", "use integers"),
+            Lit::Str(text) if !negated => {
+                Ok(self.plain(Kind::Text(text.value().into()), Head::Text, span))
+            }
+            _ => unsupported(literal, "this literal", "use an integer or a string"),
         }
     }
 
@@ -119,7 +116,7 @@ impl Lowerer {
             }
             return Ok(self.typed(Kind::Local(slot), local.ty, span));
         }
-        match self.item_named(name) {
+        match self.item_named(name)? {
             Some(Meaning::Const(body, ty)) => {
                 let value = Box::new(self.node(Kind::Function(body), span));
                 Ok(self.typed(Kind::Call(value, Vec::new()), ty, span))
@@ -143,7 +140,7 @@ impl Lowerer {
     }
 
     fn associated_constant(&mut self, path: &syn::ExprPath) -> Result<Typed> {
-        let (text, span) = (path_text(&path.path), path.span());
+        let (text, span) = (self.full_path(&path.path), path.span());
         let (owner, name) = text.split_once("::").unwrap_or_default();
         let (value, int) = match (IntType::named(owner), name) {
             (Some(int), "MIN") => (int.min(), int),

@@ -1,59 +1,57 @@
 //! Bodies: the collective, its helper functions and constants, and closures.
 
+use ringsmith_compiler::internal::Parameter;
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{FnArg, Ident, Item, Pat, ReturnType, Type};
+use syn::{FnArg, Item, Pat, ReturnType, Type};
 
 use super::scope::{Access, Frame, Meaning};
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
 use crate::fault::{Fault, Result};
+use crate::module::imports;
 use crate::tree::{BodyId, Kind, Pattern, TypeId};
 
-impl Lowerer {
+impl Lowerer<'_> {
     pub(super) fn collective(&mut self, item: &syn::ItemFn) -> Result<BodyId> {
-        let signature = &item.sig;
-        let refuse = |span, problem: &str| {
-            let name = &signature.ident;
-            Err(Fault::new(span, format!("a collective {problem}: write `fn {name}(p: &Program)`")))
-        };
-        if let Some(parameter) = signature.generics.params.first() {
-            return refuse(parameter.span(), "is not generic");
-        }
-        if let Some(span) = qualifier(signature).or(signature.constness.map(|token| token.span)) {
-            return refuse(span, "is a plain function");
-        }
-        if let ReturnType::Type(_, ty) = &signature.output
-            && !matches!(&**ty, Type::Tuple(unit) if unit.elems.is_empty())
-        {
-            return refuse(ty.span(), "returns nothing");
-        }
-        match (signature.inputs.first(), signature.inputs.get(1)) {
-            (Some(FnArg::Typed(only)), None) if is_program_reference(&only.ty) => {}
-            (Some(FnArg::Typed(only)), None) => {
-                return refuse(only.ty.span(), "takes a `&Program`");
-            }
-            (first, second) => {
-                let span = second.or(first).map_or(signature.ident.span(), Spanned::span);
-                return refuse(span, "takes one argument");
-            }
-        }
-        let (body, (ty, _)) = (self.declare_body(), self.signature(signature)?);
+        let (body, (ty, _)) = (self.declare_body(), self.signature(&item.sig)?);
         self.function(body, ty, item)?;
+        // An error gives its arguments as part of the variant.
+        self.bodies[body.0].iter_mut().for_each(|body| body.shown.clear());
         Ok(body)
     }
 
-    /// The attribute's `chunks`, as a function of `ranks`.
-    pub(super) fn chunks(&mut self, ranks: &Ident, value: &syn::Expr) -> Result<BodyId> {
-        let (body, usize) = (self.declare_body(), self.types.usize());
+    /// An expression of the attribute, as a function of `variables`.
+    pub(super) fn formula(
+        &mut self,
+        value: &syn::Expr,
+        result: Head,
+        variables: &[Parameter<'_>],
+    ) -> Result<BodyId> {
+        let (body, ty) = (self.declare_body(), self.types.plain(result));
+        let bind = |this: &mut Self, &Parameter { name, is_bool }| {
+            let ty = this.types.plain(Head::of_argument(is_bool));
+            let slot = this.frame.add(name.to_owned(), ty, Access::Immutable);
+            this.define(name.to_owned(), Meaning::Local(slot));
+            Pattern::Bind(slot)
+        };
         let lowered = self.define_body(
             body,
-            Frame::new(usize, false),
-            |this| Ok(vec![Pattern::Bind(this.define_local(ranks, usize, Access::Immutable)?)]),
-            |this| this.check(value, usize),
+            Frame::new(ty, false),
+            |this| Ok(variables.iter().map(|variable| bind(this, variable)).collect()),
+            |this| this.check(value, ty),
         );
+        // rustc is not shown a faulty attribute, so it cannot explain.
         lowered.map(|()| body).map_err(|fault| match fault.may_be_invalid_rust() {
             true => {
-                Fault::new(fault.span, "`chunks` must be a `usize` made of numbers and `ranks`")
+                let names = variables.iter().map(|variable| format!(", `{}`", variable.name));
+                let message = format!(
+                    "this value must be a `{}` made of literals{} and the constants and \
+                     functions of a `#[collectives]` module",
+                    self.types.describe(ty),
+                    String::from_iter(names),
+                );
+                Fault::new(fault.span, message)
             }
             false => fault,
         })
@@ -61,41 +59,62 @@ impl Lowerer {
 
     /// Brings `items` into scope, for each other too, and lowers them.
     pub(super) fn items(&mut self, items: &[&Item]) -> Result<()> {
-        let declared = items.iter().map(|item| self.declare(item)).collect::<Result<Vec<_>>>()?;
-        for (item, (body, ty)) in items.iter().zip(declared) {
-            match item {
-                Item::Fn(function) => self.function(body, ty, function)?,
-                Item::Const(constant) => self.define_body(
-                    body,
-                    Frame::new(ty, false),
-                    |_| Ok(Vec::new()),
-                    |this| this.check(&constant.expr, ty),
-                )?,
-                _ => {}
+        let mut items = items.to_vec();
+        // A signature may use an alias, and an alias an import.
+        items.sort_by_key(|item| (!matches!(item, Item::Use(_)), !matches!(item, Item::Type(_))));
+        let mut declared = Vec::new();
+        for item in items {
+            if let Item::Use(import) = item {
+                let found = imports(&import.tree);
+                found.glob.map_or(Ok(()), Err)?;
+                for (name, path) in found.names {
+                    self.define(name, Meaning::Import(path));
+                }
+                continue;
             }
+            let (name, meaning) = self.declare(item)?;
+            self.define(name.unraw().to_string(), meaning.clone());
+            declared.push((item, meaning));
         }
-        Ok(())
+        declared.iter().try_for_each(|(item, meaning)| self.item_body(item, meaning))
     }
 
-    fn declare(&mut self, item: &Item) -> Result<(BodyId, TypeId)> {
-        let body = self.declare_body();
+    pub(super) fn declare<'i>(&mut self, item: &'i Item) -> Result<(&'i syn::Ident, Meaning)> {
         match item {
             Item::Fn(function) => {
                 let (ty, borrows) = self.signature(&function.sig)?;
-                self.define(&function.sig.ident, Meaning::Function { body, ty, borrows });
-                Ok((body, ty))
+                let body = self.declare_body();
+                Ok((&function.sig.ident, Meaning::Function { body, ty, borrows }))
             }
             Item::Const(constant) => {
                 let ty = self.annotation(&constant.ty)?;
-                self.define(&constant.ident, Meaning::Const(body, ty));
-                Ok((body, ty))
+                Ok((&constant.ident, Meaning::Const(self.declare_body(), ty)))
             }
-            Item::Use(_) => unsupported(item, "`use` in its body", "write the path in full"),
+            Item::Type(alias) if let Some(generic) = alias.generics.type_params().next() => {
+                unsupported(generic, "generic type aliases", "write the type out")
+            }
+            Item::Type(alias) => Ok((&alias.ident, Meaning::Type(self.annotation(&alias.ty)?))),
             Item::Static(_) => unsupported(item, "`static`", "use `const`"),
             Item::Struct(_) | Item::Enum(_) => {
                 unsupported(item, "types of its own", "use tuples and `Option`")
             }
-            _ => unsupported(item, "this item", "only `fn` and `const` can be declared in it"),
+            _ => unsupported(item, "this item", "declare only `fn`, `const`, `type` and `use`"),
+        }
+    }
+
+    /// Lowers an item that `declare` gave this meaning.
+    pub(super) fn item_body(&mut self, item: &Item, meaning: &Meaning) -> Result<()> {
+        match (item, meaning) {
+            (Item::Fn(function), &Meaning::Function { body, ty, .. }) => {
+                self.function(body, ty, function)
+            }
+            (Item::Const(constant), &Meaning::Const(body, ty)) => self.define_body(
+                body,
+                Frame::new(ty, false),
+                |_| Ok(Vec::new()),
+                |this| this.check(&constant.expr, ty),
+            ),
+            _ => Ok(()),
         }
     }
 
@@ -193,7 +212,7 @@ impl Lowerer {
 }
 
 /// Where a signature says `async`, `unsafe` or `extern`.
-fn qualifier(signature: &syn::Signature) -> Option<proc_macro2::Span> {
+pub(crate) fn qualifier(signature: &syn::Signature) -> Option<proc_macro2::Span> {
     match (&signature.asyncness, &signature.safety, &signature.abi) {
         (Some(token), ..) => Some(token.span),
         (_, syn::Safety::Unsafe(token), _) => Some(token.span),
@@ -201,7 +220,7 @@ fn qualifier(signature: &syn::Signature) -> Option<proc_macro2::Span> {
     }
 }
 
-fn ungrouped(ty: &Type) -> &Type {
+pub(crate) fn ungrouped(ty: &Type) -> &Type {
     match ty {
         Type::Group(group) => ungrouped(&group.elem),
         _ => ty,
@@ -214,12 +233,4 @@ fn borrowed_type(ty: &Type) -> Option<&Type> {
         Type::Reference(reference) if reference.mutability.is_some() => Some(&reference.elem),
         _ => None,
     }
-}
-
-fn is_program_reference(ty: &Type) -> bool {
-    let Type::Reference(syn::TypeReference { mutability: None, elem, .. }) = ungrouped(ty) else {
-        return false;
-    };
-    matches!(ungrouped(elem), Type::Path(path)
-        if path.path.segments.last().is_some_and(|last| last.ident == "Program"))
 }

@@ -6,7 +6,7 @@ use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Expr as Syntax, Token};
 
-use super::expr::{path_text, peel};
+use super::expr::peel;
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
 use crate::fault::{Fault, Result};
@@ -21,9 +21,9 @@ fn malformed(error: syn::Error) -> Fault {
     Fault::from(error).or_invalid_rust()
 }
 
-impl Lowerer {
+impl Lowerer<'_> {
     pub(super) fn macro_call(&mut self, call: &syn::Macro) -> Result<Typed> {
-        let (path, span) = (path_text(&call.path), call.path.span());
+        let (path, span) = (self.full_path(&call.path), call.path.span());
         let name = path.strip_prefix("std::").or(path.strip_prefix("core::")).unwrap_or(&path);
         match name {
             "vec" => self.vec(call, span),
@@ -37,6 +37,10 @@ impl Lowerer {
             _ => {
                 let instead = match name {
                     "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => "drop the `debug_`",
+                    "format" | "concat" => {
+                        "to keep scratch apart, give `named_scratch` one name and a range of \
+                         indices for each use, or call `new_scratch`"
+                    }
                     "print" | "println" | "eprint" | "eprintln" | "dbg" => {
                         "to see a value at build time, `panic!` with it"
                     }

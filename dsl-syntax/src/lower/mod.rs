@@ -15,27 +15,51 @@ mod macros;
 mod pattern;
 mod place;
 mod scope;
+mod shared;
 mod signatures;
 mod types;
 
 use proc_macro2::Span;
+use ringsmith_compiler::internal::Parameter;
 use syn::spanned::Spanned;
 
+pub(crate) use self::item::{qualifier, ungrouped};
 use self::scope::{Binding, Frame};
+use self::shared::Used;
 use self::types::{Head, Types};
-use crate::Attribute;
 use crate::fault::{Fault, Result};
-use crate::tree::{Body, BodyId, Expr, Kind, SpanId, Tree, TypeId};
+use crate::int::IntType;
+use crate::tree::{Body, Expr, Kind, SpanId, Tree, TypeId};
+use crate::{Attribute, Expression, Module};
 
-/// The tree of `item`, and the spans that its `SpanId`s stand for.
-pub(crate) fn lower(attribute: &Attribute, item: &syn::ItemFn) -> Result<(Tree, Vec<Span>)> {
-    let mut lowerer = Lowerer::new();
+/// The tree of `item` and its attribute, and the spans that its `SpanId`s stand for.
+pub(crate) fn lower(
+    item: &syn::ItemFn,
+    parameters: &[Parameter<'_>],
+    expressions: &[Expression<'_>],
+    attribute: &Attribute,
+    module: &Module,
+) -> Result<(Tree, Vec<Span>)> {
+    let mut lowerer = Lowerer::new(module);
     let main = lowerer.collective(item)?;
-    let chunks = lowerer.chunks(&attribute.ranks_variable, &attribute.chunks)?;
-    lowerer.finish(main, chunks)
+    let formulas = expressions.iter().map(|Expression { formula, value, is_bool, variables }| {
+        Ok((*formula, lowerer.formula(value, Head::of_argument(*is_bool), variables)?))
+    });
+    let formulas = formulas.collect::<Result<_>>()?;
+    let constants = attribute.constant_expressions();
+    let constants = constants.map(|value| lowerer.formula(value, Head::Int(IntType::U64), &[]));
+    let constants = constants.collect::<Result<_>>()?;
+    lowerer.used_items()?;
+    let int_types = lowerer.settle_integers()?;
+    // Every declared body has been lowered, or we would have failed by now.
+    let bodies = lowerer.bodies.into_iter().flatten().collect();
+    let is_bool = parameters.iter().map(|parameter| parameter.is_bool).collect();
+    Ok((Tree { bodies, int_types, main, is_bool, formulas, constants }, lowerer.spans))
 }
 
-struct Lowerer {
+struct Lowerer<'m> {
+    module: &'m Module,
+    used: Used,
     types: Types,
     spans: Vec<Span>,
     /// By `BodyId`. `None` from a body's declaration until it is lowered.
@@ -57,10 +81,12 @@ struct Typed {
     ty: TypeId,
 }
 
-impl Lowerer {
-    fn new() -> Self {
+impl<'m> Lowerer<'m> {
+    fn new(module: &'m Module) -> Self {
         let mut types = Types::default();
         Self {
+            module,
+            used: Used::default(),
             frame: Frame::new(types.unit(), false),
             types,
             spans: Vec::new(),
@@ -116,7 +142,8 @@ impl Lowerer {
         self.check(expr, ty)
     }
 
-    fn finish(mut self, main: BodyId, chunks: BodyId) -> Result<(Tree, Vec<Span>)> {
+    /// The type of every integer, by `TypeId`.
+    fn settle_integers(&mut self) -> Result<Vec<IntType>> {
         for (ty, span) in std::mem::take(&mut self.open_positions) {
             self.require_position(ty, span)?;
         }
@@ -128,9 +155,7 @@ impl Lowerer {
                 return Err(Fault::new(span, message));
             }
         }
-        // Every declared body has been lowered, or we would have failed by now.
-        let bodies = self.bodies.into_iter().flatten().collect();
-        Ok((Tree { bodies, int_types, main, chunks }, self.spans))
+        Ok(int_types)
     }
 }
 

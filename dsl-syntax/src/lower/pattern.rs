@@ -3,13 +3,13 @@
 use syn::Pat;
 use syn::spanned::Spanned;
 
-use super::scope::{Access, Meaning, unknown_name};
+use super::scope::{Access, unknown_name};
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
 use crate::fault::Result;
 use crate::tree::{Pattern, TypeId};
 
-impl Lowerer {
+impl Lowerer<'_> {
     /// Lowers a pattern for values of type `ty`, and brings its variables into scope.
     pub(super) fn pattern(&mut self, pattern: &Pat, ty: TypeId) -> Result<Pattern> {
         match pattern {
@@ -63,7 +63,7 @@ impl Lowerer {
 
     fn name_pattern(&mut self, pattern: &syn::PatIdent, ty: TypeId) -> Result<Pattern> {
         let name = &pattern.ident;
-        if let Some(Meaning::Const(..)) = self.item_named(name) {
+        if self.is_constant(name)? {
             let constant = self.expr(&syn::parse_quote!(#name))?;
             return self.equal_to(constant, ty);
         }

@@ -28,7 +28,7 @@ fn root(expr: &Expr) -> Option<Slot> {
     }
 }
 
-impl Lowerer {
+impl Lowerer<'_> {
     pub(super) fn assign(&mut self, assign: &syn::ExprAssign) -> Result<Typed> {
         let span = assign.eq_token.span;
         if !matches!(peel(&assign.left), Syntax::Tuple(_) | Syntax::Infer(_)) {

@@ -10,7 +10,7 @@ use crate::tree::{Body, BodyId, Capture, Expr, Pattern, Slot, TypeId, Variable};
 
 pub(super) struct Binding {
     name: String,
-    meaning: Meaning,
+    pub(super) meaning: Meaning,
     /// How many bodies enclose the one that declares it.
     depth: usize,
 }
@@ -25,6 +25,10 @@ pub(super) enum Meaning {
         ty: TypeId,
         borrows: Vec<bool>,
     },
+    /// A type alias.
+    Type(TypeId),
+    /// A `use`, with its full path. It may be of a value, a type or a module.
+    Import(String),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,10 +110,10 @@ impl Frame {
     }
 }
 
-impl Lowerer {
-    pub(super) fn define(&mut self, name: &Ident, meaning: Meaning) {
+impl Lowerer<'_> {
+    pub(super) fn define(&mut self, name: String, meaning: Meaning) {
         let depth = self.outer_frames.len();
-        self.names.push(Binding { name: name.unraw().to_string(), meaning, depth });
+        self.names.push(Binding { name, meaning, depth });
     }
 
     pub(super) fn define_local(
@@ -120,7 +124,7 @@ impl Lowerer {
     ) -> Result<Slot> {
         self.types.check_size(ty, name.span())?;
         let slot = self.frame.add(name.unraw().to_string(), ty, access);
-        self.define(name, Meaning::Local(slot));
+        self.define(name.unraw().to_string(), Meaning::Local(slot));
         Ok(slot)
     }
 
@@ -136,20 +140,22 @@ impl Lowerer {
         result
     }
 
-    fn binding(&self, name: &Ident) -> Option<&Binding> {
+    pub(super) fn value_binding(&self, name: &Ident) -> Option<&Binding> {
         let name = name.unraw().to_string();
-        self.names.iter().rev().find(|binding| binding.name == name)
+        let is_value = |binding: &Binding| !matches!(binding.meaning, Meaning::Type(_));
+        self.names.iter().rev().find(|binding| binding.name == name && is_value(binding))
     }
 
-    /// The constant or function that `name` refers to.
-    pub(super) fn item_named(&self, name: &Ident) -> Option<Meaning> {
-        let meaning = &self.binding(name)?.meaning;
-        (!matches!(meaning, Meaning::Local(_))).then(|| meaning.clone())
+    pub(super) fn type_binding(&self, name: &str) -> Option<&Meaning> {
+        let named = self.names.iter().rev().filter(|binding| binding.name == name);
+        let mut meanings = named.map(|binding| &binding.meaning);
+        meanings.find(|meaning| matches!(meaning, Meaning::Type(_) | Meaning::Import(_)))
     }
 
     /// The variable that `name` refers to, captured into this body if need be.
     pub(super) fn local_named(&mut self, name: &Ident) -> Result<Option<Slot>> {
-        let Some(&Binding { meaning: Meaning::Local(mut slot), depth, .. }) = self.binding(name)
+        let Some(&Binding { meaning: Meaning::Local(mut slot), depth, .. }) =
+            self.value_binding(name)
         else {
             return Ok(None);
         };
@@ -203,8 +209,8 @@ impl Lowerer {
 
 pub(super) fn unknown_name(name: &str, span: Span) -> Fault {
     let message = format!(
-        "`{name}` is not defined inside this function, and the attribute sees nothing else: \
-         move its `const` or `fn` into the body"
+        "`{name}` is not defined where the attribute can see it: move its `const` or `fn` into \
+         the body, or into a `#[collectives] mod` with this function"
     );
     Fault::new(span, message).or_invalid_rust()
 }

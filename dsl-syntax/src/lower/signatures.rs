@@ -33,7 +33,6 @@ pub(super) enum Sig {
     Chunk,
     /// A `usize` or a range of them.
     At,
-    /// A string literal.
     Text,
     Opt(&'static Sig),
     List(&'static Sig),
@@ -53,6 +52,10 @@ pub(super) struct Signature {
 }
 
 pub(super) fn find(receiver: Head, name: &str) -> Option<&'static Signature> {
+    methods_of(receiver).find(|signature| signature.name == name)
+}
+
+pub(super) fn methods_of(receiver: Head) -> impl Iterator<Item = &'static Signature> {
     let tables: &[&[Signature]] = match receiver {
         Head::Program => &[PROGRAM],
         Head::Chunk => &[CHUNK, CLONE],
@@ -63,9 +66,9 @@ pub(super) fn find(receiver: Head, name: &str) -> Option<&'static Signature> {
         Head::List => &[LIST, CLONE],
         Head::Iter => &[ITERATOR, CLONE],
         Head::Function => &[CLONE],
-        Head::Unknown => &[],
+        Head::Text | Head::Unknown => &[],
     };
-    tables.iter().copied().flatten().find(|signature| signature.name == name)
+    tables.iter().copied().flatten()
 }
 
 macro_rules! signatures {
@@ -84,15 +87,41 @@ const PREDICATE: Sig = Fn(&[T, Bool]);
 const PROGRAM: &[Signature] = signatures! {
     ranks() -> Usize => Program(ProgramMethod::Ranks);
     chunks() -> Usize => Program(ProgramMethod::Chunks);
+    root() -> Usize => Program(ProgramMethod::Root);
     in_place() -> Bool => Program(ProgramMethod::InPlace);
+    ranks_per_node() -> Usize => Program(ProgramMethod::RanksPerNode);
+    nodes() -> Usize => Program(ProgramMethod::Nodes);
+    next(Usize) -> Usize => Program(ProgramMethod::Next);
+    prev(Usize) -> Usize => Program(ProgramMethod::Prev);
+    ahead(Usize, Usize) -> Usize => Program(ProgramMethod::Ahead);
+    behind(Usize, Usize) -> Usize => Program(ProgramMethod::Behind);
+    node(Usize) -> Iter(&Usize) => Program(ProgramMethod::Node);
+    rail(Usize) -> Iter(&Usize) => Program(ProgramMethod::Rail);
     input(Usize, At) -> Chunk => Program(ProgramMethod::Take(Buffer::Input));
     output(Usize, At) -> Chunk => Program(ProgramMethod::Take(Buffer::Output));
     scratch(Usize, At) -> Chunk => Program(ProgramMethod::Take(Buffer::Scratch));
+    named_scratch(Text, Usize, At) -> Chunk => Program(ProgramMethod::NamedScratch);
+    new_scratch(Usize, Usize) -> Chunk => Program(ProgramMethod::NewScratch);
+    ring_reduce_scatter(Iterable(&Chunk)) -> Unit => Program(ProgramMethod::RingReduceScatter);
+    ring_all_gather(Iterable(&Chunk)) -> Unit => Program(ProgramMethod::RingAllGather);
+    require(Chunk, Iterable(&Chunk)) -> Unit => Program(ProgramMethod::Require);
+    link(Usize, Usize) -> Unit => Program(ProgramMethod::Link);
+    one_way_link(Usize, Usize) -> Unit => Program(ProgramMethod::OneWayLink);
+    on_channel(Usize, Fn(&[U])) -> U => Program(ProgramMethod::OnChannel);
+    with_instances(Usize, Fn(&[U])) -> U => Program(ProgramMethod::WithInstances);
 };
 
 const CHUNK: &[Signature] = signatures! {
+    rank() -> Usize => Chunk(ChunkMethod::Rank);
+    index() -> Usize => Chunk(ChunkMethod::Index);
+    len() -> Usize => Chunk(ChunkMethod::Len);
     copy_to(Chunk) -> Chunk => Chunk(ChunkMethod::CopyTo);
     reduce(Chunk) -> Chunk => Chunk(ChunkMethod::Reduce);
+    slice(At) -> Chunk => Chunk(ChunkMethod::Slice);
+    split(Usize) -> List(&Chunk) => Chunk(ChunkMethod::Split);
+    join(Chunk) -> Chunk => Chunk(ChunkMethod::Join);
+    on_channel(Usize) -> Chunk => Chunk(ChunkMethod::OnChannel);
+    in_block(Usize) -> Chunk => Chunk(ChunkMethod::InBlock);
 };
 
 const CLONE: &[Signature] = signatures! {

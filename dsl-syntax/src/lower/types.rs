@@ -22,6 +22,8 @@ pub(super) enum Head {
     AnyInt,
     Int(IntType),
     Bool,
+    /// A `&str`.
+    Text,
     Chunk,
     Program,
     Tuple,
@@ -32,6 +34,13 @@ pub(super) enum Head {
     Iter,
     /// Its parts are the parameters, then the result.
     Function,
+}
+
+impl Head {
+    /// Of an extra parameter.
+    pub(super) fn of_argument(is_bool: bool) -> Self {
+        if is_bool { Self::Bool } else { Self::Int(IntType::USIZE) }
+    }
 }
 
 enum Node {
@@ -63,10 +72,6 @@ impl Types {
 
     pub(super) fn unit(&mut self) -> TypeId {
         self.plain(Head::Tuple)
-    }
-
-    pub(super) fn usize(&mut self) -> TypeId {
-        self.plain(Head::Int(IntType::USIZE))
     }
 
     fn resolve(&self, mut ty: TypeId) -> (TypeId, Head, &[TypeId]) {
@@ -200,6 +205,7 @@ impl Types {
             Head::AnyInt => "{integer}".into(),
             Head::Int(int) => int.to_string(),
             Head::Bool => "bool".into(),
+            Head::Text => "&str".into(),
             Head::Chunk => "Chunk".into(),
             Head::Program => "Program".into(),
             Head::Tuple => format!("({parts})"),

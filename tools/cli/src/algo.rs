@@ -6,7 +6,7 @@ use ringsmith::internal::Choices;
 use ringsmith::{Algorithm, Argument, Import, Plan, Protocol, algorithms};
 use ringsmith_syntax::{Diagnostic, Request, SourceError};
 
-use crate::failure::{Failure, Status};
+use crate::failure::{Failure, Status, tell};
 use crate::file::File;
 
 pub(crate) const ALGO_HELP: &str =
@@ -92,19 +92,24 @@ impl Overrides {
     fn source(&self, file: &str, name: Option<&str>) -> Result<Plan, Failure> {
         let request =
             Request { name: name.map(str::to_owned), ranks: self.ranks, choices: self.choices() };
-        ringsmith_syntax::compile_source(&File::read(file)?.text, &request).map_err(|error| {
+        let place = |Diagnostic { position, message }| match position {
+            Some((line, column)) => format!("{file}:{line}:{column}: {message}"),
+            None => format!("{file}: {message}"),
+        };
+        let compiled = ringsmith_syntax::compile_source(&File::read(file)?.text, &request);
+        let compiled = compiled.map_err(|error| {
             let (status, diagnostics, findings) = match error {
                 SourceError::Unusable(diagnostics) => (Status::Unusable, diagnostics, Vec::new()),
                 SourceError::Faulty { diagnostics, findings } => {
                     (Status::Failed, diagnostics, findings)
                 }
             };
-            let place = |Diagnostic { position, message }| match position {
-                Some((line, column)) => format!("{file}:{line}:{column}: {message}"),
-                None => format!("{file}: {message}"),
-            };
             Failure { status, messages: diagnostics.into_iter().map(place).collect(), findings }
-        })
+        })?;
+        for warning in compiled.warnings {
+            tell(format_args!("warning: {}", place(warning)));
+        }
+        Ok(compiled.plan)
     }
 
     pub(crate) fn plan_file(&self, file: &File) -> Result<Plan, Failure> {

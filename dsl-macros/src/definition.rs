@@ -1,0 +1,114 @@
+//! Writes the attribute out as a `Definition`, from which other variants are compiled at run time.
+
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use quote::{ToTokens, format_ident, quote};
+use ringsmith_compiler::internal::{Declaration, Formula, Parameter};
+use ringsmith_syntax::{Attribute, Expression, Function};
+use syn::ext::IdentExt;
+
+use crate::fragments::bracket_all;
+use crate::header::Header;
+
+pub(crate) fn definition(
+    attribute: &Attribute,
+    function: &Function<'_>,
+    Header { name, summary, .. }: &Header,
+    root: &TokenStream,
+    embedded: &TokenStream,
+) -> TokenStream {
+    let [formula, known, program, arguments] = ["formula", "known", "program", "arguments"]
+        .map(|name| Ident::new(name, Span::mixed_site()));
+    let arms = function.expressions().iter().map(|expression| arm(expression, &known, root));
+    let parameters = function.declaration().parameters.iter().enumerate();
+    let extra = parameters.map(|(index, parameter)| typed(quote!(#arguments[#index]), parameter));
+    let declaration = declaration(function.declaration(), root);
+    let constants = attribute.constant_expressions();
+    quote! {
+        #root::internal::Definition {
+            declaration: #declaration,
+            summary: #summary,
+            formulas: |#formula, #known| {
+                // The values are in the declaration. This keeps what they name from being unused.
+                #(let _ = || -> ::core::primitive::u64 { #constants };)*
+                let _ = (#formula, #known);
+                #(#arms)*
+                ::core::option::Option::None
+            },
+            body: |#program, #arguments| {
+                let _ = #arguments;
+                #name(#program #(, #extra)*);
+            },
+            embedded: #embedded,
+        }
+    }
+}
+
+fn variant(value: impl std::fmt::Debug) -> Ident {
+    format_ident!("{}", format!("{value:?}"))
+}
+
+fn declaration(declaration: Declaration<'_>, root: &TokenStream) -> TokenStream {
+    let Declaration { name, instances, min_bytes, bit_identical, .. } = declaration;
+    let collective = variant(declaration.collective);
+    let (placement, protocol) = (variant(declaration.placement), variant(declaration.protocol));
+    let max_bytes = declaration.max_bytes.map_or(quote!(None), |most| quote!(Some(#most)));
+    let tags = declaration.tags.iter().map(|(name, value)| quote!((#name, #value)));
+    let parameters = declaration.parameters.iter().map(|Parameter { name, is_bool }| {
+        quote!(#root::internal::Parameter { name: #name, is_bool: #is_bool })
+    });
+    quote! {
+        #root::internal::Declaration {
+            name: #name,
+            collective: #root::Collective::#collective,
+            placement: #root::internal::Placement::#placement,
+            instances: #instances,
+            protocol: #root::Protocol::#protocol,
+            min_bytes: #min_bytes,
+            max_bytes: ::core::option::Option::#max_bytes,
+            tags: &[#(#tags),*],
+            bit_identical: #bit_identical,
+            parameters: &[#(#parameters),*],
+        }
+    }
+}
+
+/// Returns the expression's value if it is the `formula` that is asked for.
+fn arm(expression: &Expression<'_>, known: &Ident, root: &TokenStream) -> TokenStream {
+    let Expression { formula, value, is_bool, variables } = expression;
+    let value = bracket_all(value.to_token_stream());
+    let which = match formula {
+        Formula::Argument(index) => quote!(Argument(#index)),
+        other => variant(other).into_token_stream(),
+    };
+    let bindings = variables.iter().enumerate().filter_map(|(position, variable)| {
+        // The user's own token has the hygiene that the expression expects.
+        let name = find_word(value.clone(), variable.name)?;
+        let source = match position.checked_sub(2) {
+            Some(index) => typed(quote!(#known.arguments[#index]), variable),
+            None => [quote!(#known.ranks), quote!(#known.ranks_per_node)][position].clone(),
+        };
+        Some(quote!(let #name = #source; let _ = #name;))
+    });
+    let ty = if *is_bool { quote!(bool) } else { quote!(usize) };
+    let [asked, result] = ["formula", "result"].map(|name| Ident::new(name, Span::mixed_site()));
+    quote! {
+        if #asked == #root::internal::Formula::#which {
+            #(#bindings)*
+            let #result: ::core::primitive::#ty = #value;
+            return ::core::option::Option::Some(::core::convert::From::from(#result));
+        }
+    }
+}
+
+/// An argument that is kept as a `usize`, in its parameter's type.
+fn typed(number: TokenStream, parameter: &Parameter<'_>) -> TokenStream {
+    if parameter.is_bool { quote!(#number != 0) } else { number }
+}
+
+fn find_word(tokens: TokenStream, word: &str) -> Option<Ident> {
+    tokens.into_iter().find_map(|token| match token {
+        TokenTree::Ident(ident) if ident.unraw() == word => Some(ident),
+        TokenTree::Group(group) => find_word(group.stream(), word),
+        _ => None,
+    })
+}
