@@ -88,7 +88,7 @@ fn the_check_notices_a_wrong_element() -> Result<(), Error> {
             problem.op,
         )?;
         assert_eq!(problem.wrong(&outputs), 0);
-        *outputs[1].last_mut().unwrap() += 1;
+        *outputs[0].last_mut().unwrap() += 1;
         assert_eq!(problem.wrong(&outputs), 1);
     }
     Ok(())
@@ -226,4 +226,48 @@ fn a_cuda_group_opens_or_says_that_there_is_no_gpu() {
         Ok(group) => assert_eq!(group.ranks(), 2),
         Err(error) => assert_eq!(error.kind(), ErrorKind::NoDevice, "{error}"),
     }
+}
+
+#[test]
+fn a_buffer_that_a_rank_has_no_use_for_may_be_empty() -> Result<(), Error> {
+    let mut group = HostGroup::new(3)?;
+    let mut outputs = vec![vec![], vec![], vec![0; 6]];
+    let gather = algorithms::gather_direct::with(3).root(2).compile()?;
+    group.run(&gather, &[[1, 2], [3, 4], [5, 6]], &mut outputs, ReduceOp::Sum)?;
+    assert_eq!(outputs[2], [1, 2, 3, 4, 5, 6]);
+
+    let mut shares = [[0; 2]; 3];
+    let scatter = algorithms::scatter_direct::with(3).root(2).compile()?;
+    group.run(&scatter, &outputs, &mut shares, ReduceOp::Sum)?;
+    assert_eq!(shares, [[1, 2], [3, 4], [5, 6]]);
+
+    let other_root = algorithms::scatter_direct::compile(3)?;
+    let error = group.run(&other_root, &outputs, &mut shares, ReduceOp::Sum).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+    Ok(())
+}
+
+/// Each rank gets its two neighbours' sum, and then its own input.
+#[collective(Custom, ranks = 4, outputs = 2, chunks = 3)]
+fn neighbours(p: &Program) {
+    for rank in 0..p.ranks() {
+        let (left, right) = (p.input(p.prev(rank), ..), p.input(p.next(rank), ..));
+        p.require(p.output(rank, ..3), [left, right]);
+        p.require(p.output(rank, 3..), [p.input(rank, ..)]);
+        left.copy_to(p.output(rank, ..3)).reduce(right);
+        p.input(rank, ..).copy_to(p.output(rank, 3..));
+    }
+}
+
+#[test]
+fn a_custom_collective_runs_with_any_operator_that_does_not_scale() -> Result<(), Error> {
+    let (mut group, plan) = (HostGroup::new(4)?, neighbours::plan(4)?);
+    let (inputs, mut outputs) = ([[1], [10], [100], [1000]], [[0; 2]; 4]);
+    group.run(plan, &inputs, &mut outputs, ReduceOp::Sum)?;
+    assert_eq!(outputs, [[1010, 1], [101, 10], [1010, 100], [101, 1000]]);
+    group.run(plan, &inputs, &mut outputs, ReduceOp::Min)?;
+    assert_eq!(outputs.map(|output| output[0]), [10, 1, 10, 1]);
+    let error = group.run(plan, &inputs, &mut outputs, ReduceOp::Avg).unwrap_err();
+    assert_eq!(error.to_string(), "`neighbours` is a custom collective, which cannot use avg");
+    Ok(())
 }

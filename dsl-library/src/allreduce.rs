@@ -1,65 +1,150 @@
 //! Allreduces. Each gives all ranks the same bits.
 
-use ringsmith_compiler::Program;
-use ringsmith_macros::collective;
+pub use algorithms::*;
 
-/// Each chunk travels the ring once to be summed and once more to be shared.
-#[collective(AllReduce, ranks = [2, 4, 8], chunks = ranks, any_placement, crate = ringsmith_compiler)]
-pub fn allreduce_ring(p: &Program) {
-    let n = p.ranks();
-    for i in 0..n {
-        let mut sum = p.input((i + 1) % n, i);
-        for hop in 2..=n {
-            let rank = (i + hop) % n;
-            sum = p.input(rank, i).copy_to(p.output(rank, i)).reduce(sum);
-        }
-        for hop in 0..n {
-            sum = sum.copy_to(p.output((i + hop) % n, i));
-        }
-    }
-}
+#[ringsmith_macros::collectives(crate = ringsmith_compiler)]
+mod algorithms {
+    use ringsmith_compiler::Program;
+    use ringsmith_macros::collective;
 
-/// Each rank sums one chunk from all the others, then sends it to them all.
-#[collective(AllReduce, ranks = [2, 4, 8], chunks = ranks, any_placement, crate = ringsmith_compiler)]
-pub fn allreduce_allpairs(p: &Program) {
-    let n = p.ranks();
-    for rank in 0..n {
-        let mut sum = p.input(rank, rank).copy_to(p.output(rank, rank));
-        for distance in 1..n {
-            let mut part = p.input((rank + distance) % n, rank);
-            // Several parts land in scratch side by side, and are then summed in one pass.
-            if n > 2 {
-                part = part.copy_to(p.scratch(rank, distance - 1));
+    /// Each chunk travels the ring once to be summed and once more to be shared.
+    #[collective(AllReduce, ranks = [2, 4, 8], any_placement, chunks = ranks, bit_identical)]
+    pub fn allreduce_ring(p: &Program) {
+        let n = p.ranks();
+        for i in 0..n {
+            let mut sum = p.input((i + 1) % n, i);
+            for hop in 2..=n {
+                let rank = (i + hop) % n;
+                sum = p.input(rank, i).copy_to(p.output(rank, i)).reduce(sum);
             }
-            sum = sum.reduce(part);
-        }
-        for distance in 1..n {
-            sum.copy_to(p.output((rank + distance) % n, rank));
+            for hop in 0..n {
+                sum = sum.copy_to(p.output((i + hop) % n, i));
+            }
         }
     }
-}
 
-/// Each rank sums every rank's whole input: one hop, for small messages.
-#[collective(AllReduce, ranks = [2, 4, 8], any_placement, crate = ringsmith_compiler)]
-pub fn allreduce_oneshot(p: &Program) {
-    let n = p.ranks();
-    if n == 2 && !p.in_place() {
-        // a ⊕ b and b ⊕ a are the same bits, so each may add the other's input as it arrives.
-        for rank in 0..2 {
-            p.input(rank, 0).copy_to(p.output(rank, 0)).reduce(p.input(1 - rank, 0));
+    /// Each rank sums one chunk from all the others, then sends it to them all: two hops.
+    #[collective(AllReduce, ranks = [2, 4, 8], any_placement, chunks = ranks, bit_identical)]
+    pub fn allreduce_allpairs(p: &Program) {
+        let n = p.ranks();
+        for rank in 0..n {
+            let mut sum = p.input(rank, rank).copy_to(p.output(rank, rank));
+            for distance in 1..n {
+                let mut part = p.input((rank + distance) % n, rank);
+                // Several parts land in scratch side by side, and are then summed in one pass.
+                if n > 2 {
+                    part = part.copy_to(p.scratch(rank, distance - 1));
+                }
+                sum = sum.reduce(part);
+            }
+            for distance in 1..n {
+                sum.copy_to(p.output((rank + distance) % n, rank));
+            }
         }
-        return;
     }
-    for rank in 0..n {
-        for peer in 0..n {
-            p.input(peer, 0).copy_to(p.scratch(rank, peer));
+
+    /// Each rank sums every rank's whole input: one hop, for small messages.
+    #[collective(AllReduce, ranks = [2, 4, 8], any_placement, bit_identical)]
+    pub fn allreduce_oneshot(p: &Program) {
+        let n = p.ranks();
+        if n == 2 && !p.in_place() {
+            // a ⊕ b and b ⊕ a are the same bits, so each may add the other's input as it arrives.
+            for rank in 0..2 {
+                p.input(rank, 0).copy_to(p.output(rank, 0)).reduce(p.input(1 - rank, 0));
+            }
+            return;
+        }
+        for rank in 0..n {
+            for peer in 0..n {
+                p.input(peer, 0).copy_to(p.scratch(rank, peer));
+            }
+        }
+        for rank in 0..n {
+            let mut sum = p.scratch(rank, 0);
+            for peer in 1..n {
+                sum = sum.reduce(p.scratch(rank, peer));
+            }
+            sum.copy_to(p.output(rank, 0));
         }
     }
-    for rank in 0..n {
-        let mut sum = p.scratch(rank, 0);
-        for peer in 1..n {
-            sum = sum.reduce(p.scratch(rank, peer));
+
+    /// Pairs of ranks swap and sum ever smaller halves, then swap the sums back in ever larger ones.
+    #[collective(AllReduce, ranks = [2, 4, 8], any_placement, chunks = 1 << ranks.ilog2(), bit_identical)]
+    pub fn allreduce_halving_doubling(p: &Program) {
+        // Ranks past the largest power of two hand their input to a partner, and get the result from it.
+        let (n, core) = (p.ranks(), p.chunks());
+        for rank in 0..core {
+            let own = p.input(rank, ..).copy_to(p.output(rank, ..));
+            if rank + core < n {
+                own.reduce(p.input(rank + core, ..));
+            }
         }
-        sum.copy_to(p.output(rank, 0));
+        let part = |rank: usize, owner: usize, width: usize| {
+            p.output(rank, owner / width * width..(owner / width + 1) * width)
+        };
+        for width in (0..core.ilog2()).rev().map(|level| 1 << level) {
+            for rank in 0..core {
+                part(rank, rank, width).reduce(part(rank ^ width, rank, width));
+            }
+        }
+        for width in (0..core.ilog2()).map(|level| 1 << level) {
+            for rank in 0..core {
+                part(rank, rank, width).copy_to(part(rank ^ width, rank, width));
+            }
+        }
+        for rank in core..n {
+            p.output(rank - core, ..).copy_to(p.output(rank, ..));
+        }
+    }
+
+    /// Each half is summed up a binary tree and sent back down; one tree's leaves are the other's forks.
+    #[collective(AllReduce, ranks = [2, 4, 8], any_placement, chunks = 2, bit_identical)]
+    pub fn allreduce_double_tree(p: &Program) {
+        let n = p.ranks();
+        // Places count from 1, left to right, so the odd ones are the leaves.
+        let mut places: Vec<usize> = (1..=n).collect();
+        places.sort_by_key(|place| place.trailing_zeros());
+        places.pop();
+        for tree in 0..2 {
+            let half = |place: usize| p.output((place - 1 + tree) % n, tree);
+            for rank in 0..n {
+                p.input(rank, tree).copy_to(p.output(rank, tree));
+            }
+            // With a channel each way, one tile can go up while the last comes down.
+            for &place in &places {
+                half(parent(place, n)).reduce(half(place).on_channel(2 * tree));
+            }
+            for &place in places.iter().rev() {
+                half(parent(place, n)).on_channel(2 * tree + 1).copy_to(half(place));
+            }
+        }
+    }
+
+    /// In a full binary tree, skipping the places past `last`.
+    fn parent(place: usize, last: usize) -> usize {
+        let bit = 1 << place.trailing_zeros();
+        let above = (place - bit) | (2 * bit);
+        if above <= last { above } else { parent(above, last) }
+    }
+
+    /// Rings inside each node, with rings along each rail between them: little crosses the network.
+    #[collective(AllReduce, ranks = [2, 4, 8], any_placement, ranks_per_node = node_size(ranks), chunks = ranks, bit_identical)]
+    pub fn allreduce_hierarchical(p: &Program) {
+        for rank in 0..p.ranks() {
+            p.input(rank, ..).copy_to(p.output(rank, ..));
+        }
+        let (nodes, rails) = (p.nodes(), p.ranks_per_node());
+        let node = |node| p.node(node).map(|rank| p.output(rank, ..));
+        let rail =
+            |rail| p.rail(rail).map(move |rank| p.output(rank, rail * nodes..(rail + 1) * nodes));
+        (0..nodes).for_each(|index| p.ring_reduce_scatter(node(index)));
+        (0..rails).for_each(|index| p.ring_reduce_scatter(rail(index)));
+        (0..rails).for_each(|index| p.ring_all_gather(rail(index)));
+        (0..nodes).for_each(|index| p.ring_all_gather(node(index)));
+    }
+
+    /// Up to 8, and so that there are several nodes.
+    fn node_size(ranks: usize) -> usize {
+        (1..=8.min(ranks / 2)).rev().find(|&size| ranks.is_multiple_of(size)).unwrap_or(1)
     }
 }

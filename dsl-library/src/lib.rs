@@ -4,11 +4,13 @@ mod allgather;
 mod allreduce;
 mod alltoall;
 mod reducescatter;
+mod rooted;
 
-pub use allgather::allgather_ring;
-pub use allreduce::{allreduce_allpairs, allreduce_oneshot, allreduce_ring};
-pub use alltoall::alltoall_direct;
-pub use reducescatter::reducescatter_ring;
+pub use allgather::*;
+pub use allreduce::*;
+pub use alltoall::*;
+pub use reducescatter::*;
+pub use rooted::*;
 
 use ringsmith_compiler::Algorithm;
 
@@ -17,7 +19,23 @@ pub const ALL: &[Algorithm] = &[
     allreduce_ring::algorithm(),
     allreduce_allpairs::algorithm(),
     allreduce_oneshot::algorithm(),
+    allreduce_halving_doubling::algorithm(),
+    allreduce_double_tree::algorithm(),
+    allreduce_hierarchical::algorithm(),
     allgather_ring::algorithm(),
+    allgather_allpairs::algorithm(),
+    allgather_recursive_doubling::algorithm(),
+    allgather_bruck::algorithm(),
     reducescatter_ring::algorithm(),
+    reducescatter_allpairs::algorithm(),
+    reducescatter_recursive_halving::algorithm(),
     alltoall_direct::algorithm(),
+    alltoall_two_step::algorithm(),
+    alltoall_three_step::algorithm(),
+    broadcast_chain::algorithm(),
+    broadcast_binomial::algorithm(),
+    reduce_chain::algorithm(),
+    reduce_binomial::algorithm(),
+    gather_direct::algorithm(),
+    scatter_direct::algorithm(),
 ];

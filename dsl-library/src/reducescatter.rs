@@ -1,20 +1,66 @@
-//! Reduce-scatters.
+//! Reduce-scatters. In place, they leave the other ranks' shares of the buffer as they were.
 
-use ringsmith_compiler::Program;
-use ringsmith_macros::collective;
+pub use algorithms::*;
 
-/// Each share is summed on its way round the ring to its owner.
-#[collective(ReduceScatter, ranks = [2, 4, 8], any_placement, crate = ringsmith_compiler)]
-pub fn reducescatter_ring(p: &Program) {
-    let n = p.ranks();
-    for owner in 0..n {
-        let mut sum = p.input((owner + 1) % n, owner);
-        for hop in 2..=n {
-            let rank = (owner + hop) % n;
-            // The compiler forwards a passing sum without storing it, so no scratch is allocated.
-            let place = if rank == owner { p.output(rank, 0) } else { p.scratch(rank, owner) };
-            sum = p.input(rank, owner).copy_to(place).reduce(sum);
+#[ringsmith_macros::collectives(crate = ringsmith_compiler)]
+mod algorithms {
+    use ringsmith_compiler::Program;
+    use ringsmith_macros::collective;
+
+    /// Each share is summed on its way round the ring to its owner.
+    #[collective(ReduceScatter, ranks = [2, 4, 8], any_placement)]
+    pub fn reducescatter_ring(p: &Program) {
+        let n = p.ranks();
+        for owner in 0..n {
+            let mut sum = p.input((owner + 1) % n, owner);
+            for hop in 2..=n {
+                let rank = (owner + hop) % n;
+                // The compiler forwards a passing sum without storing it, so no scratch is allocated.
+                let place = if rank == owner { p.output(rank, 0) } else { p.scratch(rank, owner) };
+                sum = p.input(rank, owner).copy_to(place).reduce(sum);
+            }
+            sum.copy_to(p.output(owner, 0));
         }
-        sum.copy_to(p.output(owner, 0));
+    }
+
+    /// Each rank gets its share straight from every other, and sums them in one pass.
+    #[collective(ReduceScatter, ranks = [2, 4, 8], any_placement)]
+    pub fn reducescatter_allpairs(p: &Program) {
+        for owner in 0..p.ranks() {
+            let mut sum = p.input(owner, owner).copy_to(p.output(owner, 0));
+            for distance in 1..p.ranks() {
+                let part = p.input(p.ahead(owner, distance), owner);
+                sum = sum.reduce(if p.ranks() > 2 {
+                    part.copy_to(p.new_scratch(owner, 1))
+                } else {
+                    part
+                });
+            }
+        }
+    }
+
+    /// Pairs of ranks swap and sum ever smaller halves, at half the distance each time.
+    #[collective(ReduceScatter, ranks = [2, 4, 8], any_placement)]
+    pub fn reducescatter_recursive_halving(p: &Program) {
+        // A power of two of groups, of one rank or two. The first of each speaks for it.
+        let (n, groups) = (p.ranks(), 1 << p.ranks().ilog2());
+        let first = |group: usize| group * n / groups;
+        for group in 0..groups {
+            let sums = p.input(first(group), ..).copy_to(p.scratch(first(group), 0..n));
+            if first(group) + 1 < first(group + 1) {
+                sums.reduce(p.input(first(group) + 1, ..));
+            }
+        }
+        for width in (0..n.ilog2()).rev().map(|level| 1 << level) {
+            for group in 0..groups {
+                let kept = first(group / width * width)..first((group / width + 1) * width);
+                p.scratch(first(group), kept.clone()).reduce(p.scratch(first(group ^ width), kept));
+            }
+        }
+        for group in 0..groups {
+            for rank in first(group)..first(group + 1) {
+                p.scratch(first(group), rank).copy_to(p.output(rank, 0));
+            }
+        }
     }
 }

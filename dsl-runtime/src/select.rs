@@ -2,6 +2,7 @@
 //!
 //! The thresholds are from sweeps on two CPU cores, and with all ranks on one H200.
 
+use ringsmith_compiler::internal::Choices;
 use ringsmith_compiler::{Algorithm, Collective, Error, Plan, Protocol};
 use ringsmith_library as library;
 
@@ -17,26 +18,28 @@ pub enum Machine {
     },
 }
 
-/// A plan for `bytes` in each rank's larger buffer.
+/// A plan for `bytes` in each rank's larger buffer. Instances and protocol in `choices` stand.
 pub fn select(
     machine: Machine,
     collective: Collective,
     ranks: usize,
-    in_place: bool,
+    choices: &Choices,
     bytes: usize,
 ) -> Result<Plan, Error> {
-    let variant = algorithm(machine, collective, ranks, bytes)?.with(ranks).in_place(in_place);
+    let variant = algorithm(machine, collective, ranks, bytes)?.with(ranks).choose(choices.clone());
     let plan = variant.plan().cloned().or_else(|_| variant.compile())?;
     let Machine::Cuda { block_budget } = machine else { return Ok(plan) };
 
     let chunk_bytes = bytes / plan.executable().shape.buffer_chunks();
-    let most = (block_budget / plan.blocks_per_rank().max(1)).clamp(1, 256);
+    let budget = choices.max_blocks.map_or(block_budget, |most| most.min(block_budget));
+    let most = (budget * plan.instances() / plan.blocks_per_rank().max(1)).clamp(1, 256);
     // LL wins while each thread has one vector to move, and each block a multiprocessor.
     let (protocol, instances) = match chunk_bytes.div_ceil(8 << 10).max(1) {
         instances if instances <= (most / 2).max(1) => (Protocol::LL, instances),
         _ => (Protocol::Simple, (chunk_bytes / (16 << 10)).clamp(1, most)),
     };
-    plan.with_instances(instances)?.with_protocol(protocol)
+    plan.with_instances(choices.instances.unwrap_or(instances))?
+        .with_protocol(choices.protocol.unwrap_or(protocol))
 }
 
 fn algorithm(
@@ -62,6 +65,10 @@ fn algorithm(
         Collective::AllGather => library::allgather_ring::algorithm(),
         Collective::ReduceScatter => library::reducescatter_ring::algorithm(),
         Collective::AllToAll => library::alltoall_direct::algorithm(),
+        Collective::Broadcast => library::broadcast_chain::algorithm(),
+        Collective::Reduce => library::reduce_chain::algorithm(),
+        Collective::Gather => library::gather_direct::algorithm(),
+        Collective::Scatter => library::scatter_direct::algorithm(),
         other => return Err(Error::invalid(format!("no built-in algorithm implements {other}"))),
     })
 }

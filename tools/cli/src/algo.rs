@@ -67,7 +67,7 @@ impl Overrides {
     }
 
     /// Applies `--instances` and `--protocol`.
-    pub(crate) fn adjust(&self, mut plan: Plan) -> Result<Plan, Failure> {
+    fn adjust(&self, mut plan: Plan) -> Result<Plan, Failure> {
         if let Some(instances) = self.instances {
             plan = plan.with_instances(instances)?;
         }

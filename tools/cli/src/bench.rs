@@ -92,13 +92,7 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
         let bytes = count * bytes_per_count;
         let plan = match &forced {
             Some(plan) => plan.clone(),
-            None => overrides.adjust(select(
-                group.machine(),
-                collective,
-                ranks,
-                overrides.in_place,
-                bytes,
-            )?)?,
+            None => select(group.machine(), collective, ranks, &overrides.choices(), bytes)?,
         };
         let calls = arguments.iterations.map(|calls| calls as usize);
         let measurement = with_element_type!(dtype, T => {

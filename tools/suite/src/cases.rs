@@ -14,6 +14,17 @@ use crate::compare::{Backends, Size, download, ensure_same};
 use crate::{plans, random};
 
 const PROTOCOLS: [Protocol; 2] = [Protocol::Simple, Protocol::LL];
+/// The built-ins that also run at full size, under sanitizers and on further schedules. The others
+/// arrange the same kinds of step differently.
+const THOROUGHLY_CHECKED: [&str; 7] = [
+    "allreduce_ring",
+    "allreduce_allpairs",
+    "allreduce_oneshot",
+    "allgather_ring",
+    "reducescatter_ring",
+    "alltoall_direct",
+    "broadcast_chain",
+];
 /// Makes a few kilobytes many tiles and many laps of a FIFO, and gives a warp its main loop.
 const TINY_FIFOS: Tuning = Tuning { fifo_bytes: 2048, fifo_tiles: 2 };
 
@@ -87,9 +98,12 @@ pub fn all() -> Vec<Case> {
     for protocol in PROTOCOLS {
         for &algorithm in algorithms::ALL {
             let name = format!("{}/{protocol}", algorithm.name());
-            cases.push(case(format!("builtin/{name}"), move |rig| {
-                built_in(rig, algorithm, protocol)
-            }));
+            let small = move |rig: &Rig| built_in(rig, algorithm, protocol);
+            if !THOROUGHLY_CHECKED.contains(&algorithm.name()) {
+                cases.push(case(format!("library/{name}"), small));
+                continue;
+            }
+            cases.push(case(format!("builtin/{name}"), small));
             cases.push(large_case(format!("large/{name}"), move |rig| {
                 full_size(rig, algorithm, protocol)
             }));
@@ -139,8 +153,9 @@ fn compare_small_sizes(backends: &mut Backends, plan: &Plan) -> Result<()> {
 
 fn built_in(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> {
     for (ranks, instances, in_place) in [(2, 1, false), (3, 2, true), (4, 1, false)] {
-        let plan = algorithm
-            .with(ranks)
+        let variant = algorithm.with(ranks);
+        let rooted = algorithm.collective().is_rooted();
+        let plan = if rooted { variant.root(ranks / 2) } else { variant }
             .instances(instances)
             .in_place(in_place)
             .protocol(protocol)

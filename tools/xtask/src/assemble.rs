@@ -57,18 +57,24 @@ pub(crate) fn check(filter: &str) -> Result<()> {
     }
     modules.retain(|module| module.name().contains(filter));
 
-    let folder = shell::target_dir().join("assembled");
-    std::fs::create_dir_all(&folder)?;
-    let (mut slowest, mut failures) = (Duration::ZERO, 0);
-    for module in &modules {
-        match module.check(&folder) {
-            Ok(time) => slowest = slowest.max(time),
-            Err(error) => {
-                eprintln!("{}: {error:#}", module.name());
-                failures += 1;
-            }
-        }
-    }
+    let workers = std::thread::available_parallelism()?.get();
+    let check_share = |worker: usize| {
+        let folder = shell::target_dir().join("assembled").join(worker.to_string());
+        let check = |module: &Module| {
+            module
+                .check(&folder)
+                .inspect_err(|error| eprintln!("{}: {error:#}", module.name()))
+                .ok()
+        };
+        Vec::from_iter(modules.iter().skip(worker).step_by(workers).filter_map(check))
+    };
+    let times: Vec<Duration> = std::thread::scope(|scope| {
+        let threads =
+            Vec::from_iter((0..workers).map(|worker| scope.spawn(move || check_share(worker))));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap_or_default()).collect()
+    });
+    let (failures, slowest) =
+        (modules.len() - times.len(), times.into_iter().max().unwrap_or_default());
     println!(
         "ptxas: {} modules, {failures} refused; the slowest took {slowest:.2?}",
         modules.len()
@@ -84,6 +90,7 @@ impl Module {
 
     /// Returns how long `ptxas` took.
     fn check(&self, folder: &Path) -> Result<Duration> {
+        std::fs::create_dir_all(folder)?;
         let (ptx, cubin) = (folder.join("plan.ptx"), folder.join("plan.cubin"));
         std::fs::write(&ptx, self.plan.to_ptx(self.data_type, self.operator)?)?;
         let started = Instant::now();
