@@ -39,10 +39,8 @@ pub(crate) fn compare() -> Result<()> {
             theirs.push(their_time);
             ratios.push(their_time / our_time);
         }
-        let [ours, theirs, ratio] = [&mut ours, &mut theirs, &mut ratios].map(|values| {
-            values.sort_by(f64::total_cmp);
-            values[ROUNDS / 2]
-        });
+        let [ours, theirs, ratio] =
+            [&mut ours, &mut theirs, &mut ratios].map(|values| shell::median(values));
         println!(
             "| {bytes} | {ours:.2} | {theirs:.2} | {ratio:.2}× | {:.2}–{:.2}× |",
             ratios[0],
