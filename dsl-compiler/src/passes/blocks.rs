@@ -9,11 +9,14 @@ use super::{Node, Schedule, Track, Transfer, scratch};
 use crate::ir::{Block, BlockId, Channel, Rank, RankPlan, Step};
 use crate::shape::Shape;
 
-/// Two blocks that each send this far ahead need FIFOs as deep, and MSCCL's hold no more.
-const MAX_LEAD: u32 = 2;
+/// Two blocks that each send ahead of their receives need FIFOs as deep as that lead. MSCCL's hold
+/// two steps under Simple, and ours shrink their tiles to hold more chunks.
+const MAX_LEAD: Amount = Amount { steps: 2, chunks: 8 };
 
 /// One rank's end of a connection.
 type End = (Track, Rank);
+/// Where a step receives, and where it sends.
+type Ends = (Option<End>, Option<End>);
 
 /// `order` has the positions of the nodes in the order they run. Unrelated connections share
 /// blocks only on a rank that would otherwise have more than `budget`.
@@ -37,26 +40,45 @@ pub(super) fn assign(
         let ends: Vec<_> = nodes.iter().map(|node| ends_of(node, &transfers)).collect();
         let mut blocks = Blocks { channels, ..Blocks::default() };
         blocks.add_hinted(rank, hinted);
-        blocks.add_for_ends(&ends, budget);
+        blocks.add_for_ends(&nodes, &ends, budget);
         blocks.fill(&nodes, &ends, &mut hazards)
     };
     shape.all_ranks().zip(by_rank).map(plan).collect()
 }
 
-/// Where `node` receives, and where it sends.
-fn ends_of(node: &Node, transfers: &[Transfer]) -> (Option<End>, Option<End>) {
+fn ends_of(node: &Node, transfers: &[Transfer]) -> Ends {
     let incoming = node.receives.map(|id| transfers[id.index()].connection);
     let outgoing = node.sends.map(|id| transfers[id.index()].connection);
     (incoming.map(|c| (c.track, c.from)), outgoing.map(|c| (c.track, c.to)))
 }
 
-/// The steps that use the two directions between a rank and one peer.
+#[derive(Clone, Copy, Default)]
+struct Amount {
+    steps: u32,
+    chunks: u32,
+}
+
+/// What goes each way between a rank and one peer.
 #[derive(Default)]
 struct Traffic {
-    sends: u32,
-    receives: u32,
-    /// Whether one block for both would get more than [`MAX_LEAD`] sends ahead of its receives.
+    sent: Amount,
+    received: Amount,
+    /// Whether one block for both would pass [`MAX_LEAD`].
     runs_ahead: bool,
+}
+
+impl Amount {
+    fn add(&mut self, chunks: u32) {
+        *self = Self { steps: self.steps + 1, chunks: self.chunks + chunks };
+    }
+}
+
+impl Traffic {
+    fn receive(&mut self, chunks: u32) {
+        self.runs_ahead |= self.sent.steps > self.received.steps + MAX_LEAD.steps
+            || self.sent.chunks > self.received.chunks + MAX_LEAD.chunks;
+        self.received.add(chunks);
+    }
 }
 
 /// The blocks of one rank.
@@ -82,7 +104,7 @@ impl Blocks {
     }
 
     /// Ends that a fused step ties share a block, and then most often the two directions to one peer.
-    fn add_for_ends(&mut self, ends: &[(Option<End>, Option<End>)], budget: usize) {
+    fn add_for_ends(&mut self, nodes: &[&Node], ends: &[Ends], budget: usize) {
         let mut previous = None;
         for &pair in ends {
             if let (Some((track, from)), Some((_, to))) = pair
@@ -93,23 +115,21 @@ impl Blocks {
             }
         }
         let mut loose = BTreeMap::<End, Traffic>::new();
-        for pair in ends {
+        for (node, pair) in nodes.iter().zip(ends) {
             match *pair {
                 (Some(end), None) if !self.receiving.contains_key(&end) => {
-                    let traffic = loose.entry(end).or_default();
-                    traffic.runs_ahead |= traffic.sends > traffic.receives + MAX_LEAD;
-                    traffic.receives += 1;
+                    loose.entry(end).or_default().receive(node.count);
                 }
                 (None, Some(end)) if !self.sending.contains_key(&end) => {
-                    loose.entry(end).or_default().sends += 1
+                    loose.entry(end).or_default().sent.add(node.count);
                 }
                 _ => {}
             }
         }
         let mut spare = budget as i128 - (self.blocks.len() + loose.len()) as i128;
-        let only_incoming = loose.iter().filter(|(_, traffic)| traffic.sends == 0);
+        let only_incoming = loose.iter().filter(|(_, traffic)| traffic.sent.steps == 0);
         let mut only_incoming = BTreeSet::from_iter(only_incoming.map(|(&end, _)| end));
-        for (&(track, to), _) in loose.iter().filter(|(_, traffic)| traffic.receives == 0) {
+        for (&(track, to), _) in loose.iter().filter(|(_, traffic)| traffic.received.steps == 0) {
             let on_track = (track, Rank(0))..=(track, Rank(u32::MAX));
             if let Some(&end) = only_incoming.range(on_track).next().filter(|_| spare < 0) {
                 only_incoming.remove(&end);
@@ -122,8 +142,8 @@ impl Blocks {
                 self.add(track, None, Some(peer));
                 spare -= 1;
             }
-            let receives = traffic.receives > 0 && !self.receiving.contains_key(&end);
-            let sends = traffic.sends > 0 && !self.sending.contains_key(&end);
+            let receives = traffic.received.steps > 0 && !self.receiving.contains_key(&end);
+            let sends = traffic.sent.steps > 0 && !self.sending.contains_key(&end);
             if receives || sends {
                 self.add(track, receives.then_some(peer), sends.then_some(peer));
             }
@@ -142,12 +162,7 @@ impl Blocks {
         id
     }
 
-    fn fill(
-        self,
-        nodes: &[&Node],
-        ends: &[(Option<End>, Option<End>)],
-        hazards: &mut Hazards,
-    ) -> RankPlan {
+    fn fill(self, nodes: &[&Node], ends: &[Ends], hazards: &mut Hazards) -> RankPlan {
         let Self { mut blocks, receiving, sending, hinted, .. } = self;
         let mut dependences = Dependences::new(blocks.len());
         let mut spare = (0..blocks.len() as u32).map(BlockId).cycle();
