@@ -38,10 +38,14 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/language.md")]
     struct Language;
+    #[doc = include_str!("../docs/mscclang.md")]
+    struct Mscclang;
     #[doc = include_str!("../docs/mscclpp.md")]
     struct Mscclpp;
     #[doc = include_str!("../docs/plans.md")]
     struct Plans;
     #[doc = include_str!("../docs/running.md")]
     struct Running;
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
 }
