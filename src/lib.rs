@@ -9,7 +9,7 @@ pub use ringsmith_compiler::{
     FindingKind, Import, MscclXml, Operator, Plan, PlanBuilder, Program, Protocol, Target, Variant,
     Warning,
 };
-pub use ringsmith_macros::{collective, collectives};
+pub use ringsmith_macros::{collective, collectives, include_plan};
 #[cfg(feature = "runtime")]
 pub use ringsmith_runtime::{
     AbortHandle, CudaBuffer, CudaBufferMut, CudaGroup, CudaOp, Element, HostGroup,
@@ -36,6 +36,8 @@ pub mod prelude {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/formats.md")]
+    struct Formats;
     #[doc = include_str!("../docs/language.md")]
     struct Language;
     #[doc = include_str!("../docs/mscclang.md")]

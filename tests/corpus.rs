@@ -19,9 +19,6 @@ fn main() {
             let trial = |row: &str| {
                 let columns = Vec::from_iter(row.split('\t').map(str::to_owned));
                 let text = fs::read_to_string(corpus.join(&columns[0])).unwrap();
-                if text.contains(r#"coll="custom""#) {
-                    return skipped(&columns[0], "custom collectives are not supported");
-                }
                 Trial::test(columns[0].clone(), move || {
                     check(&text, &columns[1], &columns[6]);
                     Ok(())
@@ -42,6 +39,10 @@ fn check(text: &str, faults: &str, fifo_chunks: &str) {
     match Plan::from_msccl_xml(text) {
         Ok(plan) => {
             assert_eq!(("ok", plan.fifo_chunks().to_string().as_str()), (faults, fifo_chunks));
+            // A file does not say what its custom collective computes.
+            if plan.collective() == Collective::Custom {
+                return;
+            }
             let problem = Problem::<i32>::new(&plan, 10_007, Operator::Avg, 0);
             let mut group = Group::Host(HostGroup::new(plan.ranks()).unwrap());
             assert_eq!(group.check(&plan, &problem.unwrap()).unwrap(), 0);

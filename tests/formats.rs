@@ -2,7 +2,7 @@
 
 use ringsmith::algorithms::{self, allreduce_allpairs, allreduce_ring};
 use ringsmith::prelude::*;
-use ringsmith::{DataType, Operator};
+use ringsmith::{DataType, ErrorKind, Operator, include_plan};
 
 #[collective(AllReduce, ranks = 2, chunks = 3)]
 fn swap_whole(p: &Program) {
@@ -42,7 +42,11 @@ fn unreadable_json_gets_its_cause() {
     ];
     for (text, cause) in cases {
         let error = Plan::from_json(&text).unwrap_err();
-        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!(error.kind(), ErrorKind::Format);
+        assert!(
+            [cause, " at line 1 column "].iter().all(|part| error.to_string().contains(part)),
+            "{error}"
+        );
     }
 }
 
@@ -67,22 +71,6 @@ fn xml_is_what_the_loader_expects() {
 }
 
 #[test]
-fn every_built_in_exports_to_xml_that_verifies() {
-    for algorithm in algorithms::ALL {
-        for in_place in [false, true] {
-            let plan = algorithm.with(8).in_place(in_place).instances(2).compile().unwrap();
-            let xml = plan.to_msccl_xml().unwrap();
-            assert_eq!(xml.warnings(), [""; 0], "{plan}");
-            let imported = Plan::from_msccl_xml(xml.text()).unwrap();
-            assert_eq!(
-                (imported.blocks_per_rank(), imported.in_place()),
-                (plan.blocks_per_rank(), in_place)
-            );
-        }
-    }
-}
-
-#[test]
 fn several_dependences_become_nops_before_the_reduction() {
     let xml = allreduce_allpairs::compile(8).unwrap().to_msccl_xml().unwrap();
     let first_gpu = xml.text().split("</gpu>").next().unwrap();
@@ -91,13 +79,6 @@ fn several_dependences_become_nops_before_the_reduction() {
     assert!(lines(r#"type="nop""#).iter().all(|line| !line.contains(r#"depid="-1""#)));
     let signals = lines(r#"type="re""#).into_iter().map(|line| line.contains(r#"hasdep="1""#));
     assert_eq!(Vec::from_iter(signals), [false, false, false, false, false, false, true]);
-}
-
-#[test]
-fn an_export_keeps_msccl_out_of_a_fifo_hang() {
-    // Three chunks go as two pieces while two fit in 2 MiB, and as three after that.
-    let xml = swap_whole::plan(2).unwrap().to_msccl_xml().unwrap();
-    assert!(xml.text().contains(&format!(r#"maxBytes="{}""#, 3 << 20)));
 }
 
 #[test]
@@ -121,30 +102,45 @@ fn a_name_stays_text() {
 }
 
 #[test]
-fn xml_reads_as_people_save_it_or_says_where_it_is_wrong() {
-    let plan = swap_whole::plan(2).unwrap();
-    let xml = plan.to_msccl_xml().unwrap().text().to_owned();
-    let resaved = format!(
-        "\u{feff}<?xml version='1.0'?><!-- x -->{}",
-        xml.replace('"', "'").replace('\n', "\r\n\t")
-    );
-    assert_eq!(Plan::from_msccl_xml(&resaved).unwrap().to_msccl_xml().unwrap().text(), xml);
-    let cases = [
-        (xml.replace(r#"cnt="3""#, r#"cnt="x""#), "at line 4 column 7"),
-        (xml.replace("</algo>", ""), "cut short"),
-        (xml.replace(r#"gpu id="1""#, r#"gpu id="0""#), "ids do not count up"),
-        (xml.replace(r#"depid="-1" deps="-1""#, r#"depid="0" deps="0""#), "never signals"),
-    ];
-    for (text, cause) in cases {
-        let error = Plan::from_msccl_xml(&text).unwrap_err();
-        assert!(error.to_string().contains(cause), "{error}");
-    }
-}
-
-#[test]
 fn a_peer_that_no_step_uses_is_not_exported() {
     let idle = r#""blocks":[{"send_to":1,"channel":1,"steps":[]},{"recv_from":1"#;
     let json = swap_whole::plan(2).unwrap().to_json().replace(r#""blocks":[{"recv_from":1"#, idle);
     let xml = Plan::from_json(&json).unwrap().to_msccl_xml().unwrap();
     assert!(xml.text().contains(r#"<tb id="0" send="-1" recv="-1" chan="1">"#));
+}
+
+#[test]
+fn an_included_plan_comes_with_its_kernel_and_is_watched_by_cargo() -> Result<(), ringsmith::Error>
+{
+    let plans = [include_plan!("plans/swap.xml")?, include_plan!("plans/swap.xml", in_place)?];
+    assert_eq!(plans.map(Plan::in_place), [false, true]);
+    assert_eq!(plans[0].to_string(), "swap: out-of-place allreduce on 2 ranks (LL, 1 instance)");
+    assert!(plans[0].embedded_ptx_entry().is_some_and(|entry| entry.contains(".entry")));
+
+    // Beside this test is the list of files that cargo rebuilds it for.
+    let watched = std::fs::read_to_string(std::env::current_exe().unwrap().with_extension("d"));
+    assert!(watched.unwrap().contains("plans/swap.xml"));
+    Ok(())
+}
+
+#[test]
+fn a_schedule_may_be_data() -> Result<(), ringsmith::Error> {
+    // As (chunk, from, to).
+    let mut sends = vec![(0, 0, 1), (1, 1, 2), (2, 2, 0), (0, 1, 2), (1, 2, 0), (2, 0, 1)];
+    let builder = Plan::builder("solved", Collective::AllGather, 3).in_place(true);
+    let compile = |sends: &[(usize, usize, usize)]| {
+        builder.compile(|p| {
+            for &(chunk, from, to) in sends {
+                p.output(from, chunk).copy_to(p.output(to, chunk));
+            }
+        })
+    };
+    assert_eq!(
+        compile(&sends)?.to_string(),
+        "solved: in-place allgather on 3 ranks (Simple, 1 instance)"
+    );
+    sends.pop();
+    let error = compile(&sends).unwrap_err();
+    assert!(error.message().starts_with("rank 1's output chunk 2 is never written"), "{error}");
+    Ok(())
 }

@@ -32,7 +32,7 @@ pub(crate) fn collective(arguments: TokenStream, item: TokenStream) -> TokenStre
 }
 
 /// The path of the crate that the expansion calls.
-fn root(arguments: TokenStream) -> TokenStream {
+pub(crate) fn root(arguments: TokenStream) -> TokenStream {
     if let Some(path) = Attribute::root(arguments) {
         return path.into_token_stream();
     }

@@ -4,6 +4,7 @@ mod definition;
 mod expand;
 mod fragments;
 mod header;
+mod include;
 mod module;
 mod report;
 
@@ -48,4 +49,14 @@ pub fn collective(arguments: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn collectives(arguments: TokenStream, item: TokenStream) -> TokenStream {
     module::collectives(arguments.into(), item.into()).into()
+}
+
+/// Verifies a plan file, in Ringsmith's JSON or in MSCCL XML, while the crate builds, and embeds it.
+///
+/// `include_plan!("ring.xml")` is a `Result<&'static Plan, Error>`. As with `include_str!`, the path
+/// is relative to the source file, and a change to the file rebuilds the crate. A faulty plan fails
+/// the build. `in_place` and `root = 3` may follow the path, and mean what they do on `Import`.
+#[proc_macro]
+pub fn include_plan(arguments: TokenStream) -> TokenStream {
+    include::include_plan(arguments.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }

@@ -26,7 +26,8 @@ impl Embedded {
         Self { ranks, in_place, json, ptx_entry, plan: OnceLock::new() }
     }
 
-    fn plan(&self) -> Result<&Plan, Error> {
+    /// The plan, verified again on first use.
+    pub fn plan(&self) -> Result<&Plan, Error> {
         let load = || Plan::from_json(self.json).map(|plan| plan.with_embedded(self.ptx_entry));
         self.plan.get_or_init(load).as_ref().map_err(Error::clone)
     }

@@ -93,8 +93,11 @@ impl File {
 
     fn snippet(&self, offset: usize, label: &str) -> String {
         let (text, [before, after]) = (&self.text, MAX_QUOTED_BYTES);
-        let earlier = &text[text.ceil_char_boundary(offset.saturating_sub(before))..offset];
-        let earlier = earlier.rsplit(['\r', '\n', '\u{feff}']).next().unwrap_or(earlier);
+        let start = text.ceil_char_boundary(offset.saturating_sub(before));
+        let earlier = match text[start..offset].rsplit_once(['\r', '\n', '\u{feff}']) {
+            Some((_, earlier)) => earlier.to_owned(),
+            None => format!("{}{}", if start > 0 { "..." } else { "" }, &text[start..offset]),
+        };
         let rest = &text[offset..text.floor_char_boundary(offset + after)];
         let rest = rest.split(['\r', '\n']).next().unwrap_or(rest);
         let first_word = rest.split([' ', ',', ':']).next().unwrap_or(rest);

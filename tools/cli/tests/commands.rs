@@ -1,10 +1,11 @@
 //! The commands as a user runs them.
 
-use std::fs;
-use std::process::Command;
+mod folder;
 
+use std::fs;
+
+use folder::Folder;
 use serde_json::Value;
-use tempfile::TempDir;
 
 const RING: &str = "\
 use ringsmith::prelude::*;
@@ -24,33 +25,10 @@ pub fn ring(p: &Program) {
 }
 ";
 
-/// Holds `ring.rs`, and `short.rs`, which lacks a hop.
-struct Folder(TempDir);
-
 impl Folder {
+    /// Holds `ring.rs`, and `short.rs`, which lacks a hop.
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("ring.rs"), RING).unwrap();
-        fs::write(folder.path().join("short.rs"), RING.replace("1..n {", "1..n - 1 {")).unwrap();
-        Self(folder)
-    }
-
-    /// Standard output and standard error of a command that must end with `status`.
-    fn run(&self, arguments: &str, status: i32) -> (String, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ringsmith"));
-        let output = command.args(arguments.split(' ')).current_dir(&self.0).output().unwrap();
-        let [out, err] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert_eq!(output.status.code(), Some(status), "{arguments}\n{out}{err}");
-        (out, err)
-    }
-
-    fn json_lines(&self, arguments: &str, status: i32) -> Vec<Value> {
-        self.run(arguments, status)
-            .0
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
+        Self::with(&[("ring.rs", RING), ("short.rs", &RING.replace("1..n {", "1..n - 1 {"))])
     }
 }
 
