@@ -52,6 +52,9 @@ impl<'a> Import<'a> {
     /// Reads and verifies the plan.
     pub fn plan(self) -> Result<Plan, Error> {
         let text = Text::new(self.text)?;
+        if text.body().trim_start().is_empty() {
+            return Err(text.malformed(0, "the file is empty"));
+        }
         let plan = if self.is_xml { msccl::import(text, self.choices) } else { json::read(text) };
         let plan = plan.map_err(|error| self.with_line(error))?;
         let Choices { root, in_place } = self.choices;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 use quick_xml::Reader;
+use quick_xml::events::attributes::Attributes;
 use quick_xml::events::{BytesStart, Event};
 
 use super::document::{Algo, BUFFERS, Document, Gpu, Kind, Line, ThreadBlock, letter};
@@ -187,19 +188,31 @@ fn attributes<'a, const N: usize>(
     names: [&'static str; N],
 ) -> Result<[Attribute<'a>; N], Refusal> {
     let mut found = names.map(|name| Attribute { name, value: None });
-    // The library's own search for duplicates would allocate for every element.
-    for (position, attribute) in tag.attributes().with_checks(false).enumerate() {
+    // Most of a large file is in the one spelling that tools write, which is quick to scan.
+    let mut rest = tag.attributes_raw();
+    for attribute in &mut found {
+        let Some((value, after)) = plain_attribute(rest, attribute.name) else { break };
+        (attribute.value, rest) = (Some(value.trim_ascii()), after);
+    }
+    for attribute in Attributes::new(rest, 0).with_checks(false) {
         let attribute = attribute.map_err(|_| "an attribute is not of the form name=\"value\"")?;
         let key = attribute.key.into_inner();
-        let usual = names.get(position).is_some_and(|name| *name == key).then_some(position);
-        if let Some(at) = usual.or_else(|| names.iter().position(|name| *name == key))
+        if let Some(known) = found.iter_mut().find(|known| known.name == key)
             && let Cow::Borrowed(value) = attribute.value
-            && found[at].value.replace(value.trim_ascii()).is_some()
+            && known.value.replace(value.trim_ascii()).is_some()
         {
             return Err(format!("`{key}` is given twice"));
         }
     }
     Ok(found)
+}
+
+/// If `text` starts with ` name="value"`: the value, and what follows.
+#[inline]
+fn plain_attribute<'a>(text: &'a str, name: &str) -> Option<(&'a str, &'a str)> {
+    let value = text.strip_prefix(' ')?.strip_prefix(name)?.strip_prefix("=\"")?;
+    let end = value.bytes().position(|byte| byte == b'"')?;
+    Some((&value[..end], &value[end + 1..]))
 }
 
 impl<'a> Attribute<'a> {

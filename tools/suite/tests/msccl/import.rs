@@ -115,7 +115,8 @@ fn a_fault_that_only_xml_can_have_is_a_finding() {
 fn an_unreadable_or_absurd_file_gets_its_cause_and_position() {
     let laughs = r#"<!DOCTYPE algo [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;&a;&a;">]>"#;
     let cases = [
-        (String::new(), "is not `algo` at line 1 column 1"),
+        (String::new(), "is empty at line 1 column 1"),
+        ("<html/>".to_owned(), "is not `algo` at line 1 column 1"),
         (sample()[..300].to_owned(), "at line 4 column 7"),
         (sample_with("</algo>", ""), "cut short at line 17 column 9"),
         (sample_with("</gpu>", "</tb>"), "at line 9 column 3"),
