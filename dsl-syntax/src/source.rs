@@ -3,7 +3,7 @@
 use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
 use ringsmith_compiler::internal::{Choices, Setup, check_ranks};
-use ringsmith_compiler::{Finding, Plan};
+use ringsmith_compiler::{Error, Finding, Plan};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
@@ -23,6 +23,8 @@ pub struct Request {
     pub ranks: Option<usize>,
     /// What overrides the attribute.
     pub choices: Choices,
+    /// An error about the plan that the same request gave before. It comes back with its line.
+    pub explain: Option<Error>,
 }
 
 /// What [`compile_source`] made.
@@ -103,6 +105,9 @@ fn compile(text: &str, request: &Request) -> Result<Compiled, SourceError> {
     let module = Module::new(shared.iter().map(ToTokens::to_token_stream).collect());
     let function = Function::parse(&attribute, item.to_token_stream(), &module).map_err(faulty)?;
     let (plan, setup) = compile_requested(&function, request)?;
+    if let Some(error) = &request.explain {
+        return Err(faulty(function.explain_error(error, &setup, None)));
+    }
     let warnings = function.warnings(&plan, &setup).iter().flat_map(diagnostics).collect();
     Ok(Compiled { plan, warnings })
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ringsmith::internal::Choices;
-use ringsmith::{Algorithm, Argument, Import, Plan, Protocol, algorithms};
+use ringsmith::{Algorithm, Argument, Error, Import, Plan, Protocol, algorithms};
 use ringsmith_syntax::{Diagnostic, Request, SourceError};
 
 use crate::failure::{Failure, Status, tell};
@@ -54,16 +54,23 @@ impl Overrides {
         if let Some(file) = plan_file(algo)? {
             return self.plan_file(&file);
         }
-        match algo.rsplit_once(':') {
-            Some((file, name)) if file.ends_with(".rs") => self.source(file, Some(name)),
-            _ if algo.ends_with(".rs") => self.source(algo, None),
-            _ => Err(Failure::new(
-                Status::Unusable,
-                format!(
-                    "`{algo}` is neither a file nor a built-in algorithm: see `ringsmith list`"
-                ),
-            )),
+        if let Some((file, name)) = source_file(algo) {
+            return self.source(file, name, None);
         }
+        let message =
+            format!("`{algo}` is neither a file nor a built-in algorithm: see `ringsmith list`");
+        Err(Failure::new(Status::Unusable, message))
+    }
+
+    /// Puts an error about `algo`'s plan at its line. `file` is what `algo` names, if it is a plan.
+    pub(crate) fn explain(&self, algo: &str, file: Option<&File>, error: Error) -> Failure {
+        let explained = match (file, source_file(algo)) {
+            (Some(file), _) => return file.failure(error),
+            (_, Some((file, name))) => self.source(file, name, Some(error.clone())).err(),
+            _ => None,
+        };
+        let plain = Failure::from(error);
+        Failure { status: plain.status, ..explained.unwrap_or(plain) }
     }
 
     /// Applies `--instances` and `--protocol`.
@@ -89,9 +96,18 @@ impl Overrides {
         Ok(variant.plan().cloned().or_else(|_| variant.compile())?)
     }
 
-    fn source(&self, file: &str, name: Option<&str>) -> Result<Plan, Failure> {
-        let request =
-            Request { name: name.map(str::to_owned), ranks: self.ranks, choices: self.choices() };
+    fn source(
+        &self,
+        file: &str,
+        name: Option<&str>,
+        explain: Option<Error>,
+    ) -> Result<Plan, Failure> {
+        let request = Request {
+            name: name.map(str::to_owned),
+            ranks: self.ranks,
+            choices: self.choices(),
+            explain,
+        };
         let place = |Diagnostic { position, message }| match position {
             Some((line, column)) => format!("{file}:{line}:{column}: {message}"),
             None => format!("{file}: {message}"),
@@ -132,11 +148,17 @@ impl Overrides {
     }
 }
 
+/// The `.rs` file that `algo` names, and the function if it names one.
+fn source_file(algo: &str) -> Option<(&str, Option<&str>)> {
+    match algo.rsplit_once(':') {
+        Some((file, name)) if file.ends_with(".rs") => Some((file, Some(name))),
+        _ => algo.ends_with(".rs").then_some((algo, None)),
+    }
+}
+
 /// Reads `algo`, if it names a plan file.
 pub(crate) fn plan_file(algo: &str) -> Result<Option<File>, Failure> {
     let is_built_in = algorithms::ALL.iter().any(|known| known.name() == algo);
-    let file = algo.rsplit_once(':').map_or(algo, |(file, _)| file);
-    let is_source = algo.ends_with(".rs") || file.ends_with(".rs");
     let is_file = algo.contains(['.', '/']) || Path::new(algo).exists();
-    (is_file && !is_built_in && !is_source).then(|| File::read(algo)).transpose()
+    (is_file && !is_built_in && source_file(algo).is_none()).then(|| File::read(algo)).transpose()
 }

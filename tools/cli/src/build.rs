@@ -68,10 +68,10 @@ pub(crate) fn build(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
     if arguments.dialect.is_some() && arguments.format != Format::MscclXml {
         return Err(Failure::new(Status::Unusable, "`--dialect` needs `--format msccl-xml`"));
     }
-    let text = match algo::plan_file(algo)? {
-        Some(file) => emit(&overrides.plan_file(&file)?, arguments).map_err(|e| file.failure(e))?,
-        None => emit(&overrides.load(algo)?, arguments)?,
-    };
+    let file = algo::plan_file(algo)?;
+    let plan =
+        file.as_ref().map_or_else(|| overrides.load(algo), |file| overrides.plan_file(file))?;
+    let text = emit(&plan, arguments).map_err(|e| overrides.explain(algo, file.as_ref(), e))?;
     write(arguments.output.as_deref(), &text, out)
 }
 

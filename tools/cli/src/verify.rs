@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use ringsmith::internal::{Objection, Severity};
-use ringsmith::{FindingKind, Import, Plan, Target};
+use ringsmith::{Error, FindingKind, Import, Plan, Target};
 use serde_json::json;
 
 use crate::algo::{self, ALGO_HELP, Overrides};
@@ -67,8 +67,10 @@ impl Verdict {
             Err(failure) => (None, Err(failure)),
         };
         verdict.plan = plan.map_err(|failure| verdict.fail(&failure)).ok();
-        if let Some(dialect) = arguments.dialect {
-            verdict.judge_for(dialect.into(), file.as_ref());
+        if let Some(dialect) = arguments.dialect
+            && let Err(error) = verdict.judge_for(dialect.into(), file.as_ref())
+        {
+            verdict.fail(&arguments.overrides.explain(algo, file.as_ref(), error));
         }
         verdict
     }
@@ -85,22 +87,19 @@ impl Verdict {
         }
     }
 
-    fn judge_for(&mut self, target: Target, file: Option<&File>) {
+    /// Returns the error of an export that fails.
+    fn judge_for(&mut self, target: Target, file: Option<&File>) -> Result<(), Error> {
         if let Some(file) = file
             && let Some(review) = Import::new(&file.text).review(target, self.plan.as_ref())
         {
             self.hangs_above = review.hangs_above;
             review.objections.into_iter().for_each(|objection| self.object(file, objection));
         } else if let Some(plan) = &self.plan {
-            match (plan.export(target).fixed_root().msccl_xml(), file) {
-                (Ok(xml), _) => {
-                    xml.notes().iter().for_each(|note| tell(format_args!("warning: {note}")));
-                    (self.warnings, self.hangs_above) = (xml.notes().to_vec(), xml.hangs_above());
-                }
-                (Err(error), Some(file)) => self.fail(&file.failure(error)),
-                (Err(error), None) => self.fail(&error.into()),
-            }
+            let xml = plan.export(target).fixed_root().msccl_xml()?;
+            xml.notes().iter().for_each(|note| tell(format_args!("warning: {note}")));
+            (self.warnings, self.hangs_above) = (xml.notes().to_vec(), xml.hangs_above());
         }
+        Ok(())
     }
 
     fn object(&mut self, file: &File, objection: Objection) {

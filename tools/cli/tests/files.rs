@@ -141,10 +141,10 @@ fn a_limit_is_a_warning_without_a_dialect_and_an_error_at_its_line_with_one() {
     assert_has(&err, &["warning: 65 channels"]);
     let written = fs::read(folder.0.path().join("wide.xml")).unwrap();
     let limit = "65 blocks on a rank: RCCL's limit is 64";
-    for (algo, position) in [("wide.rs", "wide.rs:4:26: "), ("wide.xml", "wide.xml:259:5: ")] {
+    for (algo, position) in [("wide.rs", "wide.rs:4:26: "), ("wide.xml", "wide.xml:260:7: ")] {
         let (_, err) =
             folder.run(&format!("build {algo} --format msccl-xml --dialect rccl -o wide.xml"), 1);
-        assert_has(&err, &[position.split(':').next().unwrap(), limit]);
+        assert_has(&err, &[position, limit]);
         assert_eq!(fs::read(folder.0.path().join("wide.xml")).unwrap(), written);
     }
     folder.run("build wide.rs --dialect rccl", 2);
