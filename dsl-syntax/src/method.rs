@@ -110,10 +110,11 @@ pub(crate) enum IntMethod {
     ReverseBits,
 }
 
-/// Methods of `Clone`, `Ord` and `bool`.
+/// Methods of `Clone`, `Ord` and `bool`, and `mem::replace`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum AnyMethod {
     Clone,
+    Replace,
     Min,
     Max,
     Clamp,
@@ -126,6 +127,7 @@ pub(crate) enum OptionMethod {
     IsSome,
     IsNone,
     IsSomeAnd,
+    IsNoneOr,
     Unwrap,
     UnwrapOr,
     UnwrapOrElse,
@@ -134,6 +136,8 @@ pub(crate) enum OptionMethod {
     AndThen,
     Filter,
     Or,
+    OrElse,
+    MapOrElse,
     Take,
 }
 
@@ -156,7 +160,11 @@ pub(crate) enum ListMethod {
     Contains,
     SplitAt,
     Chunks,
+    ChunksExact,
     Windows,
+    Concat,
+    /// Of an array.
+    Map,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -173,6 +181,10 @@ pub(crate) enum ListEdit {
     SortByKey,
     Retain,
     Extend,
+    Dedup,
+    Fill,
+    Resize,
+    SplitOff,
     Truncate,
     Clear,
 }
@@ -196,12 +208,15 @@ pub(crate) enum Adapter {
     Zip,
     Chain,
     Cycle,
+    Successors,
 }
 
 /// Methods that run an iterator to its end.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Consumer {
     Collect,
+    Unzip,
+    Partition,
     Count,
     Last,
     Sum,
@@ -223,5 +238,6 @@ pub(crate) enum Search {
     Any,
     All,
     Find,
+    FindMap,
     Position,
 }

@@ -52,11 +52,13 @@ pub(crate) struct Body {
     pub(crate) value: Expr,
 }
 
-/// A variable that a closure copies when it is made.
+/// A variable that a closure takes when it is made.
 #[derive(Clone, Copy)]
 pub(crate) struct Capture {
     pub(crate) outer: Slot,
     pub(crate) inner: Slot,
+    /// Whether the closure changes it, and so must share it. Otherwise it takes a copy.
+    pub(crate) is_shared: bool,
 }
 
 /// A loop variable or parameter whose value is shown with an error.
@@ -104,6 +106,8 @@ pub(crate) enum Kind {
     },
     Assign(Place, Box<Expr>),
     Update(IntOp, Place, Box<Expr>, TypeId),
+    /// Moves what is at the place into the slot, and back once the expression is left.
+    Lend(Place, Slot, Box<Expr>),
     Block {
         statements: Vec<Expr>,
         value: Option<Box<Expr>>,
@@ -175,6 +179,8 @@ pub(crate) struct Place {
     pub(crate) slot: Slot,
     /// Indices and tuple positions, outermost first.
     pub(crate) path: Vec<Expr>,
+    /// Whether the variable belongs to a body around this closure.
+    pub(crate) is_captured: bool,
 }
 
 pub(crate) enum Pattern {

@@ -68,7 +68,12 @@ fn aliasing_is_refused() {
         ("fn f(r: &mut Range<u8>) { r.take(1).count(); }", "`&mut` of an iterator"),
         ("let mut v = [1, 2]; v[1..].reverse();", "sub-slice"),
         ("let mut r = 0..2; r.start += 1;", "one end of a range"),
-        ("let mut n = 0; let mut f = move || n += 1;", "a closure that changes `n`"),
+        ("let mut n = 0; let mut f = move || n += 1;", "a `move` closure that changes `n`"),
+        ("let mut v = [(1, 2)]; for (a, b) in &mut v {}", "this pattern for a `&mut` element"),
+        ("let mut v = [1]; v.iter_mut().for_each(|x| *x = 2);", "loop over it with `for`"),
+        ("let mut v = [[1]]; for x in &mut v { let y = x; }", "reference as a value"),
+        ("let mut v = vec![1]; (|| { v.push(2); v }).clone();", "cannot be cloned"),
+        ("fn f(n: &mut u8) -> impl FnMut() { || *n = 1 } let mut n = 0; f(&mut n)();", "outlives"),
     ]);
 }
 
@@ -79,6 +84,8 @@ fn an_uncertain_order_is_refused() {
         (&format!("for _ in {parts}.zip(0..0) {{}}"), "under `zip`"),
         ("(0..1).map(|r| p.input(r, 0)).skip(0).enumerate().rev();", "under `rev`"),
         ("(0..1).map(|r| p.new_scratch(r, 1)).skip(1).next();", "under `skip`"),
+        ("let mut n = 0; (0..2).map(|_| n += 1).count();", "under `count`"),
+        ("let mut a = [0]; a[(|| { a[0] = 1; 0 })()];", "changes a variable of the other"),
         ("(0..1).map(|r| p.link(r, r)).last();", "under `last`"),
         (&format!("for _ in {parts}.take(1).rev() {{}}"), "under `rev`"),
         (&format!("{parts}.count();"), "under `count`"),
@@ -96,7 +103,7 @@ fn what_the_attribute_cannot_see_is_refused() {
         ("#[cfg(test)] p.input(0, 0);", "`#[cfg]`"),
         ("debug_assert!(true);", "drop the `debug_`"),
         ("use elsewhere::*;", "name what it needs"),
-        ("use elsewhere::min; min(1, 2);", "`min` is not defined"),
+        ("use elsewhere::min; min(1, 2);", "`elsewhere::min`"),
         ("let s: HashSet<u8> = (0..1).collect();", "the type `HashSet`"),
         ("let s: Option<Vec<u8>> = [Some(1)].into_iter().collect();", "expected `Option<[u8]>`"),
         ("fn f<T>(x: T) {}", "generic functions"),
@@ -118,6 +125,18 @@ fn time_and_memory_are_bounded() {
         ("let v = vec![vec![vec![0; 9999]; 9999]; 9999]; v == v;", "budget"),
         ("let mut i = (0..1).take(1); loop { i = i.take(1); }", "budget"),
         ("let mut i = (0..1).take(1); loop { i = i.clone().chain(i); }", "at once"),
+        ("let a = p.new_scratch(0, 1 << 20); loop { a.split(1 << 20); }", "has not ended"),
+        (
+            "let a = p.new_scratch(0, 1 << 20); loop { a.slice(0).join(a.slice(1..)); }",
+            "has not ended",
+        ),
+        ("loop { p.new_scratch(0, 1 << 20); }", "limited to"),
+        ("loop { p.new_scratch(0, 1); }", "limited to"),
+        ("p.ring_all_gather(std::iter::repeat(p.input(0, 0)));", "has not ended"),
+        ("p.ring_all_gather(vec![p.new_scratch(0, 1 << 20); 1 << 20]);", "budget"),
+        ("p.require(p.output(0, 0), vec![p.new_scratch(0, 1 << 20); 1 << 20]);", "budget"),
+        ("fn f(p: &Program) { p.on_channel(0, || f(p)) } f(p);", "too deep"),
+        ("let mut v = vec![0]; v.resize(usize::MAX, 0);", "limited to"),
         ("let mut f = || 0; loop { f = move || f(); }", "at once"),
     ]);
 }

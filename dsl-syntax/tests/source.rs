@@ -118,3 +118,92 @@ fn a_ring_of_1024_ranks_fits_the_budget() {
     let Err(SourceError::Faulty { diagnostics, .. }) = result else { panic!("it never panicked") };
     assert!(diagnostics[0].message.contains("finished"), "{diagnostics:?}");
 }
+
+const FAMILY: &str = "\
+const OUTSIDE: usize = 1;
+#[collectives]
+mod family {
+    use super::*;
+    const SIZE: usize = 2;
+    static UNUSED: &[f32] = &[1.0];
+    fn targets(p: &Program) -> impl Iterator<Item = usize> { 0..p.ranks() }
+
+    #[collective(Broadcast, ranks = [2, 4], ranks_per_node = SIZE, args(waste = false), any_root)]
+    fn direct(p: &Program, waste: bool) {
+        for to in targets(p) {
+            if waste {
+                p.input(p.root(), 0).copy_to(p.scratch(to, 0));
+            }
+            p.input(p.root(), 0).copy_to(p.output(to, 0));
+        }
+    }
+}
+";
+
+fn choosing(choices: Choices) -> Request {
+    Request { choices, ..Request::default() }
+}
+
+#[track_caller]
+fn assert_faulty(text: &str, request: &Request, expected: &str) {
+    match compile_source(text, request).map(drop) {
+        Err(SourceError::Faulty { diagnostics, .. }) => {
+            assert!(diagnostics[0].message.contains(expected), "{diagnostics:?}");
+        }
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn only_a_collectives_module_shares_its_items() {
+    let request = Request::default();
+    assert_eq!(compile_source(FAMILY, &request).unwrap().ranks_per_node(), Some(2));
+    assert_faulty(&FAMILY.replace("#[collectives]", ""), &request, "`targets` is not defined");
+    assert_faulty(&FAMILY.replace("= 2;", "= 2 * OUTSIDE;"), &request, "`OUTSIDE` is not defined");
+}
+
+#[test]
+fn a_choice_need_not_suit_the_other_sizes() {
+    let choices = Choices { root: Some(3), ranks_per_node: Some(4), ..Choices::default() };
+    assert_eq!(compile_source(FAMILY, &choosing(choices)).unwrap().root(), Some(3));
+}
+
+#[test]
+fn a_bad_setting_is_blamed_on_whoever_made_it() {
+    let default = Choices::default;
+    for (request, expected) in [
+        (Request { ranks: Some(3), ..Request::default() }, "does not divide"),
+        (choosing(Choices { root: Some(4), ..default() }), "`root` is 4"),
+        (choosing(Choices { max_blocks: Some(1), ..default() }), "block"),
+        (choosing(Choices { arguments: vec![("waste".into(), 1.into())], ..default() }), "`true`"),
+    ] {
+        assert_unusable(compile_source(FAMILY, &request), expected);
+    }
+    let text = FAMILY.replace("= 2;", "= 3;");
+    assert_faulty(&text, &Request::default(), "does not divide");
+    assert_faulty(&text, &choosing(Choices { root: Some(1), ..default() }), "does not divide");
+}
+
+#[test]
+fn what_fails_the_build_fails_here() {
+    let request = Request::default();
+    assert_faulty(
+        &FAMILY.replace("p.root(), 0).copy_to(p.o", "0, 0).copy_to(p.o"),
+        &request,
+        "root 1",
+    );
+    assert_faulty(&FAMILY.replace("any_root", "export = azure"), &request, "Azure");
+}
+
+#[test]
+fn a_warning_has_its_position() {
+    let warnings = |waste: bool| {
+        let arguments = vec![("waste".into(), waste.into())];
+        let request = choosing(Choices { arguments, ..Choices::default() });
+        ringsmith_syntax::compile_source(FAMILY, &request).unwrap().warnings
+    };
+    assert_eq!(warnings(false), []);
+    let [warning] = &warnings(true)[..] else { panic!("there must be one") };
+    assert_eq!(warning.position, Some((13, 38)));
+    assert!(warning.message.contains("waste = true, where to = 3"), "{warning:?}");
+}

@@ -46,7 +46,9 @@ mod collections;
 mod control;
 mod expansion;
 mod integers;
+mod library;
 mod modules;
+mod mutation;
 mod operations;
 mod program;
 

@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::rc::Rc;
 
-use super::iter::Iter;
+use super::iter::{Each, Iter};
 use super::method::Call;
 use super::value::{List, Value};
 use super::{Flow, Machine};
@@ -47,6 +47,14 @@ impl Machine<'_> {
                 self.drain_into(&mut list, items, span)?;
                 Ok(Value::List(Rc::new(list)))
             }
+            Consumer::Unzip => self.share_out(items, span, |this, [left, right], pair| {
+                this.push(left, this.item(&pair, 0, span)?.clone(), span)?;
+                this.push(right, this.item(&pair, 1, span)?.clone(), span)
+            }),
+            Consumer::Partition => self.share_out(items, span, |this, [left, right], item| {
+                let side = if this.holds(&first, &item, span)? { left } else { right };
+                this.push(side, item, span)
+            }),
             Consumer::Count => self
                 .unordered(name, |this| this.fold(items, 0, span, |_, count, _| Ok(count + 1)))
                 .map(Value::size),
@@ -76,6 +84,18 @@ impl Machine<'_> {
                 this.invoke(&first, &mut [item], span)
             }),
         }
+    }
+
+    /// The pair of lists that `place` puts the items in.
+    fn share_out(
+        &mut self,
+        items: Iter,
+        span: SpanId,
+        mut place: impl FnMut(&mut Self, &mut [List; 2], Value) -> Flow<()>,
+    ) -> Flow {
+        let mut lists = [(); 2].map(|()| List::new(Vec::new()));
+        self.fold(items, (), span, |this, (), item| place(this, &mut lists, item))?;
+        Ok(Value::list(lists.map(|list| Value::List(Rc::new(list))).into()))
     }
 
     /// Of equal items, `min` gives the first and `max` the last.
@@ -112,6 +132,9 @@ impl Machine<'_> {
             Search::Find => Value::option(first_where(self, true)?.map(|(_, item)| item)),
             Search::Position => {
                 Value::option(first_where(self, true)?.map(|(at, _)| Value::size(at)))
+            }
+            Search::FindMap => {
+                Value::option(self.next_of_each(&mut items, Each::FilterMap, argument, span)?)
             }
             Search::Next => Value::option(self.pull(&mut items, span)?),
             Search::Nth => {

@@ -128,8 +128,10 @@ impl<'t> Machine<'t> {
     pub(super) fn closure(&mut self, body: BodyId, span: SpanId) -> Flow {
         let captures = &self.bodies[body.0].captures;
         self.spend(captures.len(), span)?;
-        let captured =
-            captures.iter().map(|capture| self.stack[self.frame + capture.outer.0].clone());
+        let captured = captures.iter().map(|capture| {
+            let variable = &mut self.stack[self.frame + capture.outer.0];
+            if capture.is_shared { variable.share() } else { variable.current() }
+        });
         let closure = Closure { body, captured: captured.collect(), _link: self.link(span)? };
         Ok(Value::Function(Rc::new(closure)))
     }
@@ -146,7 +148,7 @@ impl<'t> Machine<'t> {
             values.push(match argument {
                 Argument::Value(value) => self.eval(value)?,
                 Argument::Borrowed(place) => {
-                    borrowed.push((position, self.address(place)?));
+                    borrowed.push((position, self.address(place, span)?));
                     Value::Unit
                 }
             });
@@ -201,7 +203,7 @@ impl<'t> Machine<'t> {
             outcome => outcome?,
         };
         for &(position, slot) in &body.borrowed {
-            arguments[position] = take(&mut self.stack[self.frame + slot.0]);
+            arguments[position] = self.stack[self.frame + slot.0].exchange(Value::Unit);
         }
         Ok(result)
     }

@@ -6,16 +6,10 @@ use std::rc::Rc;
 use super::value::{Range, Value};
 use super::{Exit, Flow, Machine, failure};
 use crate::int::{IntOp, IntType};
-use crate::tree::{Comparison, Expr, Kind, Piece, Place, Slot, SpanId};
+use crate::tree::{Comparison, Expr, Kind, Piece, SpanId};
 
 const STEP_BACK: &str = "to step back round the ranks, use `p.prev(r)` or `p.behind(r, steps)`; \
                          round anything else, add first, as in `(i + n - 1) % n`";
-
-/// A [`Place`] whose indices have been evaluated.
-pub(super) struct Address {
-    slot: Slot,
-    path: Vec<(usize, SpanId)>,
-}
 
 impl<'t> Machine<'t> {
     pub(super) fn eval(&mut self, expr: &'t Expr) -> Flow {
@@ -29,7 +23,7 @@ impl<'t> Machine<'t> {
             Kind::Int(value) => Ok(Value::Int(*value)),
             Kind::Bool(value) => Ok(Value::Bool(*value)),
             Kind::Text(text) => Ok(Value::Text(text.clone())),
-            Kind::Local(slot) => Ok(self.stack.as_slice()[self.frame + slot.0].clone()),
+            Kind::Local(slot) => Ok(self.stack.as_slice()[self.frame + slot.0].current()),
             Kind::List(items) => self.list(items, span),
             Kind::Repeat { item, count } => self.repeat(item, count, span),
             Kind::Option(None) => Ok(Value::Option(None)),
@@ -54,7 +48,8 @@ impl<'t> Machine<'t> {
             Kind::Let { pattern, value, otherwise } => {
                 self.declare(pattern, value, otherwise, span)
             }
-            Kind::Assign(place, value) => self.assign(place, value),
+            Kind::Assign(place, value) => self.assign(place, value, span),
+            Kind::Lend(place, slot, body) => self.lend(place, *slot, body, span),
             Kind::Update(op, place, value, ty) => {
                 self.update(*op, place, value, self.int_types[ty.0], span)
             }
@@ -199,63 +194,6 @@ impl<'t> Machine<'t> {
                  and tuples, lists and `Option`s of them",
             )),
         }
-    }
-
-    fn assign(&mut self, place: &'t Place, value: &'t Expr) -> Flow {
-        let value = self.eval(value)?;
-        let address = self.address(place)?;
-        self.replace(&address, value)?;
-        Ok(Value::Unit)
-    }
-
-    fn update(
-        &mut self,
-        op: IntOp,
-        place: &'t Place,
-        value: &'t Expr,
-        ty: IntType,
-        span: SpanId,
-    ) -> Flow {
-        let (right, address) = (self.eval(value)?, self.address(place)?);
-        let left = self.read(&address)?;
-        let result = self.operate(op, &left, &right, ty, span)?;
-        self.replace(&address, result)?;
-        Ok(Value::Unit)
-    }
-
-    pub(super) fn address(&mut self, place: &'t Place) -> Flow<Address> {
-        let mut path = Vec::new();
-        let mut steps = place.path.as_slice();
-        while let [step, rest @ ..] = steps {
-            path.push((self.int(step)? as usize, step.span));
-            steps = rest;
-        }
-        Ok(Address { slot: place.slot, path })
-    }
-
-    fn read(&self, address: &Address) -> Flow {
-        let mut value = &self.stack[self.frame + address.slot.0];
-        for &(index, span) in &address.path {
-            value = self.item(value, index, span)?;
-        }
-        Ok(value.clone())
-    }
-
-    /// Stores `value` at `address`, and returns what was there.
-    pub(super) fn replace(&mut self, address: &Address, value: Value) -> Flow {
-        let slot = self.frame + address.slot.0;
-        if address.path.is_empty() {
-            return Ok(std::mem::replace(&mut self.stack.as_mut_slice()[slot], value));
-        }
-        let mut variable = std::mem::take(&mut self.stack[slot]);
-        let mut target = &mut variable;
-        for &(index, span) in &address.path {
-            self.item(target, index, span)?;
-            target = &mut self.unshare(target, span)?.items_mut()[index];
-        }
-        let old = std::mem::replace(target, value);
-        self.stack[slot] = variable;
-        Ok(old)
     }
 
     fn panic(&mut self, pieces: &'t [Piece], span: SpanId) -> Flow {

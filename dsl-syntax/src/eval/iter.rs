@@ -60,6 +60,8 @@ enum State {
     },
     Enumerate(Box<Iter>, usize),
     Zip(Box<Iter>, Box<Iter>),
+    /// The next item, and the function that gives the one after.
+    Successors(Option<Value>, Value),
     Cycle {
         original: Box<Iter>,
         current: Box<Iter>,
@@ -67,7 +69,7 @@ enum State {
 }
 
 #[derive(Clone, Copy)]
-enum Each {
+pub(super) enum Each {
     Map,
     Filter,
     FilterMap,
@@ -184,6 +186,7 @@ impl Machine<'_> {
             Adapter::Enumerate => State::Enumerate(source, 0),
             Adapter::Zip => State::Zip(source, Box::new(self.iterate(argument, span)?)),
             Adapter::Chain => State::Chain(source, Box::new(self.iterate(argument, span)?)),
+            Adapter::Successors => State::Successors(self.pull(&mut source, span)?, argument),
             Adapter::Cycle => {
                 State::Cycle { current: Box::new(self.duplicate(&source, span)?), original: source }
             }
@@ -298,6 +301,12 @@ impl Machine<'_> {
                 Ok(Some(Value::list(vec![Value::size(*count - 1), item])))
             }
             State::Zip(left, right) => self.next_pair(left, right, span),
+            State::Successors(next, function) => {
+                let Some(item) = next.take() else { return Ok(None) };
+                let following = self.invoke(function, &mut [item.clone()], span)?;
+                *next = self.optional(following, span)?;
+                Ok(Some(item))
+            }
             State::Cycle { original, current } => match self.pull(current, span)? {
                 None => {
                     **current = self.duplicate(original, span)?;
@@ -329,7 +338,7 @@ impl Machine<'_> {
         Err(self.fail(span, message))
     }
 
-    fn next_of_each(
+    pub(super) fn next_of_each(
         &mut self,
         source: &mut Iter,
         each: Each,

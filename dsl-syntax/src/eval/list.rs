@@ -111,6 +111,25 @@ impl<'t> Machine<'t> {
                 Value::list(vec![self.copy_of(front, span)?, self.copy_of(back, span)?])
             }
             ListMethod::Chunks => self.parts(items.chunks(self.nonzero(argument, call)?), span)?,
+            ListMethod::ChunksExact => {
+                self.parts(items.chunks_exact(self.nonzero(argument, call)?), span)?
+            }
+            ListMethod::Concat => {
+                let mut whole = List::new(Vec::new());
+                for part in items {
+                    let part = self.iterate(part.clone(), span)?;
+                    self.drain_into(&mut whole, part, span)?;
+                }
+                Value::List(Rc::new(whole))
+            }
+            ListMethod::Map => {
+                let mut results = List::new(Vec::new());
+                for item in items {
+                    let result = self.invoke(argument, &mut [item.clone()], span)?;
+                    self.push(&mut results, result, span)?;
+                }
+                Value::List(Rc::new(results))
+            }
             ListMethod::Windows => {
                 self.parts(items.windows(self.nonzero(argument, call)?), span)?
             }
@@ -152,6 +171,7 @@ impl<'t> Machine<'t> {
             ListEdit::Insert
                 | ListEdit::Remove
                 | ListEdit::Reverse
+                | ListEdit::Fill
                 | ListEdit::RotateLeft
                 | ListEdit::RotateRight
         ) {
@@ -187,6 +207,26 @@ impl<'t> Machine<'t> {
             ListEdit::Extend => {
                 let items = self.iterate(first, span)?;
                 self.drain_into(list, items, span)?;
+            }
+            ListEdit::Dedup => {
+                for item in &*std::mem::replace(list, List::new(Vec::new())) {
+                    self.spend(1, span)?;
+                    let order = list.last().map(|last| self.compare(last, item, span));
+                    if order.transpose()? != Some(Ordering::Equal) {
+                        self.push(list, item.clone(), span)?;
+                    }
+                }
+            }
+            ListEdit::Fill => list.items_mut().fill(first),
+            ListEdit::Resize => {
+                let wanted = self.size(&first, span)?;
+                self.reserve(wanted.saturating_sub(length), span)?;
+                list.edit(|items| items.resize(wanted, second));
+            }
+            ListEdit::SplitOff => {
+                let at = boundary(&first)?;
+                self.reserve(length - at, span)?;
+                return Ok(Value::list(list.edit(|items| items.split_off(at))));
             }
             ListEdit::Truncate => {
                 self.size(&first, span).map(|kept| list.edit(|items| items.truncate(kept)))?

@@ -33,7 +33,7 @@ impl<'t> Machine<'t> {
                 self.dispatch(call, &mut receiver, arguments, span)
             }
             Argument::Borrowed(place) => {
-                let (address, arguments) = (self.address(place)?, self.arguments(call)?);
+                let (address, arguments) = (self.address(place, span)?, self.arguments(call)?);
                 let mut receiver = self.replace(&address, Value::Unit)?;
                 let result = self.dispatch(call, &mut receiver, arguments, span)?;
                 self.replace(&address, receiver)?;
@@ -62,7 +62,7 @@ impl<'t> Machine<'t> {
         match syntax.method {
             Method::Program(_) | Method::Chunk(_) => Err(self.mistyped(span, "a value")),
             Method::Int(method) => self.int_method(method, receiver, &arguments[0], call),
-            Method::Any(method) => self.any_method(method, take(receiver), arguments, span),
+            Method::Any(method) => self.any_method(method, receiver, arguments, span),
             Method::Option(method) => self.option_method(method, receiver, arguments, call),
             Method::Range(method) => self.range_method(method, receiver, &arguments[0], call),
             Method::List(method) => self.list_method(method, receiver, &arguments[0], call),
@@ -97,11 +97,23 @@ impl<'t> Machine<'t> {
     fn any_method(
         &mut self,
         method: AnyMethod,
-        receiver: Value,
+        place: &mut Value,
         [first, second]: [Value; 2],
         span: SpanId,
     ) -> Flow {
+        let receiver = take(place);
         Ok(match method {
+            AnyMethod::Replace => {
+                *place = first;
+                receiver
+            }
+            AnyMethod::Clone
+                if let Value::Function(closure) = &receiver
+                    && closure.captured.iter().any(|value| matches!(value, Value::Shared(_))) =>
+            {
+                let message = "a closure that changes a variable cannot be cloned: make another";
+                return Err(self.fail(span, message));
+            }
             AnyMethod::Clone => receiver,
             AnyMethod::Min if self.compare(&receiver, &first, span)?.is_gt() => first,
             AnyMethod::Max if self.compare(&receiver, &first, span)?.is_le() => first,
@@ -134,19 +146,22 @@ impl<'t> Machine<'t> {
         Ok(match (method, item) {
             (IsSome, item) => Value::Bool(item.is_some()),
             (IsNone, item) => Value::Bool(item.is_none()),
-            (IsSomeAnd | AndThen, Some(item)) => self.invoke(&first, &mut [item], span)?,
+            (IsSomeAnd | IsNoneOr | AndThen, Some(item)) => {
+                self.invoke(&first, &mut [item], span)?
+            }
             (IsSomeAnd, None) => Value::Bool(false),
+            (IsNoneOr, None) => Value::Bool(true),
             (Unwrap | UnwrapOr | UnwrapOrElse, Some(item)) => item,
             (Unwrap, None) => {
                 return Err(self.fail(span, format!("`{}` is called on `None`", call.name)));
             }
             (UnwrapOr | MapOr | Or, None) => first,
-            (UnwrapOrElse, None) => self.invoke(&first, &mut [], span)?,
+            (UnwrapOrElse | OrElse | MapOrElse, None) => self.invoke(&first, &mut [], span)?,
             (Map, Some(item)) => Value::option(Some(self.invoke(&first, &mut [item], span)?)),
-            (MapOr, Some(item)) => self.invoke(&second, &mut [item], span)?,
+            (MapOr | MapOrElse, Some(item)) => self.invoke(&second, &mut [item], span)?,
             (Filter, Some(item)) => Value::option(self.holds(&first, &item, span)?.then_some(item)),
             (Map | AndThen | Filter, None) => Value::Option(None),
-            (Or | Take, item) => Value::option(item),
+            (Or | OrElse | Take, item) => Value::option(item),
         })
     }
 

@@ -13,6 +13,7 @@ mod expr;
 mod iter;
 mod list;
 mod method;
+mod place;
 mod value;
 
 use ringsmith_compiler::Error;
@@ -187,9 +188,13 @@ impl<'t> Machine<'t> {
         let mut names = Vec::new();
         for activation in activations.iter().rev() {
             for Variable { name, slot } in activation.shown.iter().rev() {
-                let value = &self.stack[activation.frame + slot.0];
+                let value = self.stack[activation.frame + slot.0].current();
                 // In a recursion, the innermost call is the one that matters.
-                if value.is_plain() && !names.contains(&name) && names.len() < MOST_VARIABLES {
+                if value.is_plain()
+                    && !name.starts_with('_')
+                    && !names.contains(&name)
+                    && names.len() < MOST_VARIABLES
+                {
                     names.push(name);
                     variables.insert(0, format!("{name} = {value}"));
                 }

@@ -42,6 +42,8 @@ pub(super) enum Value {
     Range(Rc<Range>),
     Iter(Rc<Iter>),
     Function(Rc<Closure>),
+    /// In the slot of a variable that a closure changes, and in that closure. Never a result.
+    Shared(Rc<Cell<Value>>),
 }
 
 impl Value {
@@ -55,6 +57,30 @@ impl Value {
 
     pub(super) fn size(size: usize) -> Self {
         Self::Int(size as i128)
+    }
+
+    /// What a variable with this in its slot holds.
+    pub(super) fn current(&self) -> Self {
+        let Self::Shared(cell) = self else { return self.clone() };
+        let value = cell.take();
+        cell.set(value.clone());
+        value
+    }
+
+    /// Sets the variable with this in its slot, and returns what it held.
+    pub(super) fn exchange(&mut self, value: Self) -> Self {
+        match self {
+            Self::Shared(cell) => cell.replace(value),
+            _ => std::mem::replace(self, value),
+        }
+    }
+
+    /// A second slot for the variable with this in its slot.
+    pub(super) fn share(&mut self) -> Self {
+        if !matches!(self, Self::Shared(_)) {
+            *self = Self::Shared(Rc::new(Cell::new(std::mem::take(self))));
+        }
+        self.clone()
     }
 
     /// Whether it helps to say where in a loop an error happened.

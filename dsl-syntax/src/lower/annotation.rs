@@ -12,8 +12,20 @@ use crate::tree::TypeId;
 
 const USE_SUPPORTED: &str =
     "use integers, `bool`, `Chunk`, tuples, arrays, `Vec`, `Option`, ranges or closures";
-pub(super) const MUT_IS_FOR_HELPERS: &str =
-    "`&mut` can only be passed straight to a helper `fn`; elsewhere, change the variable itself";
+pub(super) const MUT_IS_FOR_HELPERS: &str = "`&mut` can only be passed straight to a helper `fn` or looped over with `for`; \
+     elsewhere, change the variable itself, as in `v[i].push(x)`";
+
+/// What to use in place of a type that cannot be evaluated.
+pub(super) fn instead_of_type(name: &str) -> &'static str {
+    match name {
+        "f32" | "f64" => "use integer methods such as `ilog2`, `isqrt` and `div_ceil`",
+        "HashMap" | "BTreeMap" => "use a `Vec` of `Option`s, indexed by the key",
+        "HashSet" | "BTreeSet" => "use a `Vec`, with `contains`, `sort` and `dedup`",
+        "VecDeque" => "use a `Vec`, with `push` and `remove(0)`",
+        "String" => "use a `&str`",
+        _ => USE_SUPPORTED,
+    }
+}
 
 impl Lowerer<'_> {
     pub(super) fn annotation(&mut self, ty: &Type) -> Result<TypeId> {
@@ -89,9 +101,8 @@ impl Lowerer<'_> {
             "Range" | "RangeInclusive" => Head::Iter,
             _ => {
                 let what = format!("the type `{name}`");
-                return Err(
-                    Fault::unsupported(segment.span(), &what, USE_SUPPORTED).or_invalid_rust()
-                );
+                return Err(Fault::unsupported(segment.span(), &what, instead_of_type(name))
+                    .or_invalid_rust());
             }
         };
         let item = match &segment.arguments {
@@ -114,7 +125,10 @@ impl Lowerer<'_> {
     }
 
     /// `impl Fn(…)`, `impl Iterator<Item = …>` and the like.
-    fn bounded(&mut self, bounds: &Punctuated<TypeParamBound, Token![+]>) -> Result<TypeId> {
+    pub(super) fn bounded(
+        &mut self,
+        bounds: &Punctuated<TypeParamBound, Token![+]>,
+    ) -> Result<TypeId> {
         let traits = bounds.iter().filter_map(|bound| match bound {
             TypeParamBound::Trait(bound) => bound.path.segments.last(),
             _ => None,
@@ -125,9 +139,13 @@ impl Lowerer<'_> {
                     return self
                         .function_type(call.inputs.iter().map(|input| &input.ty), &call.output);
                 }
-                ("Iterator" | "DoubleEndedIterator", PathArguments::AngleBracketed(item)) => {
+                (
+                    name @ ("Iterator" | "DoubleEndedIterator" | "IntoIterator"),
+                    PathArguments::AngleBracketed(item),
+                ) => {
+                    let head = if name == "IntoIterator" { Head::Iterable } else { Head::Iter };
                     let item = self.type_argument(item)?;
-                    return Ok(self.types.make(Head::Iter, &[item]));
+                    return Ok(self.types.make(head, &[item]));
                 }
                 _ => {}
             }

@@ -6,12 +6,12 @@ use syn::{Expr as Syntax, Ident};
 
 use super::expr::{bare_name, peel};
 use super::scope::{Effect, Meaning};
-use super::signatures::{self, Sig};
+use super::signatures::{self, Sig, Signature};
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
 use crate::fault::{Fault, Result};
 use crate::int::IntType;
-use crate::method::{Adapter, Consumer, Method};
+use crate::method::{Adapter, Consumer, ListMethod, Method};
 use crate::tree::{Argument, Expr, Kind, MethodCall, TypeId};
 
 /// What the variables of a signature stand for in one call.
@@ -19,6 +19,7 @@ struct Instance {
     receiver: TypeId,
     element: TypeId,
     parameter: TypeId,
+    second: TypeId,
     /// Types that must yield these items, once the arguments have said what they are.
     iterables: Vec<(TypeId, TypeId)>,
     span: Span,
@@ -62,7 +63,7 @@ impl Lowerer<'_> {
         Ok(self.typed(kind, types[arguments.len()], span))
     }
 
-    fn borrowed_argument(&mut self, argument: &Syntax, ty: TypeId) -> Result<Argument> {
+    pub(super) fn borrowed_argument(&mut self, argument: &Syntax, ty: TypeId) -> Result<Argument> {
         let (target, is_explicit) = match peel(argument) {
             Syntax::Reference(borrow) if borrow.mutability.is_some() => (&*borrow.expr, true),
             other => (other, false),
@@ -82,67 +83,6 @@ impl Lowerer<'_> {
         matches!(expr.kind, Kind::Local(slot) if self.frame.locals[slot.0].is_borrowed)
     }
 
-    /// Lowers a call of one of the few functions of `std` that are known.
-    fn library_call(
-        &mut self,
-        path: &syn::ExprPath,
-        arguments: &[&Syntax],
-    ) -> Result<Option<Typed>> {
-        let (text, span) = (self.full_path(&path.path), path.span());
-        let (Some(first), Some(last)) = (path.path.segments.first(), path.path.segments.last())
-        else {
-            return Ok(None);
-        };
-        if path.qself.is_some() || !last.arguments.is_none() {
-            return Ok(None);
-        }
-        let int =
-            IntType::named(&first.ident.to_string()).filter(|_| path.path.segments.len() == 2);
-        let in_std = text.strip_prefix("std::").or(text.strip_prefix("core::"));
-        Ok(Some(match (&*text, in_std, arguments) {
-            ("Some", _, [item]) => {
-                let item = self.expr(item)?;
-                let ty = self.types.make(Head::Option, &[item.ty]);
-                self.typed(Kind::Option(Some(Box::new(item.expr))), ty, span)
-            }
-            ("Vec::new", _, []) => {
-                let ty = self.named_type("Vec", first)?;
-                self.typed(Kind::List(Vec::new()), ty, span)
-            }
-            ("Vec::with_capacity", _, [capacity]) => {
-                let statements = vec![self.check_plain(capacity, Head::Int(IntType::USIZE))?];
-                let value = Some(Box::new(self.node(Kind::List(Vec::new()), span)));
-                let ty = self.named_type("Vec", first)?;
-                self.typed(Kind::Block { statements, value }, ty, span)
-            }
-            (_, Some(name @ ("cmp::min" | "cmp::max")), [receiver, other]) => {
-                let receiver = self.expr(receiver)?;
-                self.apply(receiver, &Ident::new(&name["cmp::".len()..], span), None, &[other])?
-            }
-            (_, Some("iter::once"), [item]) => {
-                let list = self.list([*item].into_iter(), span)?;
-                self.apply(list, &Ident::new("into_iter", span), None, &[])?
-            }
-            (_, _, [value])
-                if let Some(int) = int
-                    && last.ident == "from" =>
-            {
-                let (value, ty) = (self.expr(value)?, self.types.plain(Head::Int(int)));
-                // rustc would choose a type for it among the impls of `From`.
-                if matches!(self.types.head(value.ty), Head::AnyInt | Head::Unknown) {
-                    return unsupported(path, "`from` on an integer of no stated type", "use `as`");
-                }
-                self.typed(Kind::Cast(Box::new(value.expr), ty), ty, span)
-            }
-            (_, _, [receiver, others @ ..]) if let Some(int) = int => {
-                let ty = self.types.plain(Head::Int(int));
-                let expr = self.check(receiver, ty)?;
-                self.apply(Typed { expr, ty }, &last.ident, None, others)?
-            }
-            _ => return Ok(None),
-        }))
-    }
-
     pub(super) fn method_call(&mut self, call: &syn::ExprMethodCall) -> Result<Typed> {
         let receiver = self.operand(&call.receiver)?;
         if call.method == "into_iter" && self.is_borrowed_parameter(&receiver.expr) {
@@ -159,11 +99,23 @@ impl Lowerer<'_> {
         turbofish: Option<&syn::AngleBracketedGenericArguments>,
         arguments: &[&Syntax],
     ) -> Result<Typed> {
-        let span = name.span();
-        let Some(signature) = signatures::find(self.types.head(receiver.ty), &name.to_string())
-        else {
-            return Err(self.unknown_method(receiver.ty, name));
-        };
+        match signatures::find(self.types.head(receiver.ty), &name.to_string()) {
+            Some(signature) => {
+                self.apply_as(signature, receiver, name.span(), turbofish, arguments)
+            }
+            None => Err(self.unknown_method(receiver.ty, name)),
+        }
+    }
+
+    pub(super) fn apply_as(
+        &mut self,
+        signature: &Signature,
+        receiver: Typed,
+        span: Span,
+        turbofish: Option<&syn::AngleBracketedGenericArguments>,
+        arguments: &[&Syntax],
+    ) -> Result<Typed> {
+        let name = signature.name;
         if arguments.len() != signature.parameters.len() {
             let (wanted, given) = (signature.parameters.len(), arguments.len());
             let message = format!("the number of arguments to `{name}` is {wanted}, not {given}");
@@ -171,11 +123,19 @@ impl Lowerer<'_> {
         }
         let method = signature.method;
         let element = self.types.parts(receiver.ty).first().copied().unwrap_or(receiver.ty);
-        let parameter = self.types.unknown();
+        let [parameter, second] = [(); 2].map(|()| self.types.unknown());
+        let iterables = Vec::new();
         let mut instance =
-            Instance { receiver: receiver.ty, element, parameter, iterables: Vec::new(), span };
-        if let Method::Adapter(Adapter::Flatten) = method {
-            instance.iterables.push((element, parameter));
+            Instance { receiver: receiver.ty, element, parameter, second, iterables, span };
+        match method {
+            Method::Adapter(Adapter::Flatten) | Method::List(ListMethod::Concat) => {
+                instance.iterables.push((element, parameter));
+            }
+            Method::Consumer(Consumer::Unzip) => {
+                let pair = self.types.make(Head::Tuple, &[parameter, second]);
+                self.types.unify(pair, element, span)?;
+            }
+            _ => {}
         }
 
         let mut lowered = Vec::new();
@@ -233,6 +193,7 @@ impl Lowerer<'_> {
             Sig::Same => return Ok(instance.receiver),
             Sig::T => return Ok(instance.element),
             Sig::U => return Ok(instance.parameter),
+            Sig::V => return Ok(instance.second),
             Sig::Int => {
                 self.types.require(Head::AnyInt, instance.element, instance.span)?;
                 return Ok(instance.element);
@@ -279,8 +240,12 @@ impl Lowerer<'_> {
                 &format!("it has {}", Vec::from_iter(names).join(", "))
             }
             (Head::Text, _) => "text can only be passed on, compared, or given to `named_scratch`",
-            (_, "iter_mut" | "get_mut" | "first_mut" | "last_mut") => {
-                "assign by index, as in `v[i] = x`"
+            (_, "iter_mut") => "loop over it with `for`, or assign by index",
+            (_, "get_mut" | "first_mut" | "last_mut") => "assign by index, as in `v[i] = x`",
+            (_, "sort_by" | "sort_unstable_by" | "sort_unstable_by_key") => "use `sort_by_key`",
+            (Head::List, "append" | "drain") => "use `extend`, and then `clear`",
+            (Head::List | Head::Iterable, name) if signatures::find(Head::Iter, name).is_some() => {
+                "call `into_iter` first"
             }
             (_, "into" | "try_into") => "use `as`",
             (Head::Int(_) | Head::AnyInt, _) => "write it with operators",

@@ -7,7 +7,7 @@ use super::scope::{Access, Effect, Target};
 use super::types::Head;
 use super::{Lowerer, Typed};
 use crate::fault::{Fault, Result};
-use crate::tree::{Arm, Expr, Header, Kind, Label, Loop, Slot, TypeId, Variable};
+use crate::tree::{Arm, Expr, Header, Kind, Label, Loop, Pattern, Slot, TypeId, Variable};
 
 impl Lowerer<'_> {
     pub(super) fn block(&mut self, block: &syn::Block) -> Result<Typed> {
@@ -115,6 +115,9 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn for_loop(&mut self, each: &syn::ExprForLoop) -> Result<Typed> {
+        if let Some(lending) = self.lending_loop(each)? {
+            return Ok(lending);
+        }
         let items = self.expr(&each.expr)?;
         let (item, unit) =
             (self.types.item(items.ty, self.span_of(&items.expr))?, self.types.unit());
@@ -164,7 +167,12 @@ impl Lowerer<'_> {
         Ok(self.typed(Kind::Loop(Box::new(Loop { label, header, shown, body })), ty, span))
     }
 
-    fn open_target(&mut self, label: &Option<syn::Label>, is_loop: bool, ty: TypeId) -> Label {
+    pub(super) fn open_target(
+        &mut self,
+        label: &Option<syn::Label>,
+        is_loop: bool,
+        ty: TypeId,
+    ) -> Label {
         let name = label.as_ref().map(|label| label.name.ident.clone());
         self.frame.targets.push(Target { name, is_loop, ty });
         Label(self.frame.targets.len() - 1)
@@ -192,6 +200,21 @@ impl Lowerer<'_> {
             return Err(Fault::new(span, "only a loop can be continued").or_invalid_rust());
         }
         Ok(self.plain(Kind::Continue(label), Head::Unknown, span))
+    }
+
+    /// `value?`, which is `match value { Some(item) => item, None => return None }`.
+    pub(super) fn propagate(&mut self, attempt: &syn::ExprTry) -> Result<Typed> {
+        let (span, subject) = (attempt.question_token.span, self.expr(&attempt.expr)?);
+        let ty = self.types.split(subject.ty, Head::Option, 1, span)?[0];
+        self.types.split(self.frame.result, Head::Option, 1, span)?;
+        let (item, none) = (self.temporary(ty), Box::new(self.node(Kind::Option(None), span)));
+        let arms = [
+            (Pattern::Option(Some(Box::new(Pattern::Bind(item)))), Kind::Local(item)),
+            (Pattern::Wild, Kind::Return(Some(none))),
+        ];
+        let arms =
+            arms.map(|(pattern, kind)| Arm { pattern, guard: None, value: self.node(kind, span) });
+        Ok(self.typed(Kind::Match(Box::new(subject.expr), arms.into()), ty, span))
     }
 
     pub(super) fn return_from(&mut self, leave: &syn::ExprReturn) -> Result<Typed> {

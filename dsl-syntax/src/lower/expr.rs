@@ -5,6 +5,7 @@ use syn::spanned::Spanned;
 use syn::{BinOp, Expr as Syntax, Lit, UnOp};
 
 use super::annotation::MUT_IS_FOR_HELPERS;
+use super::library::unknown_path;
 use super::scope::{Meaning, unknown_name};
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
@@ -59,6 +60,7 @@ impl Lowerer<'_> {
             Syntax::Break(leave) => self.break_to(leave),
             Syntax::Continue(next) => self.continue_to(next),
             Syntax::Return(leave) => self.return_from(leave),
+            Syntax::Try(attempt) => self.propagate(attempt),
             Syntax::Closure(closure) => self.closure(closure, None),
             Syntax::Call(call) => self.call(call),
             Syntax::MethodCall(call) => self.method_call(call),
@@ -135,7 +137,10 @@ impl Lowerer<'_> {
                 Ok(self.typed(Kind::Option(None), ty, span))
             }
             _ if name == "Some" => unsupported(name, "`Some` as a value", "write `|x| Some(x)`"),
-            _ => Err(unknown_name(&name.to_string(), span)),
+            _ => Err(match self.full_path(&path.path) {
+                full if full.contains("::") => unknown_path(&full, span),
+                _ => unknown_name(&name.to_string(), span),
+            }),
         }
     }
 
@@ -147,10 +152,7 @@ impl Lowerer<'_> {
             (Some(int), "MAX") if !int.is_u128() => (int.max(), int),
             (Some(int), "BITS") => (int.bits.into(), IntType::U32),
             _ => {
-                let instead = "write a closure, or a `const` or `fn` inside the body";
-                return Err(
-                    Fault::unsupported(span, &format!("`{text}`"), instead).or_invalid_rust()
-                );
+                return Err(unknown_path(&text, span));
             }
         };
         Ok(self.plain(Kind::Int(value), Head::Int(int), span))
@@ -365,7 +367,6 @@ fn refusal(expr: &Syntax) -> Fault {
     let (what, instead) = match expr {
         Syntax::Reference(_) => ("`&mut` here", MUT_IS_FOR_HELPERS),
         Syntax::Struct(_) => ("structs", "use a tuple"),
-        Syntax::Try(_) => ("`?`", "use `let … else` or `match`"),
         Syntax::Unsafe(_) => ("`unsafe`", "remove it"),
         Syntax::Const(_) => ("`const` blocks", "declare a `const` item"),
         _ => ("this kind of expression", "compute with integers, loops and closures"),

@@ -37,7 +37,7 @@ impl Lowerer<'_> {
         };
         let lowered = self.define_body(
             body,
-            Frame::new(ty, false),
+            Frame::new(ty),
             |this| Ok(variables.iter().map(|variable| bind(this, variable)).collect()),
             |this| this.check(value, ty),
         );
@@ -59,19 +59,32 @@ impl Lowerer<'_> {
 
     /// Brings `items` into scope, for each other too, and lowers them.
     pub(super) fn items(&mut self, items: &[&Item]) -> Result<()> {
-        let mut items = items.to_vec();
-        // A signature may use an alias, and an alias an import.
-        items.sort_by_key(|item| (!matches!(item, Item::Use(_)), !matches!(item, Item::Type(_))));
-        let mut declared = Vec::new();
-        for item in items {
-            if let Item::Use(import) = item {
-                let found = imports(&import.tree);
-                found.glob.map_or(Ok(()), Err)?;
-                for (name, path) in found.names {
-                    self.define(name, Meaning::Import(path));
+        // Imports and aliases come first, since any item may use any of them.
+        let (mut aliases, mut others) = (Vec::new(), Vec::new());
+        for &item in items {
+            match item {
+                Item::Use(import) => {
+                    let found = imports(&import.tree);
+                    found.glob.map_or(Ok(()), Err)?;
+                    for (name, path) in found.names {
+                        self.define(name, Meaning::Import(path));
+                    }
                 }
-                continue;
+                Item::Type(alias) => {
+                    let ty = self.types.unknown();
+                    self.define(alias.ident.unraw().to_string(), Meaning::Type(ty));
+                    aliases.push((item, ty));
+                }
+                _ => others.push(item),
             }
+        }
+        for (item, ty) in aliases {
+            if let (name, Meaning::Type(written)) = self.declare(item)? {
+                self.types.unify(ty, written, name.span())?;
+            }
+        }
+        let mut declared = Vec::new();
+        for item in others {
             let (name, meaning) = self.declare(item)?;
             self.define(name.unraw().to_string(), meaning.clone());
             declared.push((item, meaning));
@@ -110,7 +123,7 @@ impl Lowerer<'_> {
             }
             (Item::Const(constant), &Meaning::Const(body, ty)) => self.define_body(
                 body,
-                Frame::new(ty, false),
+                Frame::new(ty),
                 |_| Ok(Vec::new()),
                 |this| this.check(&constant.expr, ty),
             ),
@@ -123,10 +136,42 @@ impl Lowerer<'_> {
         if let Some(span) = qualifier(signature) {
             return Err(Fault::unsupported(span, "this kind of function", "write a plain `fn`"));
         }
-        let mut generics = signature.generics.params.iter();
-        if let Some(generic) = generics.find(|p| !matches!(p, syn::GenericParam::Lifetime(_))) {
-            return unsupported(generic, "generic functions", "name the type, or use `impl Fn(…)`");
+        self.scoped(|this| {
+            this.type_parameters(&signature.generics)?;
+            this.parameter_types(signature)
+        })
+    }
+
+    /// `F: Fn(…)` is as good as `impl Fn(…)`.
+    fn type_parameters(&mut self, generics: &syn::Generics) -> Result<()> {
+        let refuse = |generic: &syn::GenericParam| {
+            unsupported(generic, "generic functions", "name the type, or use `impl Fn(…)`")
+        };
+        for generic in &generics.params {
+            let parameter = match generic {
+                syn::GenericParam::Lifetime(_) => continue,
+                syn::GenericParam::Type(parameter) => parameter,
+                _ => return refuse(generic),
+            };
+            let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+            let later = predicates.filter_map(|predicate| match predicate {
+                syn::WherePredicate::Type(syn::PredicateType {
+                    bounded_ty: Type::Path(path),
+                    bounds,
+                    ..
+                }) if path.path.is_ident(&parameter.ident) => Some(bounds),
+                _ => None,
+            });
+            let mut bounds = std::iter::once(&parameter.bounds).chain(later);
+            let Some(ty) = bounds.find_map(|bounds| self.bounded(bounds).ok()) else {
+                return refuse(generic);
+            };
+            self.define(parameter.ident.unraw().to_string(), Meaning::Type(ty));
         }
+        Ok(())
+    }
+
+    fn parameter_types(&mut self, signature: &syn::Signature) -> Result<(TypeId, Vec<bool>)> {
         let (mut types, mut borrows) = (Vec::new(), Vec::new());
         for input in &signature.inputs {
             let FnArg::Typed(input) = input else {
@@ -148,7 +193,7 @@ impl Lowerer<'_> {
         });
         self.define_body(
             body,
-            Frame::new(result, false),
+            Frame::new(result),
             |this| inputs.zip(parts).map(|(input, ty)| this.parameter(input, ty)).collect(),
             |this| {
                 let value = this.block(&item.block)?;
@@ -162,7 +207,7 @@ impl Lowerer<'_> {
             return self.pattern(&input.pat, ty);
         }
         // `&mut I` is an iterator too, so methods that take `self` would advance the caller's.
-        if self.types.head(ty) == Head::Iter {
+        if matches!(self.types.head(ty), Head::Iter | Head::Iterable) {
             return unsupported(&input.ty, "`&mut` of an iterator or range", "pass it by value");
         }
         match &*input.pat {
@@ -196,7 +241,7 @@ impl Lowerer<'_> {
         let body = self.declare_body();
         self.define_body(
             body,
-            Frame::new(result, true),
+            Frame::of_closure(result, closure.capture.is_some()),
             |this| {
                 closure
                     .inputs

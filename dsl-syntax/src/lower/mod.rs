@@ -3,14 +3,17 @@
 //! The tree has values and no references. That is exact for code that rustc accepts:
 //!
 //! - What is behind a `&` cannot change while it is borrowed, so a copy is as good.
-//! - A closure may not change what it captures, so again a copy is as good.
-//! - `&mut` exists only as a parameter of a helper `fn`, and cannot be stored or returned.
+//! - So a closure copies what it only reads. What it changes, it shares with its maker.
+//! - `&mut` exists only as a parameter of a helper `fn` or as the variable of a `for` loop, and
+//!   cannot be stored or returned. Nothing else sees its referent, which is moved in and back out.
 
 mod annotation;
 mod call;
 mod control;
 mod expr;
 mod item;
+mod lend;
+mod library;
 mod macros;
 mod pattern;
 mod place;
@@ -87,7 +90,7 @@ impl<'m> Lowerer<'m> {
         Self {
             module,
             used: Used::default(),
-            frame: Frame::new(types.unit(), false),
+            frame: Frame::new(types.unit()),
             types,
             spans: Vec::new(),
             bodies: Vec::new(),
@@ -118,7 +121,17 @@ impl<'m> Lowerer<'m> {
 
     /// Requires an already lowered expression to have type `ty`.
     fn coerce(&mut self, value: Typed, ty: TypeId) -> Result<Expr> {
-        self.types.unify(ty, value.ty, self.span_of(&value.expr))?;
+        let span = self.span_of(&value.expr);
+        match self.types.head(ty) {
+            Head::Iterable => {
+                self.types.unify(
+                    self.types.item(ty, span)?,
+                    self.types.item(value.ty, span)?,
+                    span,
+                )?;
+            }
+            _ => self.types.unify(ty, value.ty, span)?,
+        }
         Ok(value.expr)
     }
 
@@ -132,6 +145,7 @@ impl<'m> Lowerer<'m> {
             {
                 return self.check(&shared.expr, ty);
             }
+            syn::Expr::Path(path) if let Some(closure) = self.path_as_closure(path, ty)? => closure,
             _ => self.expr(expr)?,
         };
         self.coerce(value, ty)

@@ -4,7 +4,7 @@ use proc_macro2::Span;
 use syn::Expr as Syntax;
 
 use super::expr::peel;
-use super::scope::{Access, Effect, Local};
+use super::scope::{Access, Effect};
 use super::types::Head;
 use super::{Lowerer, Typed};
 use crate::fault::{Fault, Result};
@@ -86,19 +86,7 @@ impl Lowerer<'_> {
     pub(super) fn borrow(&mut self, mut target: Expr) -> Result<Argument> {
         let Some(slot) = root(&target) else { return Ok(Argument::Value(target)) };
         let span = self.span_of(&target);
-        let Local { name, access, .. } = &self.frame.locals[slot.0];
-        match access {
-            Access::Mutable | Access::Borrowed => {}
-            Access::Immutable => {
-                let message = format!("`{name}` is changed here: declare it `mut`");
-                return Err(Fault::new(span, message).or_invalid_rust());
-            }
-            Access::Captured => {
-                let what = format!("a closure that changes `{name}`, which it captures");
-                let instead = "use a `for` loop, `fold`, or a helper `fn` that takes `&mut`";
-                return Err(Fault::unsupported(span, &what, instead));
-            }
-        }
+        self.change_variable(slot, span)?;
         let mut path = Vec::new();
         loop {
             let (base, step) = match target.kind {
@@ -114,8 +102,8 @@ impl Lowerer<'_> {
             path.insert(0, step);
             target = *base;
         }
-        self.frame.effects.push(Effect::Write(slot));
-        Ok(Argument::Borrowed(Place { slot, path }))
+        let is_captured = self.frame.locals[slot.0].access == Access::Captured;
+        Ok(Argument::Borrowed(Place { slot, path, is_captured }))
     }
 
     /// The effects of two operands, which began at `first` and `second`.

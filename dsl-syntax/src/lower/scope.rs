@@ -35,9 +35,9 @@ pub(super) enum Meaning {
 pub(super) enum Access {
     Immutable,
     Mutable,
-    /// A `&mut` parameter.
+    /// A `&mut` parameter or loop variable.
     Borrowed,
-    /// A closure's copy of a variable.
+    /// A variable of a body around this closure.
     Captured,
 }
 
@@ -46,7 +46,7 @@ pub(super) struct Local {
     pub(super) name: String,
     pub(super) ty: TypeId,
     pub(super) access: Access,
-    /// Whether it is a `&mut` parameter, or a closure's copy of one. Its slot holds the referent.
+    /// Whether it is `Borrowed`, or a capture of such a variable. Its slot holds the referent.
     pub(super) is_borrowed: bool,
 }
 
@@ -75,19 +75,25 @@ pub(super) struct Frame {
     pub(super) effects: Vec<Effect>,
     pub(super) result: TypeId,
     is_closure: bool,
+    is_move: bool,
     captures: Vec<Capture>,
 }
 
 impl Frame {
-    pub(super) fn new(result: TypeId, is_closure: bool) -> Self {
+    pub(super) fn new(result: TypeId) -> Self {
         Self {
             locals: Vec::new(),
             targets: Vec::new(),
             effects: Vec::new(),
             result,
-            is_closure,
+            is_closure: false,
+            is_move: false,
             captures: Vec::new(),
         }
+    }
+
+    pub(super) fn of_closure(result: TypeId, is_move: bool) -> Self {
+        Self { is_closure: true, is_move, ..Self::new(result) }
     }
 
     pub(super) fn add(&mut self, name: String, ty: TypeId, access: Access) -> Slot {
@@ -105,7 +111,7 @@ impl Frame {
         }
         let inner = self.add(local.name.clone(), local.ty, Access::Captured);
         self.locals[inner.0].is_borrowed = local.is_borrowed;
-        self.captures.push(Capture { outer, inner });
+        self.captures.push(Capture { outer, inner, is_shared: false });
         inner
     }
 }
@@ -172,6 +178,29 @@ impl Lowerer<'_> {
         Ok(Some(slot))
     }
 
+    /// Notes that a variable is changed, so that each closure on the way to it shares it.
+    pub(super) fn change_variable(&mut self, mut slot: Slot, span: Span) -> Result<()> {
+        self.frame.effects.push(Effect::Write(slot));
+        for frame in std::iter::once(&mut self.frame).chain(self.outer_frames.iter_mut().rev()) {
+            let Local { name, access, .. } = &frame.locals[slot.0];
+            match frame.captures.iter_mut().find(|capture| capture.inner == slot) {
+                // Copying such a closure would copy the variable, which ours do not.
+                Some(_) if frame.is_move => {
+                    let what = format!("a `move` closure that changes `{name}`");
+                    let instead = "drop the `move`, or use a `for` loop";
+                    return Err(Fault::unsupported(span, &what, instead));
+                }
+                Some(capture) => (capture.is_shared, slot) = (true, capture.outer),
+                None if *access == Access::Immutable => {
+                    let message = format!("`{name}` is changed here: declare it `mut`");
+                    return Err(Fault::new(span, message).or_invalid_rust());
+                }
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn declare_body(&mut self) -> BodyId {
         self.bodies.push(None);
         BodyId(self.bodies.len() - 1)
@@ -193,7 +222,10 @@ impl Lowerer<'_> {
         })?;
         let outer = self.outer_frames.pop().expect("pushed above");
         let Frame { locals, captures, .. } = std::mem::replace(&mut self.frame, outer);
-        self.frame.effects.extend(captures.iter().map(|capture| Effect::Read(capture.outer)));
+        for &Capture { outer, is_shared, .. } in &captures {
+            self.frame.effects.push(Effect::Read(outer));
+            self.frame.effects.extend(is_shared.then_some(Effect::Write(outer)));
+        }
         let borrowed =
             parameters.iter().enumerate().filter_map(|(position, pattern)| match *pattern {
                 Pattern::Bind(slot) if locals[slot.0].access == Access::Borrowed => {

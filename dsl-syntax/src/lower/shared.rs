@@ -86,9 +86,10 @@ impl Lowerer<'_> {
         // Its signature sees nothing of the body that happens to name it first.
         let names = std::mem::take(&mut self.names);
         self.used.depth += 1;
-        let meaning = self.declare(&item)?.1;
+        let declared = self.declare(&item);
         self.used.depth -= 1;
         self.names = names;
+        let meaning = declared?.1;
         self.used.meanings.insert(index, meaning.clone());
         self.used.pending.push((item, meaning.clone()));
         Ok(Some(meaning))

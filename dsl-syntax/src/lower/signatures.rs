@@ -4,7 +4,7 @@ use ringsmith_compiler::internal::Buffer;
 
 use self::Sig::{
     At, Bool, Chunk, Fn, Int, Iter, Iterable, List, Opt, Pair, Same, T, Text, U, U32, Unit,
-    Unsigned, Usize,
+    Unsigned, Usize, V,
 };
 use super::types::Head;
 use crate::int::IntOp;
@@ -22,6 +22,8 @@ pub(super) enum Sig {
     T,
     /// The method's own type parameter.
     U,
+    /// Its second one.
+    V,
     /// The receiver's items, which must be integers.
     Int,
     /// The unsigned type as wide as the receiver.
@@ -65,6 +67,7 @@ pub(super) fn methods_of(receiver: Head) -> impl Iterator<Item = &'static Signat
         Head::Option => &[OPTION, CLONE],
         Head::List => &[LIST, CLONE],
         Head::Iter => &[ITERATOR, CLONE],
+        Head::Iterable => &[ITERABLE],
         Head::Function => &[CLONE],
         Head::Text | Head::Unknown => &[],
     };
@@ -83,6 +86,17 @@ macro_rules! signatures {
 }
 
 const PREDICATE: Sig = Fn(&[T, Bool]);
+
+/// `std::mem::replace`
+pub(super) const REPLACE: Method = Method::Any(AnyMethod::Replace);
+
+/// `std::iter::successors`, as a method of its first argument.
+pub(super) const SUCCESSORS: Signature = Signature {
+    name: "successors",
+    method: Method::Adapter(Adapter::Successors),
+    parameters: &[Fn(&[T, Same])],
+    result: Iter(&T),
+};
 
 const PROGRAM: &[Signature] = signatures! {
     ranks() -> Usize => Program(ProgramMethod::Ranks);
@@ -179,6 +193,7 @@ const OPTION: &[Signature] = signatures! {
     is_some() -> Bool => Option(OptionMethod::IsSome);
     is_none() -> Bool => Option(OptionMethod::IsNone);
     is_some_and(PREDICATE) -> Bool => Option(OptionMethod::IsSomeAnd);
+    is_none_or(PREDICATE) -> Bool => Option(OptionMethod::IsNoneOr);
     unwrap() -> T => Option(OptionMethod::Unwrap);
     expect(Text) -> T => Option(OptionMethod::Unwrap);
     unwrap_or(T) -> T => Option(OptionMethod::UnwrapOr);
@@ -188,7 +203,10 @@ const OPTION: &[Signature] = signatures! {
     and_then(Fn(&[T, Opt(&U)])) -> Opt(&U) => Option(OptionMethod::AndThen);
     filter(PREDICATE) -> Same => Option(OptionMethod::Filter);
     or(Same) -> Same => Option(OptionMethod::Or);
+    or_else(Fn(&[Same])) -> Same => Option(OptionMethod::OrElse);
+    map_or_else(Fn(&[U]), Fn(&[T, U])) -> U => Option(OptionMethod::MapOrElse);
     take() -> Same => Option(OptionMethod::Take);
+    as_ref() -> Same => Any(AnyMethod::Clone);
     copied() -> Same => Any(AnyMethod::Clone);
     cloned() -> Same => Any(AnyMethod::Clone);
     iter() -> Iter(&T) => Adapter(Adapter::IntoIter);
@@ -204,6 +222,9 @@ const LIST: &[Signature] = signatures! {
     contains(T) -> Bool => List(ListMethod::Contains);
     split_at(Usize) -> Pair(&Same, &Same) => List(ListMethod::SplitAt);
     chunks(Usize) -> Iter(&Same) => List(ListMethod::Chunks);
+    chunks_exact(Usize) -> Iter(&Same) => List(ListMethod::ChunksExact);
+    concat() -> List(&U) => List(ListMethod::Concat);
+    map(Fn(&[T, U])) -> List(&U) => List(ListMethod::Map);
     windows(Usize) -> Iter(&Same) => List(ListMethod::Windows);
     to_vec() -> Same => Any(AnyMethod::Clone);
     as_slice() -> Same => Any(AnyMethod::Clone);
@@ -223,8 +244,16 @@ const LIST: &[Signature] = signatures! {
     retain(PREDICATE) -> Unit => Edit(ListEdit::Retain);
     extend(Iterable(&T)) -> Unit => Edit(ListEdit::Extend);
     extend_from_slice(Same) -> Unit => Edit(ListEdit::Extend);
+    dedup() -> Unit => Edit(ListEdit::Dedup);
+    fill(T) -> Unit => Edit(ListEdit::Fill);
+    resize(Usize, T) -> Unit => Edit(ListEdit::Resize);
+    split_off(Usize) -> Same => Edit(ListEdit::SplitOff);
     truncate(Usize) -> Unit => Edit(ListEdit::Truncate);
     clear() -> Unit => Edit(ListEdit::Clear);
+};
+
+const ITERABLE: &[Signature] = signatures! {
+    into_iter() -> Iter(&T) => Adapter(Adapter::IntoIter);
 };
 
 const ITERATOR: &[Signature] = signatures! {
@@ -252,6 +281,8 @@ const ITERATOR: &[Signature] = signatures! {
     chain(Iterable(&T)) -> Same => Adapter(Adapter::Chain);
     cycle() -> Same => Adapter(Adapter::Cycle);
     collect() -> List(&T) => Consumer(Consumer::Collect);
+    unzip() -> Pair(&List(&U), &List(&V)) => Consumer(Consumer::Unzip);
+    partition(PREDICATE) -> Pair(&List(&T), &List(&T)) => Consumer(Consumer::Partition);
     count() -> Usize => Consumer(Consumer::Count);
     last() -> Opt(&T) => Consumer(Consumer::Last);
     sum() -> Int => Consumer(Consumer::Sum);
@@ -268,5 +299,6 @@ const ITERATOR: &[Signature] = signatures! {
     any(PREDICATE) -> Bool => Search(Search::Any);
     all(PREDICATE) -> Bool => Search(Search::All);
     find(PREDICATE) -> Opt(&T) => Search(Search::Find);
+    find_map(Fn(&[T, Opt(&U)])) -> Opt(&U) => Search(Search::FindMap);
     position(PREDICATE) -> Opt(&Usize) => Search(Search::Position);
 };

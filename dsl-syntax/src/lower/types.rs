@@ -32,6 +32,8 @@ pub(super) enum Head {
     Option,
     /// An iterator or a range.
     Iter,
+    /// An `impl IntoIterator`, which any of the three above becomes when it is passed.
+    Iterable,
     /// Its parts are the parameters, then the result.
     Function,
 }
@@ -112,7 +114,7 @@ impl Types {
     /// What a `for` loop over `ty` yields.
     pub(super) fn item(&self, ty: TypeId, span: Span) -> Result<TypeId> {
         match self.resolve(ty) {
-            (_, Head::List | Head::Option | Head::Iter, &[item]) => Ok(item),
+            (_, Head::List | Head::Option | Head::Iter | Head::Iterable, &[item]) => Ok(item),
             _ => Err(self.unexpected("something to iterate over", ty, span)),
         }
     }
@@ -212,6 +214,7 @@ impl Types {
             Head::List => format!("[{parts}]"),
             Head::Option => format!("Option<{parts}>"),
             Head::Iter => format!("impl Iterator<Item = {parts}>"),
+            Head::Iterable => format!("impl IntoIterator<Item = {parts}>"),
             Head::Function => "{function}".into(),
         }
     }

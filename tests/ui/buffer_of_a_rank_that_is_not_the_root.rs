@@ -1,0 +1,10 @@
+use ringsmith::prelude::*;
+
+#[collective(Gather, ranks = 2)]
+fn f(p: &Program) {
+    for rank in 0..p.ranks() {
+        p.input(rank, 0).copy_to(p.output(rank, rank));
+    }
+}
+
+fn main() {}

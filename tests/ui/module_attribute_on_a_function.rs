@@ -1,0 +1,6 @@
+use ringsmith::prelude::*;
+
+#[collectives]
+fn family() {}
+
+fn main() {}

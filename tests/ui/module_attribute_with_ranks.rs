@@ -1,0 +1,6 @@
+use ringsmith::prelude::*;
+
+#[collectives(ranks = 2)]
+mod family {}
+
+fn main() {}

@@ -1,0 +1,22 @@
+use ringsmith::prelude::*;
+
+#[collectives]
+mod family {
+    use super::*;
+
+    fn share(p: &Program) {
+        p.input(true, 0);
+    }
+
+    #[collective(AllGather, ranks = 2)]
+    fn first(p: &Program) {
+        share(p);
+    }
+
+    #[collective(AllGather, ranks = 2)]
+    fn second(p: &Program) {
+        share(p);
+    }
+}
+
+fn main() {}
