@@ -1,13 +1,12 @@
 //! Writes the attribute out as a `Definition`, from which other variants are compiled at run time.
 
-use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use ringsmith_compiler::internal::{Declaration, Formula, Parameter};
 use ringsmith_syntax::{Attribute, Expression, Function};
-use syn::ext::IdentExt;
 
-use crate::fragments::bracket_all;
 use crate::header::Header;
+use crate::tokens::{bracket_all, find_word};
 
 pub(crate) fn definition(
     attribute: &Attribute,
@@ -103,12 +102,4 @@ fn arm(expression: &Expression<'_>, known: &Ident, root: &TokenStream) -> TokenS
 /// An argument that is kept as a `usize`, in its parameter's type.
 fn typed(number: TokenStream, parameter: &Parameter<'_>) -> TokenStream {
     if parameter.is_bool { quote!(#number != 0) } else { number }
-}
-
-fn find_word(tokens: TokenStream, word: &str) -> Option<Ident> {
-    tokens.into_iter().find_map(|token| match token {
-        TokenTree::Ident(ident) if ident.unraw() == word => Some(ident),
-        TokenTree::Group(group) => find_word(group.stream(), word),
-        _ => None,
-    })
 }

@@ -2,11 +2,11 @@
 
 mod definition;
 mod expand;
-mod fragments;
 mod header;
 mod include;
 mod module;
 mod report;
+mod tokens;
 
 use proc_macro::TokenStream;
 

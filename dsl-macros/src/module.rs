@@ -9,7 +9,7 @@ use ringsmith_syntax::{Attribute, Module, split_items};
 use syn::Token;
 use syn::parse::{ParseStream, Parser};
 
-use crate::fragments::{bracket, refilled};
+use crate::tokens::{bracket, refilled};
 
 pub(crate) fn collectives(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let mut tokens = split_items(item.clone()).concat();

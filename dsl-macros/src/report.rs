@@ -5,13 +5,14 @@ use quote::{quote, quote_spanned};
 use ringsmith_syntax::Fault;
 
 use crate::header::Header;
+use crate::tokens::find_word;
 
 /// `item` is the faulty function.
 pub(crate) fn error(fault: &Fault, item: &TokenStream) -> TokenStream {
     if fault.may_be_invalid_rust()
-        && let Ok(function) = syn::parse2(item.clone())
+        && let Some(copy) = as_closure(fault.helper.as_ref().unwrap_or(item))
     {
-        return unless_rustc_objects(fault, &function);
+        return unless_rustc_objects(fault, &copy);
     }
     syn::Error::new(fault.span, text(fault)).into_compile_error()
 }
@@ -45,14 +46,26 @@ fn text(fault: &Fault) -> String {
 ///
 /// rustc does not evaluate a constant that has a type error, and prints identical errors once. So
 /// a constant that holds a copy of the function panics only when rustc has nothing to say.
-fn unless_rustc_objects(fault: &Fault, function: &syn::ItemFn) -> TokenStream {
-    let (inputs, body, message) = (&function.sig.inputs, &function.block, text(fault));
+fn unless_rustc_objects(fault: &Fault, copy: &TokenStream) -> TokenStream {
+    let message = text(fault);
     let fail = quote_spanned!(fault.span=> ::core::panic!("{}", #message));
     quote! {
         #[allow(warnings)]
         const _: () = {
-            let _ = |#inputs| -> () #body;
+            let _ = #copy;
             #fail
         };
     }
+}
+
+/// `None` if no closure can have the function's signature.
+fn as_closure(function: &TokenStream) -> Option<TokenStream> {
+    let syn::ItemFn { sig, block, .. } = syn::parse2(function.clone()).ok()?;
+    let (inputs, output) = (&sig.inputs, &sig.output);
+    let is_generic = !sig.generics.params.is_empty()
+        || find_word(quote!(#inputs #output), "impl").is_some()
+        || quote!(#output).to_string().contains(['&', '\'']);
+    let output =
+        if let syn::ReturnType::Default = output { quote!(-> ()) } else { quote!(#output) };
+    (!is_generic).then(|| quote!(|#inputs| #output #block))
 }

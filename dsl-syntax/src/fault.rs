@@ -1,6 +1,6 @@
 //! Why a function has no plan, and where in its source.
 
-use proc_macro2::Span;
+use proc_macro2::{Span, TokenStream};
 use ringsmith_compiler::Finding;
 
 pub(crate) type Result<T> = std::result::Result<T, Fault>;
@@ -18,6 +18,8 @@ pub struct Fault {
     pub hint: Option<String>,
     /// What the verifier found, if it was the verifier that refused.
     pub findings: Vec<Finding>,
+    /// The helper in the module that it is in, if it was found before anything ran.
+    pub helper: Option<TokenStream>,
     pub(crate) cause: Cause,
 }
 
@@ -35,7 +37,15 @@ pub(crate) enum Cause {
 impl Fault {
     pub(crate) fn new(span: Span, message: impl Into<String>) -> Self {
         let (related, hint, findings) = (Vec::new(), None, Vec::new());
-        Self { span, message: message.into(), related, hint, findings, cause: Cause::Function }
+        Self {
+            span,
+            message: message.into(),
+            related,
+            hint,
+            findings,
+            helper: None,
+            cause: Cause::Function,
+        }
     }
 
     pub(crate) fn unsupported(span: Span, what: &str, instead: &str) -> Self {

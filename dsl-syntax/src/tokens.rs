@@ -135,7 +135,7 @@ pub(crate) fn check_attributes(body: TokenStream) -> Result<()> {
                     && let Some(name) = group.stream().into_iter().next()
                     && !INERT_ATTRIBUTES.contains(&&*name.to_string())
                 {
-                    let what = format!("`#[{name}]` in its body or on what it calls");
+                    let what = format!("`#[{name}]` in its body or on an item that it uses");
                     return Err(Fault::unsupported(name.span(), &what, "use `if`, or remove it"));
                 }
                 pending.push(group.stream());

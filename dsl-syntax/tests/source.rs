@@ -192,7 +192,10 @@ fn what_fails_the_build_fails_here() {
         &request,
         "root 1",
     );
-    assert_faulty(&FAMILY.replace("any_root", "export = azure"), &request, "Azure");
+    let scatter =
+        FAMILY.replace("Broadcast", "Scatter").replace("0).copy_to(p.o", "to).copy_to(p.o");
+    assert!(compile_source(&scatter, &request).is_ok());
+    assert_faulty(&scatter.replace("any_root", "export = azure"), &request, "Azure");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = 1, args(at = 0))]
-fn f(p: &Program, at: u8) {
+fn faulty(p: &Program, at: u8) {
     p.input(0, at as usize).copy_to(p.output(0, 0));
 }
 

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = 1)]
-fn f(p: &Program, channel: usize) {
+fn faulty(p: &Program, channel: usize) {
     p.on_channel(channel, || p.input(0, 0).copy_to(p.output(0, 0)));
 }
 

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = [2, 1], chunks = ranks - 2 + 1)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     for from in 0..p.ranks() {
         for to in 0..p.ranks() {
             p.input(from, 0).copy_to(p.output(to, from));

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = [4, 6], ranks_per_node = 4)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     for from in 0..p.ranks() {
         for to in 0..p.ranks() {
             p.input(from, 0).copy_to(p.output(to, from));

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = 1, max_bytes = ranks << 10)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     p.input(0, 0).copy_to(p.output(0, 0));
 }
 

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = 1, export = [rccl, nccl])]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     p.input(0, 0).copy_to(p.output(0, 0));
 }
 

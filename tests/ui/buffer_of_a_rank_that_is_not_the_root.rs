@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(Gather, ranks = 2)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     for rank in 0..p.ranks() {
         p.input(rank, 0).copy_to(p.output(rank, rank));
     }

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(Custom, ranks = 3)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     for rank in 1..p.ranks() {
         p.require(p.output(0, 0), [p.input(rank, 0)]);
     }

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(Custom, ranks = 2)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     p.input(0, 0).copy_to(p.output(1, 0));
 }
 

@@ -1,11 +1,12 @@
 use ringsmith::prelude::*;
 
-#[collective(Broadcast, ranks = 2, chunks = 600, in_place, export = [rccl])]
-fn f(p: &Program) {
-    for at in (0..p.chunks()).rev() {
-        let staged = p.input(0, at).copy_to(p.new_scratch(1, 1).in_block(0));
-        staged.in_block(0).copy_to(p.output(1, at));
+#[collective(Broadcast, ranks = 2, in_place, export = [rccl, azure])]
+fn faulty(p: &Program) {
+    let mut data = p.input(0, 0);
+    for hop in 1..200 {
+        data = data.copy_to(p.new_scratch(hop % 2, 1));
     }
+    data.copy_to(p.output(1, 0));
 }
 
 fn main() {}

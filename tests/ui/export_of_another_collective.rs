@@ -1,8 +1,8 @@
 use ringsmith::prelude::*;
 
-#[collective(Broadcast, ranks = 2, in_place, export = [rccl, azure])]
-fn f(p: &Program) {
-    p.input(0, 0).copy_to(p.output(1, 0));
+#[collective(Scatter, ranks = 2, in_place, export = [rccl, azure])]
+fn faulty(p: &Program) {
+    p.input(0, 1).copy_to(p.output(1, 0));
 }
 
 fn main() {}

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = 1)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     p.input(0, 0).copy_to(p.named_scratch(&format!("from {}", 0), 0, 0));
 }
 

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = 1)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     let mut held = std::collections::HashMap::new();
     held.insert(0, p.input(0, 0));
 }

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = 4)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     for rank in 0..p.ranks() {
         p.link(rank, p.next(rank));
     }

@@ -5,7 +5,8 @@ mod family {
     use super::*;
 
     fn share(p: &Program) {
-        p.input(true, 0);
+        let rank: usize = p.in_place();
+        p.input(rank, 0);
     }
 
     #[collective(AllGather, ranks = 2)]

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = 1)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     let mut next = 0;
     let mut fresh = move || {
         next += 1;

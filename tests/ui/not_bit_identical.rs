@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllReduce, ranks = 3, bit_identical)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     for rank in 0..p.ranks() {
         let mut sum = p.input(rank, 0).copy_to(p.output(rank, 0));
         for hop in 1..p.ranks() {

@@ -1,7 +1,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = 1)]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     let mut rows = vec![vec![]];
     let row = &mut rows[0];
     row.push(p.input(0, 0));

@@ -3,7 +3,7 @@
 use ringsmith::prelude::*;
 
 #[collective(AllGather, ranks = [2, 3])]
-fn f(p: &Program) {
+fn faulty(p: &Program) {
     p.input(0, 0).copy_to(p.scratch(1, 0));
     for from in 0..p.ranks() {
         for to in 0..p.ranks() {

@@ -46,8 +46,8 @@ impl Lowerer<'_> {
             true => {
                 let names = variables.iter().map(|variable| format!(", `{}`", variable.name));
                 let message = format!(
-                    "this value must be a `{}` made of literals{} and the constants and \
-                     functions of a `#[collectives]` module",
+                    "this value must be a `{}`, and can use only literals{}, and the items of a \
+                     `#[collectives]` module",
                     self.types.describe(ty),
                     String::from_iter(names),
                 );

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use quote::ToTokens;
 use syn::Ident;
 use syn::ext::IdentExt;
 
@@ -98,7 +99,8 @@ impl Lowerer<'_> {
     /// Lowers the module's items that have been named, and those that they name.
     pub(super) fn used_items(&mut self) -> Result<()> {
         while let Some((item, meaning)) = self.used.pending.pop() {
-            self.item_body(&item, &meaning)?;
+            self.item_body(&item, &meaning)
+                .map_err(|fault| Fault { helper: Some(item.to_token_stream()), ..fault })?;
         }
         Ok(())
     }

@@ -1,12 +1,13 @@
-//! Keeps the meaning of `$expression` fragments in tokens that we take apart and put together.
-//!
-//! rustc ignores the invisible brackets that such a token comes back with, so `$a * 2` would turn
-//! from `(1 + 1) * 2` into `1 + 1 * 2`.
+//! Takes the user's tokens apart and puts them together without changing what they mean.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use syn::Expr;
+use syn::ext::IdentExt;
 
 /// `token`, in visible brackets if it is a fragment that needs them.
+///
+/// rustc ignores the invisible brackets of a `$fragment` that we have handled, so `$a * 2` would
+/// turn from `(1 + 1) * 2` into `1 + 1 * 2`.
 pub(crate) fn bracket(token: TokenTree) -> TokenTree {
     match token {
         TokenTree::Group(group)
@@ -45,4 +46,12 @@ fn has_operator(fragment: TokenStream) -> bool {
                 | Expr::Range(_)
                 | Expr::Reference(_))
         )
+}
+
+pub(crate) fn find_word(tokens: TokenStream, word: &str) -> Option<Ident> {
+    tokens.into_iter().find_map(|token| match token {
+        TokenTree::Ident(ident) if ident.unraw() == word => Some(ident),
+        TokenTree::Group(group) => find_word(group.stream(), word),
+        _ => None,
+    })
 }
