@@ -1,8 +1,7 @@
 //! Compiles every listed variant, and writes the items that go beside the function.
 
-use proc_macro_crate::FoundCrate;
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote};
+use quote::quote;
 use ringsmith_compiler::Plan;
 use ringsmith_compiler::internal::ptx_entry;
 use ringsmith_syntax::{Attribute, Built, Fault, Function, Module};
@@ -10,6 +9,7 @@ use syn::ext::IdentExt;
 
 use crate::definition::definition;
 use crate::header::Header;
+use crate::root::root;
 use crate::{module, report};
 
 pub(crate) fn collective(arguments: TokenStream, item: TokenStream) -> TokenStream {
@@ -29,20 +29,6 @@ pub(crate) fn collective(arguments: TokenStream, item: TokenStream) -> TokenStre
     };
     let companion = companion(&header, &root, &algorithm);
     quote!(#item #companion #diagnostics)
-}
-
-/// The path of the crate that the expansion calls.
-pub(crate) fn root(arguments: TokenStream) -> TokenStream {
-    if let Some(path) = Attribute::root(arguments) {
-        return path.into_token_stream();
-    }
-    // The package's own examples, tests and doctests see it under its own name.
-    let name = match proc_macro_crate::crate_name("ringsmith") {
-        Ok(FoundCrate::Name(name)) => name,
-        Ok(FoundCrate::Itself) | Err(_) => "ringsmith".to_owned(),
-    };
-    let name = Ident::new_raw(&name, Span::call_site());
-    quote!(::#name)
 }
 
 /// The body of `algorithm()`, and the warnings.

@@ -50,7 +50,7 @@ pub(crate) fn include_plan(arguments: TokenStream) -> syn::Result<TokenStream> {
     let plan = if in_place { import.in_place() } else { import }.plan().map_err(explain)?;
     let (ranks, in_place, json) = (plan.ranks(), plan.in_place(), plan.to_json());
     let entry = ptx_entry(&plan).map_err(explain)?;
-    let (ringsmith, path) = (crate::expand::root(TokenStream::new()), path.to_string_lossy());
+    let (ringsmith, path) = (crate::root::root(TokenStream::new()), path.to_string_lossy());
     Ok(quote!({
         // This is what makes cargo build again when the file changes.
         const _: &[::core::primitive::u8] = ::core::include_bytes!(#path);

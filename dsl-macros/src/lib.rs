@@ -6,6 +6,7 @@ mod header;
 mod include;
 mod module;
 mod report;
+mod root;
 mod tokens;
 
 use proc_macro::TokenStream;
