@@ -80,6 +80,7 @@ impl<'a> Import<'a> {
             return error;
         };
         let (line, column) = line_and_column(self.text, offset as usize);
-        error.with_hint(format!("see line {line} column {column}"))
+        let notes = String::from_iter(error.related().iter().map(|(_, note)| format!("{note}; ")));
+        error.with_hint(format!("{notes}see line {line} column {column}"))
     }
 }

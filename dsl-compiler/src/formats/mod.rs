@@ -6,6 +6,7 @@ pub(crate) mod json;
 mod msccl;
 mod mscclpp;
 mod reshape;
+mod screen;
 mod text;
 
 pub use export::{Export, Target};

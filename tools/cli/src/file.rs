@@ -54,6 +54,9 @@ impl File {
         } else if findings.len() > MAX_FINDINGS_QUOTED {
             messages.push(format!("{}: there are more findings than these", self.name));
         }
+        if let Some(last) = messages.last_mut() {
+            last.extend(error.related().iter().map(|(_, note)| format!("\nnote: {note}")));
+        }
         Failure { messages, ..error.into() }
     }
 

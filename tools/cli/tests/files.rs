@@ -40,6 +40,7 @@ fn a_race_shows_both_sides() {
   |
 5 | ...="-1" recv="1" chan="0"><step s="1" type="rrc" srcbuf="i" srcoff="0" dstbuf="o" dstoff="0" cnt="1" depid="-1" deps="-1" hasdep="0"/>
   |                            ^^^^^ rank 0 block 1 step 0
+note: it is sound out of place, but also claims `inplace`
 "#;
     assert_eq!(err, expected);
 }

@@ -6,6 +6,7 @@ use std::fmt::Display;
 
 use super::wire::{self, FORMAT, Header, Requirement, VERSION};
 use crate::error::Site;
+use crate::formats::screen;
 use crate::formats::text::{Text, excerpt, quoted};
 use crate::ir::{
     Action, Block, BlockId, Buffer, Channel, Draft, Rank, RankPlan, Slot, Step, StepRef,
@@ -25,7 +26,7 @@ pub(in crate::formats) fn read(text: Text<'_>) -> Result<Plan, Error> {
         Err(reader.unparsed(&error))
     })?;
     reader.check_header(&plan.format, plan.version)?;
-    reader.draft(plan).and_then(Plan::verify).map_err(|error| {
+    reader.draft(plan).and_then(screen::verify).map_err(|error| {
         let key = if let Site::Setting(setting) = error.site() { setting.name() } else { "ranks" };
         text.place_limit(reader.find(key), error)
     })

@@ -91,7 +91,8 @@ impl Attempt {
             draft = Cow::Owned(early_signal::send_copies(&draft));
         }
         let attempt = Self::judge(&draft, dialect);
-        if !loader::NUMBERING.iter().any(|rule| attempt.objections.breaks(rule)) {
+        let is_hopeless = draft.ranks.iter().any(|plan| plan.blocks.len() > dialect.max_blocks());
+        if is_hopeless || !loader::NUMBERING.iter().any(|rule| attempt.objections.breaks(rule)) {
             return attempt;
         }
         let draft = draft.to_mut();

@@ -4,6 +4,7 @@ use super::document::{Algo, Document, Gpu, Kind, Line, ThreadBlock};
 use super::read::read;
 use crate::error::{Setting, Site};
 use crate::formats::import::Choices;
+use crate::formats::screen;
 use crate::formats::text::Text;
 use crate::ir::{Action, Block, BlockId, Draft, Rank, RankPlan, Slot, Step, StepRef};
 use crate::metadata::Metadata;
@@ -64,31 +65,33 @@ impl Document {
 
     /// A file for both placements is verified for both.
     fn plan(&self, choices: Choices) -> Result<Plan, Error> {
-        let Algo { in_place, out_of_place, root, .. } = self.algo;
+        let Algo { site, collective, in_place, out_of_place, .. } = self.algo;
         let is_for_both = in_place && out_of_place == Some(true);
-        let chosen = if is_for_both { choices.in_place } else { in_place };
-        let shape = self.shape(chosen)?;
-        let verify = |shape: Shape| {
-            if is_for_both {
-                let other = self.shape(!chosen)?;
-                let is_rooted = shape.collective().is_rooted();
-                self.verify(if is_rooted {
-                    other.with_root(shape.root().index())?
-                } else {
-                    other
-                })?;
+        let verify = |root: Option<usize>| {
+            let verify_placement = |in_place| {
+                let shape = self.shape(in_place)?;
+                self.verify(root.map_or(Ok(shape), |root| shape.with_root(root))?)
+            };
+            if !is_for_both {
+                return verify_placement(in_place);
             }
-            self.verify(shape)
+            let apart = verify_placement(false)?;
+            let aliased = verify_placement(true).map_err(|error| {
+                error.with_related(site, "it is sound out of place, but also claims `inplace`")
+            })?;
+            Ok(if choices.in_place { aliased } else { apart })
         };
-        match choices.root.or(root.filter(|_| shape.collective().is_rooted()).map(Rank::index)) {
-            Some(root) => verify(shape.with_root(root)?),
-            None if shape.collective().is_rooted() => {
-                let mut verdicts = self.likely_roots().map(|root| verify(shape.with_root(root)?));
-                let first = verdicts.next().unwrap_or_else(|| verify(shape));
-                first.or_else(|error| verdicts.find(Result::is_ok).unwrap_or(Err(error)))
-            }
-            None => verify(shape),
+        let stated = self.algo.root.filter(|_| collective.is_rooted()).map(Rank::index);
+        let root = choices.root.or(stated);
+        if root.is_some() || !collective.is_rooted() {
+            return verify(root);
         }
+        let mut roots = self.likely_roots();
+        let likeliest = roots.next().unwrap_or(0);
+        verify(Some(likeliest)).or_else(|error| {
+            let guess = format!("the file names no root, and rank {likeliest} was taken for it");
+            roots.find_map(|root| verify(Some(root)).ok()).ok_or(error.with_related(site, guess))
+        })
     }
 
     /// Every rank but the root must receive its result, or send its input, so the root does least.
@@ -130,7 +133,7 @@ impl Document {
     }
 
     fn verify(&self, shape: Shape) -> Result<Plan, Error> {
-        let attempt = |reduces| Plan::verify(self.draft(shape, reduces)?);
+        let attempt = |reduces| screen::verify(self.draft(shape, reduces)?);
         let has_reduces = || self.gpus.iter().flat_map(Gpu::lines).any(|l| l.kind == Kind::Reduce);
         let verdict = attempt(Reduces::Joined).or_else(|error| match has_reduces() {
             true => attempt(Reduces::Apart),

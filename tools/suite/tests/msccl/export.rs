@@ -61,7 +61,8 @@ fn each_loader_gets_its_own_spelling() -> Result<()> {
 #[test]
 fn max_bytes_is_the_last_size_before_a_hang() -> Result<()> {
     for protocol in [Protocol::Simple, Protocol::LL, Protocol::LL128] {
-        let plan = plans::halving_doubling::with(16).protocol(protocol).compile()?;
+        let text = sample_with("4096", "0").replace(r#"="3""#, r#"="21""#);
+        let plan = Plan::from_msccl_xml(&text)?.with_protocol(protocol)?;
         for target in DIALECTS {
             let algo = export(&plan, target)?;
             let above = algo.number("maxBytes") as u64 + u64::from(target != Target::Msccl);

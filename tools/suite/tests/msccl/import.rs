@@ -75,10 +75,11 @@ fn a_gather_may_count_its_whole_output() -> Result<()> {
 
 #[test]
 fn a_file_for_both_placements_must_be_sound_in_both() {
-    // In place, the reduce waits only for the receive, which follows the send; the copy does not.
+    // In place, the copy overwrites what the other block sends, and does not wait for it.
     let error =
         Plan::from_msccl_xml(&sample_with(r#" inplace="0""#, r#" inplace="1""#)).unwrap_err();
     assert_eq!(error.findings()[0].kind(), FindingKind::Race);
+    assert!(error.to_string().contains("it is sound out of place"), "{error}");
 }
 
 #[test]
@@ -160,5 +161,33 @@ fn neighbouring_reduces_are_one_step_but_keep_their_lines() -> Result<()> {
     let text = [&lines[..last], &[&*stray], &lines[last + 1..]].concat().join("\n");
     let error = Plan::from_msccl_xml(&text).unwrap_err().to_string();
     assert!(error.ends_with(&format!("line {} column 7", last + 1)), "{error}");
+    Ok(())
+}
+
+#[test]
+fn huge_buffers_that_the_steps_do_not_fill_are_not_followed_chunk_by_chunk() -> Result<()> {
+    let idle = |coll: &str, chunks: usize| {
+        let gpus = (0..32).map(|id| format!(r#"<gpu id="{id}" s_chunks="500000"/>"#));
+        let algo = format!(r#"proto="LL" nchunksperloop="{chunks}" ngpus="32" coll="{coll}""#);
+        Plan::from_msccl_xml(&format!(
+            r#"<algo {algo} inplace="1">{}</algo>"#,
+            String::from_iter(gpus)
+        ))
+    };
+    for (coll, shares) in [("allreduce", 32), ("broadcast", 31), ("allgather", 31), ("reduce", 1)] {
+        let error = idle(coll, 1 << 19).unwrap_err();
+        assert_eq!(error.findings()[0].kind(), FindingKind::Result);
+        assert!(error.message().ends_with(&format!("need {}", shares << 19)), "{error}");
+    }
+    assert!(!idle("custom", 1)?.to_json().contains("500000"));
+    Ok(())
+}
+
+#[test]
+fn the_most_ranks_are_read() -> Result<()> {
+    let plan = rooted(Collective::Broadcast, 4096, 77, true)?;
+    let text = plan.export(Target::Azure).fixed_root().ignore_limits().text()?;
+    let imported = Plan::from_msccl_xml(&text.replace(r#" root="77""#, ""))?;
+    assert_eq!((imported.ranks(), imported.root()), (4096, Some(77)));
     Ok(())
 }
