@@ -1,7 +1,7 @@
 //! Turns faults into tokens that make rustc report them.
 
 use proc_macro2::{Ident, TokenStream};
-use quote::{quote, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
 use ringsmith_syntax::Fault;
 
 use crate::header::Header;
@@ -10,7 +10,8 @@ use crate::tokens::find_word;
 /// `item` is the faulty function.
 pub(crate) fn error(fault: &Fault, item: &TokenStream) -> TokenStream {
     if fault.may_be_invalid_rust()
-        && let Some(copy) = as_closure(fault.helper.as_ref().unwrap_or(item))
+        && let Some(copy) =
+            as_closure(fault.helper.as_ref().map_or(item.clone(), ToTokens::to_token_stream))
     {
         return unless_rustc_objects(fault, &copy);
     }
@@ -59,8 +60,8 @@ fn unless_rustc_objects(fault: &Fault, copy: &TokenStream) -> TokenStream {
 }
 
 /// `None` if no closure can have the function's signature.
-fn as_closure(function: &TokenStream) -> Option<TokenStream> {
-    let syn::ItemFn { sig, block, .. } = syn::parse2(function.clone()).ok()?;
+fn as_closure(function: TokenStream) -> Option<TokenStream> {
+    let syn::ItemFn { sig, block, .. } = syn::parse2(function).ok()?;
     let (inputs, output) = (&sig.inputs, &sig.output);
     let is_generic = !sig.generics.params.is_empty()
         || find_word(quote!(#inputs #output), "impl").is_some()

@@ -1,12 +1,11 @@
 //! Why a function has no plan, and where in its source.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::Span;
 use ringsmith_compiler::Finding;
 
 pub(crate) type Result<T> = std::result::Result<T, Fault>;
 
 /// One mistake in a `#[collective]` function or its attribute, or a warning about it.
-#[derive(Debug)]
 pub struct Fault {
     /// Where it is.
     pub span: Span,
@@ -19,7 +18,7 @@ pub struct Fault {
     /// What the verifier found, if it was the verifier that refused.
     pub findings: Vec<Finding>,
     /// The helper in the module that it is in, if it was found before anything ran.
-    pub helper: Option<TokenStream>,
+    pub helper: Option<Box<syn::Item>>,
     pub(crate) cause: Cause,
 }
 

@@ -70,6 +70,11 @@ fn aliasing_is_refused() {
         ("let mut r = 0..2; r.start += 1;", "one end of a range"),
         ("let mut n = 0; let mut f = move || n += 1;", "a `move` closure that changes `n`"),
         ("let mut v = [(1, 2)]; for (a, b) in &mut v {}", "this pattern for a `&mut` element"),
+        (
+            "let mut v = [0..2]; for r in &mut v { r.take(1).count(); }",
+            "`take` on `&mut` of an iterator",
+        ),
+        ("let mut r = 0..2; for x in &mut r {}", "`for` over `&mut` of an iterator"),
         ("let mut v = [1]; v.iter_mut().for_each(|x| *x = 2);", "loop over it with `for`"),
         ("let mut v = [[1]]; for x in &mut v { let y = x; }", "reference as a value"),
         ("let mut v = vec![1]; (|| { v.push(2); v }).clone();", "cannot be cloned"),

@@ -37,6 +37,9 @@ same_values!(more_of_lists, |n, out| {
     let mut tail = squares.split_off(3);
     tail.fill(n);
     out.extend(squares.chunks_exact(2).map(|pair| pair[0] + pair[1]));
+    let ((first, after), (last, before)) = (odd.split_first().unwrap(), even.split_last().unwrap());
+    let ((a, ..), (.., b), (c, .., d)) = ((first, 7, 8), (9, last), (after.len(), before.len()));
+    out.extend([*a, *b, c, d, squares.swap_remove(0)]);
     out.extend([1, n].map(|x| x + 1));
     out.extend([even, odd, halves, squares, tail].concat());
     let mut rest = 0..n + 2;

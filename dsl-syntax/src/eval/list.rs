@@ -110,6 +110,8 @@ impl<'t> Machine<'t> {
                     items.split_at(self.below(argument, items.len() + 1, items.len(), span)?);
                 Value::list(vec![self.copy_of(front, span)?, self.copy_of(back, span)?])
             }
+            ListMethod::SplitFirst => self.one_and_rest(items.split_first(), span)?,
+            ListMethod::SplitLast => self.one_and_rest(items.split_last(), span)?,
             ListMethod::Chunks => self.parts(items.chunks(self.nonzero(argument, call)?), span)?,
             ListMethod::ChunksExact => {
                 self.parts(items.chunks_exact(self.nonzero(argument, call)?), span)?
@@ -134,6 +136,11 @@ impl<'t> Machine<'t> {
                 self.parts(items.windows(self.nonzero(argument, call)?), span)?
             }
         })
+    }
+
+    fn one_and_rest(&mut self, split: Option<(&Value, &[Value])>, span: SpanId) -> Flow {
+        let Some((one, rest)) = split else { return Ok(Value::Option(None)) };
+        Ok(Value::option(Some(Value::list(vec![one.clone(), self.copy_of(rest, span)?]))))
     }
 
     fn parts<'v>(&mut self, parts: impl Iterator<Item = &'v [Value]>, span: SpanId) -> Flow {
@@ -190,6 +197,9 @@ impl<'t> Machine<'t> {
             }
             ListEdit::Remove => {
                 return element(&first).map(|at| list.edit(|items| items.remove(at)));
+            }
+            ListEdit::SwapRemove => {
+                return element(&first).map(|at| list.edit(|items| items.swap_remove(at)));
             }
             ListEdit::Swap => list.items_mut().swap(element(&first)?, element(&second)?),
             ListEdit::Reverse => list.items_mut().reverse(),

@@ -22,6 +22,7 @@ pub(super) fn instead_of_type(name: &str) -> &'static str {
         "HashMap" | "BTreeMap" => "use a `Vec` of `Option`s, indexed by the key",
         "HashSet" | "BTreeSet" => "use a `Vec`, with `contains`, `sort` and `dedup`",
         "VecDeque" => "use a `Vec`, with `push` and `remove(0)`",
+        "Box" => "use `impl Fn(…)`, `&dyn Fn(…)`, or the value itself",
         "String" => "use a `&str`",
         _ => USE_SUPPORTED,
     }

@@ -69,7 +69,7 @@ impl Lowerer<'_> {
             other => (other, false),
         };
         let target = self.operand(target)?;
-        if !is_explicit && !self.is_borrowed_parameter(&target.expr) {
+        if !is_explicit && !self.is_reference(&target.expr) {
             let instead = "write `&mut variable`, or pass on a `&mut` parameter";
             return Err(
                 Fault::unsupported(argument.span(), "this argument", instead).or_invalid_rust()
@@ -79,14 +79,25 @@ impl Lowerer<'_> {
         self.borrow(target)
     }
 
-    fn is_borrowed_parameter(&self, expr: &Expr) -> bool {
+    fn is_reference(&self, expr: &Expr) -> bool {
         matches!(expr.kind, Kind::Local(slot) if self.frame.locals[slot.0].is_borrowed)
     }
 
     pub(super) fn method_call(&mut self, call: &syn::ExprMethodCall) -> Result<Typed> {
         let receiver = self.operand(&call.receiver)?;
-        if call.method == "into_iter" && self.is_borrowed_parameter(&receiver.expr) {
-            return unsupported(&call.method, "`into_iter` on a `&mut`", "use `iter`, or indices");
+        if self.is_reference(&receiver.expr) {
+            // `&mut I` is an iterator too, so methods that take `self` would advance its owner's.
+            if self.types.head(receiver.ty) == Head::Iter && call.method != "next" {
+                let what = format!("`{}` on `&mut` of an iterator", call.method);
+                return unsupported(&call.method, &what, "use `next`, or keep lists instead");
+            }
+            if call.method == "into_iter" {
+                return unsupported(
+                    &call.method,
+                    "`into_iter` on a `&mut`",
+                    "use `iter`, or indices",
+                );
+            }
         }
         let arguments: Vec<_> = call.args.iter().collect();
         self.apply(receiver, &call.method, call.turbofish.as_ref(), &arguments)

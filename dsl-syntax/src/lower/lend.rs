@@ -4,7 +4,6 @@
 //! to `x` for one turn. Adapters apply to the indices.
 
 use proc_macro2::Span;
-use syn::spanned::Spanned;
 use syn::{Expr as Syntax, Ident, Pat};
 
 use super::expr::{bare_name, peel};
@@ -31,11 +30,15 @@ impl Lowerer<'_> {
                 }
                 _ if !adapters.is_empty() => return Ok(None),
                 Syntax::Reference(borrow) if borrow.mutability.is_some() => break &*borrow.expr,
-                _ if self.names_a_borrowed_list(source)? => break source,
+                _ if self.names_a_reference(source)? => break source,
                 _ => return Ok(None),
             }
         };
         let (span, list) = (each.for_token.span, self.operand(list)?);
+        if self.types.head(list.ty) == Head::Iter {
+            let instead = "write `while let Some(x) = iterator.next()`";
+            return unsupported(&each.expr, "`for` over `&mut` of an iterator", instead);
+        }
         let element = self.types.split(list.ty, Head::List, 1, self.span_of(&list.expr))?[0];
         let (place, aside) = (self.assigned_place(list.expr)?, self.temporary(list.ty));
         let mut items = self.indices(aside, span)?;
@@ -66,7 +69,7 @@ impl Lowerer<'_> {
         Ok(Some(self.typed(Kind::Lend(place, aside, repeat), unit, span)))
     }
 
-    fn names_a_borrowed_list(&mut self, expr: &Syntax) -> Result<bool> {
+    fn names_a_reference(&mut self, expr: &Syntax) -> Result<bool> {
         let slot = bare_name(expr).map(|name| self.local_named(name)).transpose()?.flatten();
         Ok(slot.is_some_and(|slot| self.frame.locals[slot.0].is_borrowed))
     }
@@ -86,7 +89,7 @@ impl Lowerer<'_> {
 fn element_name<'p>(mut pattern: &'p Pat, adapters: &[&syn::ExprMethodCall]) -> Result<&'p Ident> {
     let refuse = |pattern: &Pat| {
         let instead = "give the element a plain name, and reach its parts through that";
-        unsupported(&pattern.span(), "this pattern for a `&mut` element", instead)
+        unsupported(pattern, "this pattern for a `&mut` element", instead)
     };
     for call in adapters {
         let position = match &*call.method.to_string() {

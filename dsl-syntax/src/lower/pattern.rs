@@ -94,13 +94,22 @@ impl Lowerer<'_> {
     }
 
     fn tuple_pattern(&mut self, tuple: &syn::PatTuple, ty: TypeId) -> Result<Pattern> {
-        if let Some(rest) = tuple.elems.iter().find(|item| matches!(item, Pat::Rest(_))) {
-            return unsupported(rest, "`..` in a tuple pattern", "write `_` for each field");
+        let rest = tuple.elems.iter().position(|item| matches!(item, Pat::Rest(_)));
+        let written = tuple.elems.len() - usize::from(rest.is_some());
+        let span = tuple.paren_token.span.join();
+        let count = match (rest, self.types.head(ty)) {
+            (None, _) => written,
+            (Some(_), Head::Tuple) => self.types.parts(ty).len().max(written),
+            (Some(_), _) => return Err(self.types.unexpected("a tuple", ty, span)),
+        };
+        let mut types = self.types.split(ty, Head::Tuple, count, span)?;
+        if let Some(at) = rest {
+            types.splice(at..at + count - written, [ty]);
         }
-        let types =
-            self.types.split(ty, Head::Tuple, tuple.elems.len(), tuple.paren_token.span.join())?;
-        let items = tuple.elems.iter().zip(types).map(|(item, ty)| self.pattern(item, ty));
-        Ok(Pattern::List { items: items.collect::<Result<_>>()?, rest: None })
+        let items = tuple.elems.iter().zip(types).enumerate().map(|(at, (item, ty))| {
+            if rest == Some(at) { Ok(Pattern::Wild) } else { self.pattern(item, ty) }
+        });
+        Ok(Pattern::List { items: items.collect::<Result<_>>()?, rest })
     }
 
     fn slice_pattern(&mut self, slice: &syn::PatSlice, ty: TypeId) -> Result<Pattern> {

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use quote::ToTokens;
 use syn::Ident;
 use syn::ext::IdentExt;
 
@@ -100,7 +99,7 @@ impl Lowerer<'_> {
     pub(super) fn used_items(&mut self) -> Result<()> {
         while let Some((item, meaning)) = self.used.pending.pop() {
             self.item_body(&item, &meaning)
-                .map_err(|fault| Fault { helper: Some(item.to_token_stream()), ..fault })?;
+                .map_err(|fault| Fault { helper: Some(Box::new(item)), ..fault })?;
         }
         Ok(())
     }
