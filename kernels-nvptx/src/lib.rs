@@ -1,18 +1,23 @@
 //! Ringsmith's device primitives, their PTX, and the structs they share with the host.
 //!
-//! The `device` module builds only for `nvptx64`; `cargo xtask ptx` turns it into [`PRIMITIVES`].
-//! Everything here is internal to Ringsmith and may change in any release.
+//! The `device` module builds only for `nvptx64`; `cargo xtask ptx` turns it into [`PRIMITIVES`]
+//! and [`TRANSFERS`]. Everything here is internal to Ringsmith and may change in any release.
 
 #![no_std]
-#![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch))]
+#![cfg_attr(target_arch = "nvptx64", feature(abi_ptx, asm_experimental_arch))]
 
 pub mod abi;
 #[cfg(target_arch = "nvptx64")]
 mod device;
 pub mod fp8;
+pub mod transfer_abi;
 
 /// The primitives as a PTX template: one `// function NAME` section each.
 ///
 /// Words that start with `RS_` are specialisation constants, which the compiler's linker replaces.
 #[cfg(not(target_arch = "nvptx64"))]
 pub const PRIMITIVES: &str = include_str!("../ptx/primitives.ptx");
+
+/// The kernels for sends and receives, as a template of the same form.
+#[cfg(not(target_arch = "nvptx64"))]
+pub const TRANSFERS: &str = include_str!("../ptx/transfers.ptx");

@@ -1,7 +1,7 @@
 //! Makes a module from an entry kernel and the primitives' template, by replacing `RS_` words.
 
-use ringsmith_kernels::PRIMITIVES;
-use ringsmith_kernels::abi::{LINE_BYTES, VECTOR_BYTES};
+use ringsmith_kernels::abi::{LINE_BYTES, MAX_THREADS, VECTOR_BYTES};
+use ringsmith_kernels::{PRIMITIVES, TRANSFERS};
 
 use super::Scope;
 use super::calls::{Calls, Function, StepKind};
@@ -38,6 +38,14 @@ pub(super) fn link(entry: &str, calls: &Calls, target: &Target<'_>) -> Result<St
     Ok([HEADER, &prototypes, "\n", entry, &definitions].concat())
 }
 
+/// The kernels for sends and receives, with the same register budget as a plan's.
+pub(super) fn link_transfers(scope: Scope) -> Result<String, Error> {
+    let kernels = substitute(TRANSFERS, &[("SCOPE", scope.qualifier().to_owned())])?;
+    let bounds = format!("\n)\n.maxntid {MAX_THREADS}, 1, 1\n.minnctapersm 2\n{{");
+    let shared = ".shared .align 8 .b8 transfer_piece[24];\n";
+    Ok([HEADER, shared, &kernels.replace("\n)\n{", &bounds)].concat())
+}
+
 impl Target<'_> {
     fn constants(
         &self,
@@ -61,7 +69,7 @@ impl Target<'_> {
             ("ELEMENT_BYTES", self.data_type.size()),
             ("SCALES", scales.into()),
         ];
-        let scope = if self.scope == Scope::Gpu { "gpu" } else { "sys" };
+        let scope = self.scope.qualifier();
         let mut texts =
             vec![("SCOPE", scope.to_owned()), ("TABLE_SPACE", calls.table_space().to_owned())];
         if let Some(StepKind { fenced, receives, reads, writes, sends, .. }) = kind {

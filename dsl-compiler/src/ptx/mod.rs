@@ -21,6 +21,20 @@ pub enum Scope {
     System,
 }
 
+impl Scope {
+    fn qualifier(self) -> &'static str {
+        match self {
+            Self::Gpu => "gpu",
+            Self::System => "sys",
+        }
+    }
+}
+
+/// The module for sends and receives, which serves every element type.
+pub fn transfer_module(scope: Scope) -> Result<String, Error> {
+    link::link_transfers(scope)
+}
+
 /// The plan's entry kernel, which serves every element type and operator.
 pub fn entry(plan: &Plan) -> Result<Cow<'static, str>, Error> {
     checked_entry(plan, &Calls::new(plan))

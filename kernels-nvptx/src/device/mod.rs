@@ -1,4 +1,4 @@
-//! The functions that a generated entry kernel calls.
+//! The functions that a generated entry kernel calls, and the kernels for sends and receives.
 //!
 //! A block calls `begin`, then its steps (`simple_step` or `ll_step`, each after any `await_steps`)
 //! for as long as `next_tile` says. All its threads make every call, with the same arguments.
@@ -17,4 +17,5 @@ mod chunk;
 mod ll;
 mod simple;
 mod step;
+mod transfers;
 mod wait;

@@ -4,7 +4,7 @@ use super::isa;
 use crate::abi::{Stall, Status, Wait};
 
 /// The status word is in host memory, and reading it takes microseconds.
-const POLLS_PER_CHECK: u32 = 1024;
+pub(super) const POLLS_PER_CHECK: u32 = 1024;
 
 /// Polls until `ready`. Returns true if it gave up instead: on a time-out, which it reports, or
 /// because the group has already failed.

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use ringsmith_compiler::internal::{Scope, transfer_module};
 use ringsmith_compiler::{DataType, Operator, Plan, Protocol};
 use ringsmith_library::{allreduce_allpairs, allreduce_ring};
 
@@ -19,24 +20,29 @@ const LOADS_IN_FLIGHT: usize = 4;
 const MISCOMPILED: [&str; 2] = ["VIADDMNMX", "VIMNMX3"];
 
 struct Module {
-    plan: Plan,
-    data_type: DataType,
-    operator: Operator,
+    source: Source,
     architecture: &'static str,
 }
 
-/// Every built-in on every architecture, then every type and operator; or those that match `filter`.
+enum Source {
+    Plan(Plan, DataType, Operator),
+    Transfers(Scope),
+}
+
+/// The transfer kernel and every built-in on every architecture, then every type and operator; or
+/// those that match `filter`.
 pub(crate) fn check(filter: &str) -> Result<()> {
     let mut modules = Vec::new();
+    for scope in [Scope::Gpu, Scope::System] {
+        let module = |architecture| Module { source: Source::Transfers(scope), architecture };
+        modules.extend(ARCHITECTURES.map(module));
+    }
     for protocol in [Protocol::Simple, Protocol::LL] {
         for algorithm in ringsmith_library::ALL {
             for in_place in [false, true] {
                 let plan = algorithm.with(8).in_place(in_place).protocol(protocol).compile()?;
-                let (data_type, operator) = (DataType::F32, Operator::Sum);
                 modules.extend(ARCHITECTURES.map(|architecture| Module {
-                    plan: plan.clone(),
-                    data_type,
-                    operator,
+                    source: Source::Plan(plan.clone(), DataType::F32, Operator::Sum),
                     architecture,
                 }));
             }
@@ -46,9 +52,7 @@ pub(crate) fn check(filter: &str) -> Result<()> {
             let plan = algorithm.with(8).protocol(protocol).compile()?;
             for &data_type in DataType::ALL {
                 let module = |&operator| Module {
-                    plan: plan.clone(),
-                    data_type,
-                    operator,
+                    source: Source::Plan(plan.clone(), data_type, operator),
                     architecture: "sm_90",
                 };
                 modules.extend(Operator::ALL.iter().map(module));
@@ -85,14 +89,22 @@ pub(crate) fn check(filter: &str) -> Result<()> {
 
 impl Module {
     fn name(&self) -> String {
-        format!("{}, {} {}, {}", self.plan, self.data_type, self.operator, self.architecture)
+        let source = match &self.source {
+            Source::Plan(plan, data_type, operator) => format!("{plan}, {data_type} {operator}"),
+            Source::Transfers(scope) => format!("transfers, {scope:?} scope"),
+        };
+        format!("{source}, {}", self.architecture)
     }
 
     /// Returns how long `ptxas` took.
     fn check(&self, folder: &Path) -> Result<Duration> {
         std::fs::create_dir_all(folder)?;
         let (ptx, cubin) = (folder.join("plan.ptx"), folder.join("plan.cubin"));
-        std::fs::write(&ptx, self.plan.to_ptx(self.data_type, self.operator)?)?;
+        let text = match self.source {
+            Source::Plan(ref plan, data_type, operator) => plan.to_ptx(data_type, operator)?,
+            Source::Transfers(scope) => transfer_module(scope)?,
+        };
+        std::fs::write(&ptx, text)?;
         let started = Instant::now();
         let mut ptxas = Command::new(tool("ptxas"));
         ptxas
@@ -110,7 +122,11 @@ impl Module {
                 bail!("it has {opcode}, which ptxas can get wrong");
             }
         }
-        check_accesses(&code)?;
+        ensure!(!code.contains(" LDL") && !code.contains(" STL"), "it uses local memory");
+        match self.source {
+            Source::Plan(..) => check_steps(&code)?,
+            Source::Transfers(_) => check_main_loop("the kernel", &code, LOADS_IN_FLIGHT)?,
+        }
         Ok(elapsed)
     }
 }
@@ -136,31 +152,34 @@ fn check_resources(report: &str) -> Result<()> {
 }
 
 /// Each step function must move data with 128-bit accesses: under Simple, several at once.
-fn check_accesses(code: &str) -> Result<()> {
-    ensure!(!code.contains(" LDL") && !code.contains(" STL"), "it uses local memory");
+fn check_steps(code: &str) -> Result<()> {
     let functions = code.split("\n$ringsmith_plan$").skip(1);
     let steps: Vec<_> =
         functions.filter(|text| text.starts_with("simple_") || text.starts_with("ll_")).collect();
     ensure!(!steps.is_empty(), "no step function was found");
-    for function in steps {
+    steps.into_iter().try_for_each(|function| {
         let name = function.split(':').next().unwrap_or_default();
-        let is_wide = |line: &str, opcode: &str| line.contains(opcode) && line.contains(".128");
         let loads_wanted = if name.starts_with("simple_") { LOADS_IN_FLIGHT } else { 1 };
-        // A loop is the code from a label down to a branch back to it.
-        let loops = function.match_indices("\n.L_").filter_map(|(at, _)| {
-            let label = function[at + 1..].split(':').next()?;
-            let body = &function[at..];
-            Some(&body[..body.rfind(&format!("`({label})"))?])
-        });
-        let is_main_loop = |body: &str| {
-            let before_stores = body.lines().take_while(|line| !line.contains(" STG."));
-            before_stores.filter(|line| is_wide(line, " LDG.")).count() >= loads_wanted
-                && body.lines().any(|line| is_wide(line, " STG."))
-        };
-        ensure!(
-            loops.into_iter().any(is_main_loop),
-            "{name} has no loop of {loads_wanted} 128-bit loads, then stores"
-        );
-    }
+        check_main_loop(name, function, loads_wanted)
+    })
+}
+
+fn check_main_loop(name: &str, function: &str, loads_wanted: usize) -> Result<()> {
+    let is_wide = |line: &str, opcode: &str| line.contains(opcode) && line.contains(".128");
+    // A loop is the code from a label down to a branch back to it.
+    let mut loops = function.match_indices("\n.L_").filter_map(|(at, _)| {
+        let label = function[at + 1..].split(':').next()?;
+        let body = &function[at..];
+        Some(&body[..body.rfind(&format!("`({label})"))?])
+    });
+    let is_main_loop = |body: &str| {
+        let before_stores = body.lines().take_while(|line| !line.contains(" STG."));
+        before_stores.filter(|line| is_wide(line, " LDG.")).count() >= loads_wanted
+            && body.lines().any(|line| is_wide(line, " STG."))
+    };
+    ensure!(
+        loops.any(is_main_loop),
+        "{name} has no loop of {loads_wanted} 128-bit loads, then stores"
+    );
     Ok(())
 }

@@ -9,16 +9,28 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell::{self, cargo};
 
-const CHECKED_IN: &str = "kernels-nvptx/ptx/primitives.ptx";
+/// Each file, and the directive that starts the functions it holds.
+const CHECKED_IN: [(&str, &str); 2] = [
+    ("kernels-nvptx/ptx/primitives.ptx", ".func "),
+    ("kernels-nvptx/ptx/transfers.ptx", ".entry "),
+];
 const TARGET: &str = "nvptx64-nvidia-cuda";
 
 pub(crate) fn regenerate() -> Result<()> {
-    Ok(fs::write(shell::root().join(CHECKED_IN), build()?)?)
+    let assembly = build()?;
+    for (file, directive) in CHECKED_IN {
+        fs::write(shell::root().join(file), template(&assembly, directive)?)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn check_fresh() -> Result<()> {
-    let checked_in = fs::read_to_string(shell::root().join(CHECKED_IN))?;
-    ensure!(checked_in == build()?, "{CHECKED_IN} is out of date: run `cargo xtask ptx`");
+    let assembly = build()?;
+    for (file, directive) in CHECKED_IN {
+        let checked_in = fs::read_to_string(shell::root().join(file))?;
+        let fresh = checked_in == template(&assembly, directive)?;
+        ensure!(fresh, "{file} is out of date: run `cargo xtask ptx`");
+    }
     Ok(())
 }
 
@@ -60,11 +72,11 @@ fn build() -> Result<String> {
     let flags = ["-Cjump-tables=no", "-Cllvm-args=-unroll-runtime=false"];
     let emit = format!("--emit=asm={}", assembly.display());
     shell::run(device_cargo("rustc")?.arg("--").arg(emit).args(flags))?;
-    template(&fs::read_to_string(assembly)?)
+    Ok(fs::read_to_string(assembly)?)
 }
 
-/// Keeps the functions, in order of name, without LLVM's comments.
-fn template(assembly: &str) -> Result<String> {
+/// Keeps the functions that start with `directive`, in order of name, without LLVM's comments.
+fn template(assembly: &str, directive: &str) -> Result<String> {
     for (forbidden, cause) in [
         (".extern", "a panic path or a call that was not inlined"),
         (".local", "an array or struct that did not stay in registers"),
@@ -72,8 +84,8 @@ fn template(assembly: &str) -> Result<String> {
     ] {
         ensure!(!assembly.contains(forbidden), "the device code has `{forbidden}`: {cause}");
     }
-    let mut functions: Vec<String> =
-        assembly.split(".visible .func ").skip(1).map(section).collect();
+    let wanted = assembly.split(".visible ").filter(|text| text.starts_with(directive));
+    let mut functions: Vec<String> = wanted.map(section).collect();
     functions.sort();
     let mut barriers = HashSet::new();
     for line in functions.iter().flat_map(|code| code.lines()).filter(|l| l.starts_with("bar.")) {
@@ -89,7 +101,7 @@ fn template(assembly: &str) -> Result<String> {
 fn section(function: &str) -> String {
     let name = function.lines().next().and_then(|line| line.rsplit_once('(')?.0.rsplit(' ').next());
     let name = name.unwrap_or_default();
-    let mut section = format!("\n// function {name}\n.func ");
+    let mut section = format!("\n// function {name}\n");
     for line in function.lines() {
         let code = match line.split_once("//") {
             Some((code, comment)) if !comment.starts_with(" sync:") => code,
