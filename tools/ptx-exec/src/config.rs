@@ -16,6 +16,10 @@ pub(crate) struct Config {
     pub threads_per_sm: u32,
     /// How long stalled kernels are given for another host thread to help, before it is a hang.
     pub hang_after: Duration,
+    /// Whether queued work runs without the host waiting for it. Using IPC turns it on.
+    pub background: bool,
+    /// Replaces `hang_after` then, since another process may be slow to start or to run.
+    pub background_hang_after: Duration,
     pub report: Option<PathBuf>,
     pub dump: Option<PathBuf>,
     pub mutation: Option<Mutation>,
@@ -29,6 +33,8 @@ impl Default for Config {
             sms: 16,
             threads_per_sm: 256,
             hang_after: Duration::from_secs(2),
+            background: false,
+            background_hang_after: Duration::from_secs(120),
             report: None,
             dump: None,
             mutation: None,
@@ -54,6 +60,9 @@ impl Config {
                 .map_or(default.threads_per_sm, |n| n as u32),
             hang_after: number("PTX_EXEC_HANG_MS", 0..=u32::MAX.into())?
                 .map_or(default.hang_after, Duration::from_millis),
+            background: number("PTX_EXEC_BACKGROUND", 0..=1)? == Some(1),
+            background_hang_after: number("PTX_EXEC_BACKGROUND_HANG_MS", 0..=u32::MAX.into())?
+                .map_or(default.background_hang_after, Duration::from_millis),
             report: path("PTX_EXEC_REPORT"),
             dump: path("PTX_EXEC_DUMP"),
             mutation: mutation.transpose()?,

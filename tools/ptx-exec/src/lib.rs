@@ -16,6 +16,8 @@
 //! | `ptx` | Text to decoded instructions |
 //! | `arithmetic` | What the computing instructions compute |
 
+#![cfg(target_os = "linux")]
+
 mod arithmetic;
 mod config;
 mod driver;

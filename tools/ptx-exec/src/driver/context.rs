@@ -63,6 +63,9 @@ impl Call<'_> {
 
     pub(crate) fn retain_context(&mut self, ordinal: i32) -> Outcome<Handle<Context>> {
         let device = self.device(ordinal)?;
+        if self.state().config.background {
+            self.run_in_background()?;
+        }
         if let Some(handle) = self.state().primary_contexts[device.index()] {
             self.state().contexts.find(handle)?.references += 1;
             return Ok(handle);
@@ -97,6 +100,7 @@ impl Call<'_> {
             }
             stream.device != device
         });
+        state.imports.retain(|import| import.device != device);
         state.events.retain(|event| event.device != device);
         state.modules.retain(|module| module.device() != device);
         if state.primary_contexts.iter().all(Option::is_none) {

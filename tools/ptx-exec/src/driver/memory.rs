@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::{Call, Handle, Outcome, Status, Stream};
 use crate::machine::{Transfer, Work};
-use crate::memory::Origin;
+use crate::memory::{Allocation, Origin};
 use crate::order::DeviceId;
 
 /// Which form of a copy was called.
@@ -49,6 +49,21 @@ impl Call<'_> {
             )),
             None => Ok(self.stream(stream)?.device),
         }
+    }
+
+    /// The allocation that `address` points into.
+    pub(super) fn allocation_at(&mut self, address: u64) -> Outcome<&mut Allocation> {
+        let found = self.healthy()?.machine.memory().find(address, 1);
+        found
+            .map(|(allocation, _)| allocation)
+            .map_err(|bad| Status::InvalidValue.because(bad.detail))
+    }
+
+    /// The start and the size of the allocation that `address` points into.
+    pub(crate) fn address_range(&mut self, address: u64) -> Outcome<(u64, u64)> {
+        self.current_device()?;
+        let allocation = self.allocation_at(address).map_err(|_| Status::NotFound)?;
+        Ok((allocation.start, allocation.size))
     }
 
     /// The device that owns the allocation which starts at `address`.

@@ -3,15 +3,17 @@
 mod capture;
 mod context;
 mod handles;
+mod ipc;
 mod memory;
 mod module;
+mod progress;
 mod report;
 mod status;
 mod stream;
 
 use std::rc::Weak;
-use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::{Arc, LockResult, Mutex, MutexGuard, PoisonError};
+use std::thread::Thread;
 
 pub(crate) use capture::{CaptureMode, Graph, GraphExec};
 pub(crate) use context::Context;
@@ -23,15 +25,27 @@ pub(crate) use stream::{Event, Stream};
 
 use crate::config::Config;
 use crate::finding::Finding;
-use crate::machine::{Machine, Marker, Waiting};
+use crate::machine::Machine;
 use crate::ptx::Program;
 use capture::Capture;
 use handles::Table;
+use ipc::Import;
 
-/// How often a host thread that waits for stalled kernels looks at them again.
-const STALL_POLL: Duration = Duration::from_micros(500);
+pub(crate) struct Driver(Arc<Lock>);
 
-pub(crate) struct Driver(Mutex<State>);
+struct Lock {
+    /// Held while waiting for the state, so that a thread which runs the devices slice after slice
+    /// cannot take it back ahead of one that waits.
+    queue: Mutex<()>,
+    state: Mutex<State>,
+}
+
+impl Lock {
+    fn acquire(&self) -> LockResult<MutexGuard<'_, State>> {
+        let _next = self.queue.lock();
+        self.state.lock()
+    }
+}
 
 struct State {
     config: Config,
@@ -48,18 +62,20 @@ struct State {
     captures: Table<Capture>,
     graphs: Table<Graph>,
     executables: Table<GraphExec>,
+    imports: Vec<Import>,
+    background: Option<Thread>,
     /// So that a module loaded on many devices is decoded once.
     programs: Vec<Weak<Program>>,
 }
 
-// SAFETY: what keeps `State` from being `Send` is its `Rc`s and its pointers to pinned memory.
+// SAFETY: what keeps `State` from being `Send` is its `Rc`s and its pointers to mapped memory.
 // Every clone of those `Rc`s is made, used and dropped inside a method of `Call`, while the lock is
-// held: `Call` hands out none. Pinned memory is accessed only atomically.
+// held: `Call` hands out none. Mapped memory is accessed only atomically.
 unsafe impl Send for State {}
 
 impl Driver {
     pub(crate) fn new(config: Config) -> Self {
-        Self(Mutex::new(State {
+        let state = Mutex::new(State {
             machine: Machine::new(&config),
             fault: None,
             primary_contexts: vec![None; config.devices.into()],
@@ -71,14 +87,17 @@ impl Driver {
             captures: Table::default(),
             graphs: Table::default(),
             executables: Table::default(),
+            imports: Vec::new(),
+            background: None,
             programs: Vec::new(),
             config,
-        }))
+        });
+        Self(Arc::new(Lock { queue: Mutex::new(()), state }))
     }
 
     /// Begins a call by a host thread whose current context is `current`.
     pub(crate) fn call(&self, current: Handle<Context>) -> Outcome<Call<'_>> {
-        let guard = self.0.lock().map_err(|_| Status::Unknown)?;
+        let guard = self.0.acquire().map_err(|_| Status::Unknown)?;
         Ok(Call { driver: self, guard: Some(guard), current })
     }
 }
@@ -86,16 +105,20 @@ impl Driver {
 /// One host thread's hold on the driver. Its methods are the driver's functions.
 pub(crate) struct Call<'a> {
     driver: &'a Driver,
-    /// `None` only while this thread sleeps.
+    /// `None` only while this thread lets others in.
     guard: Option<MutexGuard<'a, State>>,
     current: Handle<Context>,
 }
 
 impl Call<'_> {
     fn state(&mut self) -> &mut State {
-        self.guard.get_or_insert_with(|| {
-            self.driver.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
-        })
+        self.guard
+            .get_or_insert_with(|| self.driver.0.acquire().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Lets other threads in, until the state is next used.
+    fn unlock(&mut self) {
+        self.guard = None;
     }
 
     /// The state, unless device code has faulted.
@@ -110,27 +133,5 @@ impl Call<'_> {
     #[cfg(test)]
     pub(crate) fn finding(&mut self) -> Option<Finding> {
         self.state().fault.as_deref().cloned()
-    }
-
-    /// Runs the devices, and says whether they came to `marker`.
-    fn run_until(&mut self, marker: &Marker, waiting: Waiting) -> Outcome<bool> {
-        let state = self.healthy()?;
-        state.machine.run_until(marker, waiting).map_err(|finding| {
-            report::finding(&finding, state.config.seed, state.config.report.as_deref());
-            state.fault.insert(finding).kind.into()
-        })
-    }
-
-    fn wait_for(&mut self, marker: &Marker) -> Outcome<()> {
-        while !self.run_until(marker, Waiting::Blocked)? {
-            // Another host thread may be about to launch what the kernels wait for.
-            self.guard = None;
-            std::thread::sleep(STALL_POLL);
-        }
-        Ok(())
-    }
-
-    fn poll(&mut self, marker: &Marker) -> Outcome<()> {
-        if self.run_until(marker, Waiting::Polling)? { Ok(()) } else { Err(Status::NotReady) }
     }
 }

@@ -32,6 +32,7 @@ statuses! {
     NoDevice = 100, c"CUDA_ERROR_NO_DEVICE", c"there is no device";
     InvalidDevice = 101, c"CUDA_ERROR_INVALID_DEVICE", c"there is no such device";
     InvalidContext = 201, c"CUDA_ERROR_INVALID_CONTEXT", c"the context is missing or not valid";
+    MapFailed = 205, c"CUDA_ERROR_MAP_FAILED", c"the memory cannot be mapped";
     InvalidPtx = 218, c"CUDA_ERROR_INVALID_PTX", c"the PTX executor refused the module";
     InvalidHandle = 400, c"CUDA_ERROR_INVALID_HANDLE", c"a handle is not valid here";
     IllegalState = 401, c"CUDA_ERROR_ILLEGAL_STATE", c"the resource is in the wrong state";

@@ -8,6 +8,7 @@ use crate::memory::Memory;
 
 /// Nothing may take a run on the executor for a run on a GPU.
 const DEVICE_NAME: &str = "PTX executor (not a GPU)";
+const PCI_BUS_ID: u32 = 33;
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetCount(count: Out<i32>) -> Status {
@@ -34,6 +35,20 @@ extern "C" fn cuDeviceGetUuid(uuid: Out<[u8; 16]>, device: i32) -> Status {
         let mut bytes = *b"ptx-exec device\0";
         bytes[15] = call.device(device)?.0;
         uuid.set(bytes)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: i32) -> Status {
+    cuDeviceGetUuid(uuid, device)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuDeviceGetPCIBusId(id: *mut c_char, capacity: i32, device: i32) -> Status {
+    enter(|call| {
+        let text = format!("0000:{:02X}:00.0", call.device_attribute(PCI_BUS_ID, device)?);
+        // SAFETY: the caller's buffer holds `capacity` bytes.
+        unsafe { write_text(id, capacity.try_into().unwrap_or(0), &text) }.map(drop)
     })
 }
 

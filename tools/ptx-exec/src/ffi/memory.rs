@@ -61,6 +61,16 @@ extern "C" fn cuMemFree_v2(address: u64) -> Status {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuMemGetAddressRange_v2(start: Out<u64>, size: Out<u64>, address: u64) -> Status {
+    enter(|call| {
+        let range = call.address_range(address)?;
+        start.offer(range.0);
+        size.offer(range.1);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuMemAllocAsync(address: Out<u64>, size: u64, stream: Handle<Stream>) -> Status {
     enter(|call| address.set(call.allocate_on_stream(size, stream)?))
 }

@@ -6,6 +6,7 @@
 #![allow(non_snake_case, reason = "the names are the driver's")]
 
 mod device;
+mod ipc;
 mod memory;
 mod module;
 mod stream;
@@ -49,6 +50,11 @@ impl<T> Out<T> {
         // SAFETY: the driver's contract makes a non-null result pointer valid for writing.
         unsafe { self.0.write(value) };
         Ok(())
+    }
+
+    /// For a result that the caller may decline with a null pointer.
+    fn offer(self, value: T) {
+        self.set(value).ok();
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! Memory holds the latest value of every byte, and a weak load gets that or is a race. A strong
 //! load may instead get the value before, if nothing orders the latest write before it.
+//!
+//! Memory that other processes share has no history: loads get the latest value, and never race.
 
 use super::block::Commons;
 use super::interpret::Turn;
@@ -11,7 +13,7 @@ use crate::finding::Kind;
 use crate::memory::{
     Access, Action, Contents, Memory, Signal, Storage, Strength, Version, cell_bytes,
 };
-use crate::order::{BlockOrder, Scope, ThreadOrder, Time, Viewpoint};
+use crate::order::{BlockOrder, Relay, Scope, ThreadOrder, Time, Viewpoint};
 use crate::ptx::{Layout, MemoryOp, Space};
 
 /// One in this many strong loads that may be stale is, when threads interleave finely and when they
@@ -82,6 +84,7 @@ struct Site<'a> {
     block: &'a BlockOrder,
     thread: &'a mut ThreadOrder,
     now: &'a mut Time,
+    relay: &'a mut Relay,
 }
 
 impl Site<'_> {
@@ -100,6 +103,9 @@ impl Site<'_> {
 
     #[inline]
     fn record(&mut self, access: Access) -> Checked<()> {
+        if self.storage.contents.is_interprocess() {
+            return Ok(());
+        }
         let view = Viewpoint { block: self.block, thread: self.thread };
         self.storage
             .history
@@ -121,8 +127,11 @@ impl Site<'_> {
         let mut read = self.strong(Action::Read, scope);
         let latest = self.value().map(|value| value as u64);
         let mut value = latest;
-        if let (Contents::Pinned(pinned), Some(latest)) = (&mut self.storage.contents, latest) {
-            pinned.note_poll(self.offset, self.target.size, latest.into());
+        if let Some(latest) = latest.filter(|_| self.storage.contents.is_interprocess()) {
+            if observe {
+                self.thread.observe_relay(self.target.address);
+            }
+            return Ok(latest);
         }
         // The values differ if the host has written pinned memory since.
         let signal = self.storage.history.cell(self.offset).signal(read.bytes);
@@ -152,12 +161,24 @@ impl Site<'_> {
         value.ok_or_else(|| self.target.uninitialised())
     }
 
-    /// An atomic write passes on the releases of the write it replaces.
-    fn strong_write(&mut self, scope: Scope, value: u64, atomic: bool) -> Checked<()> {
+    /// An atomic gives the value that it read as `replaces`, and passes on the releases that came
+    /// with it. Returns `false` if the host or another process has changed that value since.
+    fn strong_write(&mut self, scope: Scope, value: u64, replaces: Option<u64>) -> Checked<bool> {
         let write = self.strong(Action::Write, scope);
         self.record(write)?;
         let old_value = self.value().map(|value| value as u64);
-        self.storage.contents.write(self.offset, self.target.size, value.into());
+        let (contents, size) = (&mut self.storage.contents, self.target.size);
+        match replaces {
+            None => contents.write(self.offset, size, value.into()),
+            Some(old) if contents.replace(self.offset, size, old.into(), value.into()) => {}
+            Some(_) => return Ok(false),
+        }
+        if contents.is_interprocess() {
+            for release in self.thread.releases_at(self.target.address) {
+                self.relay.publish(release);
+            }
+            return Ok(true);
+        }
         let cell = self.storage.history.cell(self.offset);
         let previous = old_value.map(|value| match cell.signal(write.bytes) {
             Some(signal) if signal.latest.value == value => std::mem::take(&mut signal.latest),
@@ -165,7 +186,7 @@ impl Site<'_> {
         });
         let mut latest = Version { value, write: Some(write), ..Version::default() };
         if let Some(previous) = &previous
-            && atomic
+            && replaces.is_some()
             && previous.write.is_some_and(|earlier| write.morally_strong(&earlier))
         {
             latest.releases = previous.releases.clone();
@@ -174,7 +195,7 @@ impl Site<'_> {
             latest.carry(release);
         }
         cell.set_signal(Signal { bytes: write.bytes, latest, previous });
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -204,6 +225,7 @@ impl Turn<'_> {
             block: order,
             thread: &mut self.thread.order,
             now: &mut self.world.now,
+            relay: &mut self.world.relay,
         })
     }
 
@@ -260,7 +282,7 @@ impl Turn<'_> {
             self.world.rng.u8(..if self.preempt { STALE_ODDS.0 } else { STALE_ODDS.1 }) == 0;
         let value = self.site(target)?.strong_read(scope, true, prefer_stale)?;
         if op.semantics.acquires() {
-            self.thread.order.acquire(scope, Some(target.address));
+            self.acquire(scope, Some(target.address));
         }
         self.thread.spin.note_poll(target.poll(value));
         Ok(value)
@@ -287,7 +309,7 @@ impl Turn<'_> {
             (_, Some(scope)) => {
                 for lane in 0..op.lanes {
                     let value = (lanes >> (lane * op.element.bits)) as u64 & op.element.mask();
-                    self.strong_write(op, scope, target.lane(op, lane), value, false)?;
+                    self.strong_write(op, scope, target.lane(op, lane), value, None)?;
                 }
                 self.note_write(target);
             }
@@ -301,17 +323,19 @@ impl Turn<'_> {
         op: MemoryOp,
         address: u64,
         line: u32,
-        update: impl FnOnce(u64) -> Option<u64>,
+        update: impl Fn(u64) -> Option<u64>,
     ) -> Checked<u64> {
         let (target, scope) = (Target::of(op, address, line)?, op.scope.unwrap_or(Scope::Device));
-        let old = self.site(target)?.strong_read(scope, op.semantics.observes(), false)?;
-        if op.semantics.acquires() {
-            self.thread.order.acquire(scope, Some(target.address));
-        }
-        let new = update(old);
-        if let Some(new) = new {
-            self.strong_write(op, scope, target, new, true)?;
-        }
+        let (old, new) = loop {
+            let old = self.site(target)?.strong_read(scope, op.semantics.observes(), false)?;
+            if op.semantics.acquires() {
+                self.acquire(scope, Some(target.address));
+            }
+            match update(old) {
+                Some(new) if !self.strong_write(op, scope, target, new, Some(old))? => {}
+                new => break (old, new),
+            }
+        };
         if new.is_some_and(|new| new != old) {
             self.note_write(target);
         } else {
@@ -326,8 +350,8 @@ impl Turn<'_> {
         scope: Scope,
         target: Target,
         value: u64,
-        atomic: bool,
-    ) -> Checked<()> {
+        replaces: Option<u64>,
+    ) -> Checked<bool> {
         if op.semantics.releases() {
             self.thread.order.release_store(
                 &self.commons.order,
@@ -338,11 +362,15 @@ impl Turn<'_> {
         }
         let mut site = self.site(target)?;
         let changes = site.value() != Some(value.into());
-        site.strong_write(scope, value, atomic)?;
+        let written = site.strong_write(scope, value, replaces)?;
         if changes {
             self.world.watchers.notify(target.address);
         }
-        Ok(())
+        Ok(written)
+    }
+
+    fn acquire(&mut self, scope: Scope, address: Option<u64>) {
+        self.thread.order.acquire(scope, address, &mut self.world.relay);
     }
 
     #[inline]

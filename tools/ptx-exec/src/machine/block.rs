@@ -7,11 +7,11 @@ use super::diagnose::Culprit;
 use super::interpret::{Pause, Turn};
 use super::launch::coordinates;
 use super::schedule::Pace;
-use super::spin::Spin;
+use super::spin::{Poll, Spin, Writer};
 use super::stream::Seat;
 use super::{BlockSlot, Capacity, Fault, Launch, World};
 use crate::finding::Kind;
-use crate::memory::{Contents, Storage};
+use crate::memory::{Contents, Memory, Storage};
 use crate::order::{Actor, BlockOrder, Clock, Knowledge, ThreadOrder, Time};
 use crate::ptx::{Barrier, Reduction, Reg};
 
@@ -130,6 +130,10 @@ impl Block {
         !self.runnable.is_empty()
     }
 
+    pub(super) fn is_polling_on_request(&self) -> bool {
+        self.runnable.iter().any(|&index| self.threads[index].spin.patience() > 0)
+    }
+
     pub(super) fn finished(&self) -> bool {
         self.exited == self.threads.len()
     }
@@ -154,6 +158,26 @@ impl Block {
         for index in 0..self.threads.len() {
             self.wake(index, patience);
         }
+    }
+
+    /// Wakes the threads whose polls the host or another process has answered. Returns whether
+    /// there were any. The host writes abort flags, which it takes `patience` to come round to.
+    pub(super) fn wake_for_news(&mut self, memory: &mut Memory, patience: u32) -> bool {
+        let mut news = false;
+        for index in 0..self.threads.len() {
+            let thread = &mut self.threads[index];
+            let mut writers = None;
+            let is_current = |poll: &Poll| {
+                let writer = poll.external_writer(memory);
+                writers = writers.max(writer);
+                writer.is_none()
+            };
+            if thread.state == State::Parked && thread.spin.forget_outdated(is_current) {
+                self.wake(index, if writers == Some(Writer::Host) { patience } else { 0 });
+                news = true;
+            }
+        }
+        news
     }
 
     /// The thread that holds the block up.

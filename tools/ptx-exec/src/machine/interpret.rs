@@ -1,5 +1,7 @@
 //! Runs one thread for one turn.
 
+use std::sync::atomic::{self, Ordering};
+
 use super::block::{Commons, Thread};
 use super::{Checked, Fault, Launch, World};
 use crate::finding::Kind;
@@ -153,6 +155,10 @@ impl Turn<'_> {
     }
 
     fn fence(&mut self, scope: Scope, sequential: bool) {
+        if sequential {
+            // Other processes see this thread's accesses in the order that the processor gives them.
+            atomic::fence(Ordering::SeqCst);
+        }
         let device = self.thread.order.actor().device();
         let mut pools = [
             &mut self.commons.fences,
@@ -164,6 +170,7 @@ impl Turn<'_> {
             &self.commons.order,
             scope,
             &mut pools[..joined],
+            &mut self.world.relay,
             self.world.now.tick(),
         );
     }

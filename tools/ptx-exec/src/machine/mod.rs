@@ -1,4 +1,4 @@
-//! The modelled devices: they run the work queued on streams, when the host waits for some of it.
+//! The modelled devices: they run the work queued on streams.
 
 mod access;
 mod block;
@@ -14,6 +14,7 @@ mod stream;
 mod transfer;
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
@@ -26,7 +27,7 @@ pub(crate) use transfer::Transfer;
 use crate::config::Config;
 use crate::finding::{Finding, Kind};
 use crate::memory::{Access, BadAddress, Memory};
-use crate::order::{Clock, Knowledge, Time};
+use crate::order::{Clock, Knowledge, Relay, Time};
 use block::Block;
 use diagnose::{Culprit, LaunchLog};
 use residency::Residency;
@@ -34,6 +35,22 @@ use schedule::Scheduler;
 use spin::Watchers;
 use stall::Stall;
 use stream::Stream;
+
+/// How long the devices run before other host threads get to make their calls.
+const SLICE: Duration = Duration::from_millis(2);
+/// Reading the real clock costs as much as a short turn.
+const PICKS_PER_CLOCK_READ: u32 = 16;
+
+/// How a slice of running ended.
+pub(crate) enum Run {
+    Finished,
+    Busy,
+    /// Every thread is waiting. Only the host, another process or real time can change that, which
+    /// is worth looking for after the pause.
+    Stalled {
+        pause: Duration,
+    },
+}
 
 /// An index into the resident blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,11 +106,13 @@ struct World {
     /// What each device's `fence.sc` instructions have ordered, and the same for the system.
     device_fences: Vec<Knowledge>,
     system_fences: Knowledge,
+    relay: Relay,
 }
 
 pub(crate) struct Machine {
     world: World,
     streams: Vec<Stream>,
+    new_work: bool,
     blocks: Vec<Option<Block>>,
     devices: Vec<Residency>,
     /// What the host has waited for. All host threads share it.
@@ -117,13 +136,15 @@ impl Machine {
                 progress: 0,
                 device_fences: devices.clone().map(|_| Knowledge::default()).collect(),
                 system_fences: Knowledge::default(),
+                relay: Relay::default(),
             },
             streams: Vec::new(),
+            new_work: false,
             blocks: Vec::new(),
             devices: devices.map(|_| Residency::new(Capacity::of(config))).collect(),
             host_clock: Rc::default(),
             scheduler: Scheduler::default(),
-            stall: Stall::new(config.hang_after),
+            stall: Stall::new(config),
             log: LaunchLog::default(),
         }
     }
@@ -132,28 +153,40 @@ impl Machine {
         &mut self.world.memory
     }
 
-    /// Runs queued work of all streams until `marker` is reached. `false` means that every thread
-    /// is waiting, and only the host or the passing of real time can change that.
-    pub(crate) fn run_until(
+    /// Runs queued work of all streams, until `marker` is reached or, without one, none is left.
+    /// Where the slice ends has no effect on the schedule.
+    pub(crate) fn run_slice(
         &mut self,
-        marker: &Marker,
+        marker: Option<&Marker>,
         waiting: Waiting,
-    ) -> Result<bool, Box<Finding>> {
-        self.advance_streams()?;
+    ) -> Result<Run, Box<Finding>> {
+        let start = Instant::now();
+        if std::mem::take(&mut self.new_work) {
+            self.advance_streams()?;
+        }
+        self.catch_up_with_real_time();
         loop {
-            if let Some(reached) = marker.reached() {
-                self.host_clock = self.host_clock.join(&reached.clock);
-                return Ok(true);
+            for _ in 0..PICKS_PER_CLOCK_READ {
+                if let Some(reached) = marker.and_then(Marker::reached) {
+                    self.host_clock = self.host_clock.join(&reached.clock);
+                    return Ok(Run::Finished);
+                }
+                self.wake_watchers();
+                let be_fair = self.stall.needs_fairness();
+                if self.blocks.iter().flatten().any(Block::can_run)
+                    && let Some(slot) =
+                        self.scheduler.pick(&self.blocks, &mut self.world.rng, be_fair)
+                {
+                    self.run_block(slot)?;
+                } else if self.is_idle() {
+                    return Ok(Run::Finished);
+                } else if let Some(pause) = self.relieve_stall(waiting)? {
+                    return Ok(Run::Stalled { pause });
+                }
             }
-            self.wake_watchers();
-            match self.scheduler.pick(
-                &self.blocks,
-                &mut self.world.rng,
-                self.stall.needs_fairness(),
-            ) {
-                Some(slot) => self.run_block(slot)?,
-                None if self.relieve_stall(waiting)? => {}
-                None => return Ok(false),
+            if start.elapsed() >= SLICE {
+                self.wake_for_news();
+                return Ok(Run::Busy);
             }
         }
     }

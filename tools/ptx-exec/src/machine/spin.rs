@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::BlockSlot;
-use crate::memory::CELL;
+use crate::memory::{CELL, Memory};
 use crate::ptx::Space;
 
 /// A strong read, and what it got.
@@ -16,6 +16,27 @@ pub(super) struct Poll {
     pub address: u64,
     pub size: u64,
     pub value: u64,
+}
+
+/// Who, outside the executor, writes memory that kernels can poll.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Writer {
+    Process,
+    Host,
+}
+
+impl Poll {
+    /// Who has changed the value without the executor being told, if anyone has.
+    pub(super) fn external_writer(&self, memory: &mut Memory) -> Option<Writer> {
+        if self.space != Space::Global {
+            return None;
+        }
+        let (allocation, offset) = memory.find(self.address, self.size).ok()?;
+        let contents = &allocation.storage.contents;
+        let changed =
+            contents.is_external() && contents.read(offset, self.size) != Some(self.value.into());
+        changed.then(|| if contents.is_interprocess() { Writer::Process } else { Writer::Host })
+    }
 }
 
 /// The reads a thread has made since it last wrote.

@@ -120,7 +120,17 @@ impl Machine {
     }
 
     pub(crate) fn enqueue(&mut self, stream: StreamId, work: Work) {
+        self.new_work = true;
         self.streams[stream.index()].queue.push_back((work, self.host_clock.clone()));
+    }
+
+    /// Whether work has been queued since the devices last ran.
+    pub(crate) fn has_new_work(&self) -> bool {
+        self.new_work
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.streams.iter().all(Stream::is_idle)
     }
 
     /// The present end of a stream.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::{Checked, Fault, World};
 use crate::finding::Kind;
-use crate::memory::{Access, Action, Contents, Strength};
+use crate::memory::{Access, Action, Contents, Storage, Strength};
 use crate::order::{Actor, BlockOrder, Clock, ThreadOrder, Viewpoint};
 
 #[derive(Clone)]
@@ -75,12 +75,13 @@ fn touch<'a>(
         strength: Strength::WEAK,
     };
     let range = offset..offset + size;
-    allocation
-        .storage
-        .history
-        .record_bulk(range.clone(), access, view)
-        .map_err(|old| Fault::race(&access, address, old))?;
-    Ok((&mut allocation.storage.contents, range))
+    let Storage { contents, history } = &mut allocation.storage;
+    if !contents.is_interprocess() {
+        history
+            .record_bulk(range.clone(), access, view)
+            .map_err(|old| Fault::race(&access, address, old))?;
+    }
+    Ok((contents, range))
 }
 
 fn read(world: &mut World, view: Viewpoint<'_>, address: u64, size: u64) -> Checked<Vec<u8>> {

@@ -2,15 +2,19 @@
 
 use std::ops::Range;
 
-use super::pinned::Pinned;
+use super::mapping::Mapping;
 use super::{CELL, cell_bytes, pieces};
 
 const PAGE: u64 = 4096;
+/// What stands for bytes that were never written, where that is not tracked.
+pub(super) const FILLER: u8 = 0xcd;
 const CELLS_PER_PAGE: usize = (PAGE / CELL) as usize;
 
 pub(crate) enum Contents {
     Paged(Vec<Page>),
-    Pinned(Pinned),
+    Pinned(Mapping),
+    /// Other processes map these too.
+    Interprocess(Mapping),
 }
 
 /// Only a page with mixed contents takes space, so a huge allocation is cheap even when filled.
@@ -64,7 +68,7 @@ impl Contents {
     pub(crate) fn read(&self, offset: u64, size: u64) -> Option<u128> {
         let pages = match self {
             Self::Paged(pages) => pages,
-            Self::Pinned(pinned) => return Some(pinned.read(offset, size)),
+            Self::Pinned(real) | Self::Interprocess(real) => return Some(real.read(offset, size)),
         };
         let cell = match &pages[page_index(offset)] {
             Page::Uninitialised => return None,
@@ -84,7 +88,9 @@ impl Contents {
     pub(crate) fn write(&mut self, offset: u64, size: u64, value: u128) {
         let cells = match self {
             Self::Paged(pages) => pages[page_index(offset)].cells(),
-            Self::Pinned(pinned) => return pinned.write(offset, size, value),
+            Self::Pinned(real) | Self::Interprocess(real) => {
+                return real.write(offset, size, value);
+            }
         };
         let (index, shift) = (cell_index(offset), 8 * (offset % CELL));
         let field = value_mask(size) << shift;
@@ -92,6 +98,49 @@ impl Contents {
             | value << shift & field)
             .to_le_bytes();
         cells.written[index] |= cell_bytes(offset, size);
+    }
+
+    /// Ends an atomic that read `old`. `false` if something outside the executor wrote in between.
+    pub(crate) fn replace(&mut self, offset: u64, size: u64, old: u128, new: u128) -> bool {
+        match self {
+            Self::Paged(_) => {
+                self.write(offset, size, new);
+                true
+            }
+            Self::Pinned(real) | Self::Interprocess(real) => real.replace(offset, size, old, new),
+        }
+    }
+
+    /// Whether something outside the executor can write these.
+    pub(crate) fn is_external(&self) -> bool {
+        !matches!(self, Self::Paged(_))
+    }
+
+    #[inline]
+    pub(crate) fn is_interprocess(&self) -> bool {
+        matches!(self, Self::Interprocess(_))
+    }
+
+    /// Moves the `size` bytes to a zeroed mapping.
+    pub(super) fn share(&mut self, size: u64, mapping: Mapping) {
+        let Self::Paged(pages) = std::mem::replace(self, Self::Interprocess(mapping)) else {
+            unreachable!("only device memory is exported, and only once");
+        };
+        for (page, range) in pages.iter().zip(pieces(0..size, PAGE)) {
+            match page {
+                Page::Filled(0) => {}
+                Page::Filled(byte) => self.fill(range, *byte),
+                Page::Uninitialised => self.fill(range, FILLER),
+                Page::Mixed(cells) => {
+                    let byte =
+                        |offset| match cells.written[cell_index(offset)] & cell_bytes(offset, 1) {
+                            0 => FILLER,
+                            _ => cells.bytes[cell_index(offset)][(offset % CELL) as usize],
+                        };
+                    self.write_bytes(range.start, &range.map(byte).collect::<Vec<_>>());
+                }
+            }
+        }
     }
 
     pub(crate) fn fill(&mut self, range: Range<u64>, byte: u8) {
@@ -104,7 +153,7 @@ impl Contents {
     }
 
     pub(crate) fn write_bytes(&mut self, offset: u64, bytes: &[u8]) {
-        for piece in pieces(offset..offset + bytes.len() as u64, self.widest_unaligned()) {
+        for piece in aligned_pieces(offset..offset + bytes.len() as u64) {
             let source = &bytes[(piece.start - offset) as usize..(piece.end - offset) as usize];
             let mut cell = [0; _];
             cell[..source.len()].copy_from_slice(source);
@@ -115,7 +164,7 @@ impl Contents {
     /// The error is the offset of the first byte that was never written.
     pub(crate) fn read_bytes(&self, range: Range<u64>) -> Result<Vec<u8>, u64> {
         let mut bytes = Vec::with_capacity((range.end - range.start) as usize);
-        for mut piece in pieces(range, self.widest_unaligned()) {
+        for mut piece in aligned_pieces(range) {
             let size = piece.end - piece.start;
             match self.read(piece.start, size) {
                 Some(value) => bytes.extend_from_slice(&value.to_le_bytes()[..size as usize]),
@@ -128,11 +177,14 @@ impl Contents {
         }
         Ok(bytes)
     }
+}
 
-    fn widest_unaligned(&self) -> u64 {
-        match self {
-            Self::Paged(_) => CELL,
-            Self::Pinned(_) => 1,
-        }
-    }
+/// Splits a range into the widest aligned accesses, so that a copy does not tear a flag.
+fn aligned_pieces(mut rest: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    std::iter::from_fn(move || {
+        let fits = (rest.end - rest.start).checked_ilog2()?;
+        let start = rest.start;
+        rest.start += 1 << fits.min((start | CELL).trailing_zeros());
+        Some(start..rest.start)
+    })
 }

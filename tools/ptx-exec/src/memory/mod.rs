@@ -1,19 +1,23 @@
-//! The global address space: device allocations and pinned host memory.
+//! The global address space: device allocations, pinned host memory and other processes' memory.
 
 mod contents;
+mod export;
 mod history;
-mod pinned;
+mod mapping;
 mod signal;
 
+use std::io;
 use std::ops::Range;
 
 pub(crate) use contents::Contents;
+pub(crate) use export::Ticket;
 pub(crate) use history::{Access, Action, History, Strength};
 pub(crate) use signal::{Signal, Version};
 
 use crate::finding::Kind;
 use crate::order::DeviceId;
-use pinned::Pinned;
+use export::Export;
+use mapping::Mapping;
 
 /// The size of the widest access. Since accesses are aligned, none spans two cells.
 pub(crate) const CELL: u64 = 16;
@@ -33,6 +37,7 @@ fn pieces(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
 /// Memory that several threads can reach.
 pub(crate) struct Storage {
     pub contents: Contents,
+    /// Stays empty for memory that other processes share, whose accesses it would not see.
     pub history: History,
 }
 
@@ -51,6 +56,8 @@ pub(crate) enum Origin {
     /// A module's `.global` variable.
     Module,
     Pinned,
+    /// Another process's, mapped for the owning device alone.
+    Imported,
 }
 
 pub(crate) struct Allocation {
@@ -59,6 +66,19 @@ pub(crate) struct Allocation {
     pub owner: DeviceId,
     pub origin: Origin,
     pub storage: Storage,
+    export: Option<Export>,
+}
+
+impl Allocation {
+    pub(crate) fn export(&mut self) -> io::Result<Ticket> {
+        if let Some(export) = &self.export {
+            return Ok(export.ticket);
+        }
+        let (export, mapping) = Export::new(self.size)?;
+        self.storage.contents.share(self.size, mapping);
+        self.storage.history = History::new(self.size);
+        Ok(self.export.insert(export).ticket)
+    }
 }
 
 /// Why an address cannot be used.
@@ -94,25 +114,43 @@ impl Memory {
         if size > Self::DEVICE_BYTES {
             return None;
         }
-        if origin == Origin::Pinned {
-            let pinned = Pinned::new(size as usize, Self::ALIGNMENT as usize)?;
-            let start = pinned.address();
-            let storage =
-                Storage { contents: Contents::Pinned(pinned), history: History::new(size) };
-            self.pinned.push(Allocation { start, size, owner, origin, storage });
-            return self.pinned.last_mut();
+        if origin != Origin::Pinned {
+            return self.occupy_slot(owner, origin, size, Storage::new(size));
         }
+        let mapping = Mapping::private(size as usize).ok()?;
+        let start = mapping.address();
+        let mut storage =
+            Storage { contents: Contents::Pinned(mapping), history: History::new(size) };
+        // The driver does not clear pinned memory either.
+        storage.contents.fill(0..size, contents::FILLER);
+        self.pinned.push(Allocation { start, size, owner, origin, storage, export: None });
+        self.pinned.last_mut()
+    }
+
+    /// Maps another process's allocation, and returns its address here.
+    pub(crate) fn import(&mut self, device: DeviceId, ticket: Ticket) -> io::Result<u64> {
+        let (mapping, size) = ticket.redeem()?;
+        let storage =
+            Storage { contents: Contents::Interprocess(mapping), history: History::new(size) };
+        let allocation = self.occupy_slot(device, Origin::Imported, size, storage);
+        allocation.map(|allocation| allocation.start).ok_or(io::ErrorKind::OutOfMemory.into())
+    }
+
+    fn occupy_slot(
+        &mut self,
+        owner: DeviceId,
+        origin: Origin,
+        size: u64,
+        storage: Storage,
+    ) -> Option<&mut Allocation> {
         let slot = (self.slots.len() as u64)
             .checked_mul(Self::SLOT_BYTES)?
             .checked_add(Self::FIRST_SLOT)?;
-        let start = slot + Self::SLOT_BYTES / 2 + Self::ALIGNMENT;
-        self.slots.push(Some(Box::new(Allocation {
-            start,
-            size,
-            owner,
-            origin,
-            storage: Storage::new(size),
-        })));
+        // An import never has the address that its exporter sees, whichever slot it gets.
+        let place = Self::SLOT_BYTES / if origin == Origin::Imported { 8 } else { 2 };
+        let start = slot + place + Self::ALIGNMENT;
+        let allocation = Allocation { start, size, owner, origin, storage, export: None };
+        self.slots.push(Some(Box::new(allocation)));
         self.slots.last_mut()?.as_deref_mut()
     }
 
@@ -139,7 +177,9 @@ impl Memory {
         self.slots
             .iter()
             .flatten()
-            .filter(|allocation| allocation.owner == device)
+            .filter(|allocation| {
+                allocation.owner == device && allocation.origin != Origin::Imported
+            })
             .map(|allocation| allocation.size)
             .sum()
     }
@@ -201,6 +241,7 @@ impl Memory {
             _ if allocation.owner == device => None,
             Origin::Pinned => None,
             Origin::Pool => Some("in the stream-ordered pool, which peer access does not cover"),
+            Origin::Imported => Some("which alone has opened its IPC handle"),
             Origin::Device | Origin::Module => {
                 (peers & 1 << allocation.owner.0 == 0).then_some("and peer access is not enabled")
             }
@@ -212,17 +253,6 @@ impl Memory {
                 detail: format!("{address:#x} is on {}, {why}", allocation.owner),
             }),
         }
-    }
-
-    /// Whether the host has changed a pinned word since a kernel polled it.
-    pub(crate) fn take_host_changes(&mut self) -> bool {
-        let mut changed = false;
-        for allocation in &mut self.pinned {
-            if let Contents::Pinned(pinned) = &mut allocation.storage.contents {
-                changed |= pinned.take_changes();
-            }
-        }
-        changed
     }
 }
 

@@ -10,11 +10,13 @@
 
 mod clock;
 mod patterns;
+mod relay;
 
 use std::fmt;
 
 pub(crate) use clock::{Clock, Knowledge};
 pub(crate) use patterns::{BlockOrder, Release, ThreadOrder, Viewpoint};
+pub(crate) use relay::Relay;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Time(u64);

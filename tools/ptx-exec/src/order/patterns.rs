@@ -6,7 +6,7 @@
 
 use std::rc::Rc;
 
-use super::{Actor, Clock, Knowledge, Scope, Time};
+use super::{Actor, Clock, Knowledge, Relay, Scope, Time};
 
 /// What is ordered before every thread of a block.
 pub(crate) struct BlockOrder {
@@ -60,6 +60,15 @@ impl Release {
         self.origin == other.origin && self.time >= other.time && self.widest() >= other.widest()
     }
 
+    pub(super) fn is_within(&self, clock: &Clock) -> bool {
+        clock.covers(self.origin, self.time)
+    }
+
+    /// The most that it hands to anyone.
+    pub(super) fn knowledge(&self) -> Option<&Knowledge> {
+        self.by_distance[0].as_deref()
+    }
+
     fn widest(&self) -> usize {
         self.by_distance.iter().flatten().count()
     }
@@ -77,6 +86,8 @@ pub(crate) struct ThreadOrder {
     actor: Actor,
     acquired: Knowledge,
     observed: Vec<Observation>,
+    /// The address of the latest read of memory that other processes share, until it is acquired.
+    observed_relay: Option<u64>,
     last_fence: Option<Rc<Release>>,
     /// The latest release store since that fence, and its address.
     last_release_store: Option<(u64, Rc<Release>)>,
@@ -88,6 +99,7 @@ impl ThreadOrder {
             actor,
             acquired: Knowledge::default(),
             observed: Vec::new(),
+            observed_relay: None,
             last_fence: None,
             last_release_store: None,
         }
@@ -111,8 +123,21 @@ impl ThreadOrder {
         }
     }
 
+    pub(crate) fn observe_relay(&mut self, address: u64) {
+        self.observed_relay = Some(address);
+    }
+
     /// Completes acquire patterns: those on one address for an acquire load, or all for a fence.
-    pub(crate) fn acquire(&mut self, scope: Scope, address: Option<u64>) {
+    pub(crate) fn acquire(&mut self, scope: Scope, address: Option<u64>, relay: &mut Relay) {
+        if self
+            .observed_relay
+            .take_if(|seen| address.is_none_or(|address| address == *seen))
+            .is_some()
+        {
+            let mut relayed = Knowledge::default();
+            relayed.add_clock(relay.clock());
+            self.acquired.add(&relayed);
+        }
         self.observed.retain(|seen| {
             let completed =
                 seen.distance <= scope && address.is_none_or(|address| address == seen.address);
@@ -131,9 +156,10 @@ impl ThreadOrder {
         block: &BlockOrder,
         scope: Scope,
         sequential: &mut [&mut Knowledge],
+        relay: &mut Relay,
         now: Time,
     ) {
-        self.acquire(scope, None);
+        self.acquire(scope, None, relay);
         for earlier in sequential.iter() {
             self.acquired.add(earlier);
         }

@@ -5,10 +5,12 @@
 
 #![cfg(target_os = "linux")]
 
+mod ipc;
+
 use std::ffi::{CStr, c_void};
 use std::process::Command;
 use std::sync::Arc;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, CudaFunction, DriverError, LaunchConfig, PushKernelArg};
@@ -30,22 +32,20 @@ const ADD: &str = "
 }";
 
 /// Runs `body` in a child process, and returns the executor's report, or `None` in the child.
-fn on_executor(
-    test: &str,
-    settings: &[(&str, &str)],
-    body: fn() -> Result<(), DriverError>,
-) -> Option<String> {
+fn on_executor(settings: &[(&str, &str)], body: fn() -> Result<(), DriverError>) -> Option<String> {
     if env::var_os(CHILD).is_some() {
         body().unwrap();
         return None;
     }
+    // The harness names each thread after its test.
+    let test = thread::current().name().unwrap().to_owned();
     let (program, directory) = (env::current_exe().unwrap(), tempfile::tempdir().unwrap());
     let library = program.with_file_name("libringsmith_ptx_exec.so");
     assert!(library.exists(), "{} is missing", library.display());
     std::os::unix::fs::symlink(library, directory.path().join("libcuda.so")).unwrap();
     let report = directory.path().join("report");
     let output = Command::new(program)
-        .args(["--exact", test])
+        .args(["--exact", &test])
         .env_clear()
         .envs([(CHILD, "1")].iter().chain(settings).copied())
         .envs([("LD_LIBRARY_PATH", directory.path()), ("PTX_EXEC_REPORT", &report)])
@@ -70,7 +70,7 @@ fn one_block(threads: u32) -> LaunchConfig {
 fn slices_move_between_streams_and_devices() {
     let settings =
         [("PTX_EXEC_DEVICES", "2"), ("PTX_EXEC_SMS", "3"), ("PTX_EXEC_THREADS_PER_SM", "128")];
-    let report = on_executor("slices_move_between_streams_and_devices", &settings, || {
+    let report = on_executor(&settings, || {
         let (first, second) = (CudaContext::new(0)?, CudaContext::new(1)?);
         assert_eq!(
             (CudaContext::device_count()?, first.name()?.as_str()),
@@ -113,45 +113,39 @@ fn a_captured_launch_replays() {
     let directory = tempfile::tempdir().unwrap();
     let mutation = directory.path().join("mutation");
     fs::write(&mutation, "the sum\nsub.u32 $OPERANDS;\n").unwrap();
-    let report = on_executor(
-        "a_captured_launch_replays",
-        &[("PTX_EXEC_MUTATE", mutation.to_str().unwrap())],
-        || {
-            let context = CudaContext::new(0)?;
-            // SAFETY: only one stream is used.
-            unsafe { context.disable_event_tracking() };
-            let (stream, add) = (context.new_stream()?, add_kernel(&context)?);
-            let mut data = stream.alloc_zeros::<i32>(2)?;
-            stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
-            // SAFETY: the arguments match the kernel, and each thread has an element.
-            unsafe { stream.launch_builder(&add).arg(&mut data).arg(&5u32).launch(one_block(2)) }?;
-            let flags =
-                sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
-            let graph = stream.end_capture(flags)?.unwrap();
-            assert_eq!(stream.clone_dtoh(&data)?, [0, 0]);
-            graph.launch()?;
-            graph.launch()?;
-            // The mutation has turned the sum into a difference.
-            assert_eq!(stream.clone_dtoh(&data)?, [-10, -10]);
-            Ok(())
-        },
-    );
+    let report = on_executor(&[("PTX_EXEC_MUTATE", mutation.to_str().unwrap())], || {
+        let context = CudaContext::new(0)?;
+        // SAFETY: only one stream is used.
+        unsafe { context.disable_event_tracking() };
+        let (stream, add) = (context.new_stream()?, add_kernel(&context)?);
+        let mut data = stream.alloc_zeros::<i32>(2)?;
+        stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+        // SAFETY: the arguments match the kernel, and each thread has an element.
+        unsafe { stream.launch_builder(&add).arg(&mut data).arg(&5u32).launch(one_block(2)) }?;
+        let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+        let graph = stream.end_capture(flags)?.unwrap();
+        assert_eq!(stream.clone_dtoh(&data)?, [0, 0]);
+        graph.launch()?;
+        graph.launch()?;
+        // The mutation has turned the sum into a difference.
+        assert_eq!(stream.clone_dtoh(&data)?, [-10, -10]);
+        Ok(())
+    });
     assert_eq!(report.unwrap_or_default(), "");
 }
 
 #[test]
 fn a_fault_fails_the_wait_and_is_reported() {
-    let report =
-        on_executor("a_fault_fails_the_wait_and_is_reported", &[("PTX_EXEC_SEED", "7")], || {
-            let context = CudaContext::new(0)?;
-            let (stream, add) = (context.default_stream(), add_kernel(&context)?);
-            let mut data = stream.alloc_zeros::<u32>(4)?;
-            // SAFETY: the fifth thread is out of bounds, but the executor stops it first.
-            unsafe { stream.launch_builder(&add).arg(&mut data).arg(&1u32).launch(one_block(5)) }?;
-            let error = stream.synchronize().unwrap_err();
-            assert_eq!(error.error_name()?, c"CUDA_ERROR_ILLEGAL_ADDRESS");
-            Ok(())
-        });
+    let report = on_executor(&[("PTX_EXEC_SEED", "7")], || {
+        let context = CudaContext::new(0)?;
+        let (stream, add) = (context.default_stream(), add_kernel(&context)?);
+        let mut data = stream.alloc_zeros::<u32>(4)?;
+        // SAFETY: the fifth thread is out of bounds, but the executor stops it first.
+        unsafe { stream.launch_builder(&add).arg(&mut data).arg(&1u32).launch(one_block(5)) }?;
+        let error = stream.synchronize().unwrap_err();
+        assert_eq!(error.error_name()?, c"CUDA_ERROR_ILLEGAL_ADDRESS");
+        Ok(())
+    });
     let expected = "out-of-bounds: device 0 kernel add block (0,0,0) thread 4 line 9 `ld.global.u32 %r2, [%d1];`: \
         4 bytes at offset 16 of an allocation of 16 bytes (seed 7)\n";
     assert!(report.as_ref().is_none_or(|report| report == expected), "{report:?}");
@@ -159,7 +153,7 @@ fn a_fault_fails_the_wait_and_is_reported() {
 
 #[test]
 fn a_refused_module_is_explained_in_the_log() {
-    on_executor("a_refused_module_is_explained_in_the_log", &[], || {
+    on_executor(&[], || {
         let _context = CudaContext::new(0)?;
         let text = ADD.replace("add.u32", "sad.u32") + "\0";
         let (mut module, mut log) = (std::ptr::null_mut(), [1u8; 200]);
@@ -189,7 +183,7 @@ fn a_refused_module_is_explained_in_the_log() {
 
 #[test]
 fn a_bad_setting_fails_initialisation() {
-    on_executor("a_bad_setting_fails_initialisation", &[("PTX_EXEC_DEVICES", "many")], || {
+    on_executor(&[("PTX_EXEC_DEVICES", "many")], || {
         assert_eq!(
             CudaContext::device_count(),
             Err(DriverError(CUresult::CUDA_ERROR_INVALID_VALUE))
