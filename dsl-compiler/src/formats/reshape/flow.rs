@@ -5,16 +5,21 @@ use std::collections::HashMap;
 use crate::ir::{BlockId, Draft, Rank, Step, StepRef};
 
 /// Transfers that fused steps link: a send, every step that forwards it, and the last receive.
-/// Chains are numbered by their first steps' rank, block and position.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ChainId(pub(super) usize);
+pub(super) struct Chain {
+    /// Where it starts.
+    pub(super) rank: Rank,
+    block: BlockId,
+    /// How many chains start earlier in that block.
+    pub(super) turn: u32,
+}
 
 pub(super) struct Node<'a> {
     pub(super) rank: Rank,
     pub(super) at: StepRef,
     pub(super) step: &'a Step,
     /// `None` for local work.
-    pub(super) chain: Option<ChainId>,
+    pub(super) chain: Option<Chain>,
     sender: Option<usize>,
 }
 
@@ -51,12 +56,18 @@ impl<'a> Flow<'a> {
             receivers[send] = Some(receive);
             flow.nodes[receive].sender = Some(send);
         }
-        let is_first = |&at: &usize| receivers[at].is_some() && flow.nodes[at].sender.is_none();
-        let firsts: Vec<_> = (0..flow.nodes.len()).filter(is_first).collect();
-        for (chain, first) in firsts.into_iter().enumerate() {
-            for at in std::iter::successors(Some(first), |&at| receivers[at]) {
-                flow.nodes[at].chain = Some(ChainId(chain));
+        let mut previous: Option<Chain> = None;
+        for first in 0..flow.nodes.len() {
+            let Node { rank, at: StepRef { block, .. }, sender, .. } = flow.nodes[first];
+            if receivers[first].is_none() || sender.is_some() {
+                continue;
             }
+            let in_block = previous.filter(|chain| (chain.rank, chain.block) == (rank, block));
+            let chain = Chain { rank, block, turn: in_block.map_or(0, |chain| chain.turn + 1) };
+            for at in std::iter::successors(Some(first), |&at| receivers[at]) {
+                flow.nodes[at].chain = Some(chain);
+            }
+            previous = Some(chain);
         }
         flow
     }

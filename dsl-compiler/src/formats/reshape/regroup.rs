@@ -87,7 +87,8 @@ impl<'a> Groups<'a> {
         let Grouping { lanes, receives_apart, local_apart } = self.grouping;
         let (old, action) = (node.at.block.index(), &node.step.action);
         let lane = match node.chain {
-            Some(chain) => chain.0 as u32 % lanes,
+            // Round a ring, each block may start only one chain.
+            Some(chain) => (chain.rank.0 + chain.turn) % lanes,
             None => conflicts.iter().max().map_or(0, |&latest| self.placed[latest].1),
         };
         let role = match local_apart {

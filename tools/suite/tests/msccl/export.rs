@@ -197,7 +197,8 @@ fn a_plan_is_reshaped_to_meet_a_limit() -> Result<()> {
     export(&long_counts, Target::Rccl)?;
     // Too many steps in a block, and then too many peers on a channel.
     export(&allreduce_ring::compile(33)?, Target::Azure)?;
-    export(&allreduce_ring::compile(20)?, Target::Rccl)?;
+    let rings = export(&ring(16, 1)?.with_instances(2)?, Target::Rccl)?;
+    assert_eq!(rings.number("nchannels"), 4);
     export(&alltoall_direct::compile(34)?, Target::Rccl)?;
     export(&allreduce_allpairs::compile(35)?, Target::Azure)?;
     // Too many channels, and awaited blocks with high ids.
