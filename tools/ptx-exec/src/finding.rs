@@ -43,6 +43,8 @@ pub(crate) enum Place {
         /// The PTX at that line, unless its module is gone.
         text: Option<String>,
     },
+    /// A thread of a launch too long ago to be named.
+    EarlyLaunch { device: DeviceId, line: u32 },
     /// A copy, a fill or a wait on a stream.
     Stream(DeviceId),
 }
@@ -57,6 +59,7 @@ impl fmt::Display for Place {
                 )?;
                 text.iter().try_for_each(|text| write!(f, " `{text}`"))
             }
+            Self::EarlyLaunch { device, line } => write!(f, "{device} early launch line {line}"),
             Self::Stream(device) => write!(f, "{device} stream operation"),
         }
     }

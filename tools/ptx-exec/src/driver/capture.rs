@@ -1,29 +1,44 @@
-//! Stream capture and graphs.
+//! Stream capture, and the calls that it forbids.
 
-use std::rc::Rc;
+use std::cell::Cell;
 use std::thread::{self, ThreadId};
 
+use super::graph::{Action, Graph, Node, NodeIndex};
 use super::{Call, Handle, Outcome, Status, Stream};
-use crate::machine::{Marker, Work};
-use crate::order::{DeviceId, StreamId};
+use crate::order::DeviceId;
 
-/// Which threads a capture bars from calls that could synchronise.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// For a capture, which threads it bars from potentially unsafe calls. For a thread, which captures
+/// it heeds. A call is barred if both agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CaptureMode {
     Global,
     ThreadLocal,
     Relaxed,
 }
 
-/// An index into a graph's nodes. A node comes after all it depends on.
-type NodeIndex = usize;
+thread_local! {
+    static THREAD_MODE: Cell<CaptureMode> = const { Cell::new(CaptureMode::Global) };
+}
 
-struct Node {
-    work: Work,
-    /// The stream it was captured from. Nodes from different streams may run at once.
-    lane: Handle<Stream>,
-    device: DeviceId,
-    after: Vec<NodeIndex>,
+impl CaptureMode {
+    /// Makes this the calling thread's mode, and returns the one before.
+    pub(crate) fn exchange(self) -> Self {
+        THREAD_MODE.replace(self)
+    }
+
+    fn covers(self, same_thread: bool) -> bool {
+        self == Self::Global || self == Self::ThreadLocal && same_thread
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CaptureStatus {
+    None,
+    /// No other capture of the process has this id.
+    Active {
+        id: u64,
+    },
+    Invalidated,
 }
 
 pub(super) struct Capture {
@@ -39,16 +54,6 @@ pub(super) struct Capture {
 pub(super) struct Position {
     pub capture: Handle<Capture>,
     after: Vec<NodeIndex>,
-}
-
-pub(crate) struct Graph(Rc<[Node]>);
-
-pub(crate) struct GraphExec {
-    nodes: Rc<[Node]>,
-    /// A stream of the graph's own for each lane.
-    lanes: Vec<(Handle<Stream>, StreamId)>,
-    /// The end of the last launch, since a graph never overlaps itself.
-    last_launch: Option<Marker>,
 }
 
 impl Call<'_> {
@@ -75,11 +80,14 @@ impl Call<'_> {
         Ok(())
     }
 
-    /// `None` outside a capture, and otherwise whether the capture is still good.
-    pub(crate) fn capture_status(&mut self, stream: Handle<Stream>) -> Outcome<Option<bool>> {
-        self.capture_of(stream)?
-            .map(|capture| Ok(!self.state().captures.find(capture)?.spoiled))
-            .transpose()
+    pub(crate) fn capture_status(&mut self, stream: Handle<Stream>) -> Outcome<CaptureStatus> {
+        Ok(match self.capture_of(stream)? {
+            None => CaptureStatus::None,
+            Some(capture) if self.state().captures.find(capture)?.spoiled => {
+                CaptureStatus::Invalidated
+            }
+            Some(capture) => CaptureStatus::Active { id: capture.number() },
+        })
     }
 
     pub(crate) fn end_capture(&mut self, stream: Handle<Stream>) -> Outcome<Handle<Graph>> {
@@ -101,35 +109,49 @@ impl Call<'_> {
                 "ending it on another thread",
             ));
         }
-        let state = self.state();
-        let capture = state.captures.remove(end.capture)?;
-        for member in state.streams.values_mut() {
-            member.capturing.take_if(|position| position.capture == end.capture);
-        }
+        let capture = self.state().captures.remove(end.capture)?;
+        self.prune_captures();
         if capture.spoiled {
             return Err(Status::CaptureInvalidated);
         }
-        let is_followed = |index| {
-            end.after.contains(&index)
-                || capture.nodes.iter().any(|node| node.after.contains(&index))
-        };
-        if !(0..capture.nodes.len()).all(is_followed) {
+        let mut followed = vec![false; capture.nodes.len()];
+        for &index in capture.nodes.iter().flat_map(|node| &node.after).chain(&end.after) {
+            followed[index] = true;
+        }
+        if followed.contains(&false) {
             return Err(Status::CaptureUnjoined
                 .because("a stream that joined the capture was not waited for"));
         }
-        Ok(state.graphs.insert(Graph(capture.nodes.into())))
+        Ok(self.state().graphs.insert(Graph(capture.nodes.into())))
     }
 
-    pub(super) fn capture_work(&mut self, lane: Handle<Stream>, work: Work) -> Outcome<()> {
+    /// Drops the captures whose first stream is gone, and frees the streams of all that have ended.
+    pub(super) fn prune_captures(&mut self) {
+        let state = self.state();
+        state.captures.retain(|capture| state.streams.get(capture.origin).is_some());
+        for member in state.streams.values_mut() {
+            member.capturing.take_if(|position| state.captures.get(position.capture).is_none());
+        }
+    }
+
+    pub(super) fn forbid_if_spoiled(&mut self, stream: Handle<Stream>) -> Outcome<()> {
+        match self.capture_status(stream)? {
+            CaptureStatus::Invalidated => Err(Status::CaptureInvalidated),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn add_node(&mut self, lane: Handle<Stream>, action: Action) -> Outcome<()> {
+        if self.capture_of(lane)?.is_none() {
+            return Err(Status::IllegalState.because("the stream is not being captured"));
+        }
+        self.forbid_if_spoiled(lane)?;
         let state = self.state();
         let stream = state.streams.find(lane)?;
         let position = stream.capturing.as_mut().ok_or(Status::IllegalState)?;
         let capture = state.captures.find(position.capture)?;
-        if capture.spoiled {
-            return Err(Status::CaptureInvalidated);
-        }
         let after = std::mem::replace(&mut position.after, vec![capture.nodes.len()]);
-        capture.nodes.push(Node { work, lane, device: stream.device, after });
+        capture.nodes.push(Node { action, lane, device: stream.device, after });
         Ok(())
     }
 
@@ -195,11 +217,8 @@ impl Call<'_> {
     pub(super) fn forbid_during_capture(&mut self, what: &str) -> Outcome<()> {
         let mut barred = false;
         for capture in self.state().captures.values_mut() {
-            let bars = match capture.mode {
-                CaptureMode::Global => true,
-                CaptureMode::ThreadLocal => capture.thread == thread::current().id(),
-                CaptureMode::Relaxed => false,
-            };
+            let own = capture.thread == thread::current().id();
+            let bars = capture.mode.covers(own) && THREAD_MODE.get().covers(own);
             capture.spoiled |= bars;
             barred |= bars;
         }
@@ -207,76 +226,6 @@ impl Call<'_> {
             return Err(Status::CaptureUnsupported
                 .because(format_args!("stream capture does not allow {what}")));
         }
-        Ok(())
-    }
-
-    pub(crate) fn destroy_graph(&mut self, graph: Handle<Graph>) -> Outcome<()> {
-        self.state().graphs.remove(graph).map(drop)
-    }
-
-    pub(crate) fn instantiate(&mut self, graph: Handle<Graph>) -> Outcome<Handle<GraphExec>> {
-        let state = self.healthy()?;
-        let nodes = state.graphs.find(graph)?.0.clone();
-        let mut lanes = Vec::new();
-        for node in nodes.iter() {
-            if !lanes.iter().any(|&(lane, _)| lane == node.lane) {
-                lanes.push((
-                    node.lane,
-                    state.machine.create_stream(node.device).ok_or(Status::OutOfMemory)?,
-                ));
-            }
-        }
-        Ok(state.executables.insert(GraphExec { nodes, lanes, last_launch: None }))
-    }
-
-    pub(crate) fn destroy_executable(&mut self, graph: Handle<GraphExec>) -> Outcome<()> {
-        let state = self.state();
-        for (_, stream) in state.executables.remove(graph)?.lanes {
-            state.machine.destroy_stream(stream);
-        }
-        Ok(())
-    }
-
-    /// There is nothing to upload, so this only checks the handles.
-    pub(crate) fn upload_graph(
-        &mut self,
-        graph: Handle<GraphExec>,
-        stream: Handle<Stream>,
-    ) -> Outcome<()> {
-        self.stream(stream)?;
-        self.state().executables.find(graph).map(drop)
-    }
-
-    pub(crate) fn launch_graph(
-        &mut self,
-        graph: Handle<GraphExec>,
-        stream: Handle<Stream>,
-    ) -> Outcome<()> {
-        self.forbid_capture_of(stream, "launching a graph")?;
-        let stream = self.stream(stream)?.id;
-        let state = self.state();
-        let (graph, machine) = (state.executables.find(graph)?, &mut state.machine);
-        if let Some(earlier) = graph.last_launch.take() {
-            machine.enqueue(stream, Work::Await(earlier));
-        }
-        let start = machine.mark(stream);
-        for &(_, lane) in &graph.lanes {
-            machine.enqueue(lane, Work::Await(start.clone()));
-        }
-        let mut ends: Vec<Marker> = Vec::new();
-        for node in graph.nodes.iter() {
-            let &(_, lane) =
-                graph.lanes.iter().find(|(lane, _)| *lane == node.lane).ok_or(Status::Unknown)?;
-            for &earlier in &node.after {
-                machine.enqueue(lane, Work::Await(ends[earlier].clone()));
-            }
-            machine.enqueue(lane, node.work.clone());
-            ends.push(machine.mark(lane));
-        }
-        for end in ends {
-            machine.enqueue(stream, Work::Await(end));
-        }
-        graph.last_launch = Some(machine.mark(stream));
         Ok(())
     }
 }

@@ -104,12 +104,14 @@ impl Call<'_> {
         state.events.retain(|event| event.device != device);
         state.modules.retain(|module| module.device() != device);
         if state.primary_contexts.iter().all(Option::is_none) {
-            state.captures.retain(|_| false);
-            state.executables.retain(|_| false);
+            for graph in state.executables.take_all() {
+                graph.destroy(&mut state.machine);
+            }
             if state.fault.take().is_some() {
                 state.machine = Machine::new(&state.config);
             }
         }
+        self.prune_captures();
         Ok(())
     }
 

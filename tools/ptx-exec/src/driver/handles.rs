@@ -14,6 +14,10 @@ pub(crate) struct Handle<T>(usize, PhantomData<fn() -> T>);
 impl<T> Handle<T> {
     pub(crate) const NULL: Self = Self::special(0);
 
+    pub(super) fn number(self) -> u64 {
+        self.0 as u64
+    }
+
     /// One of the small values that the driver gives a meaning.
     pub(super) const fn special(value: usize) -> Self {
         Self(value, PhantomData)
@@ -64,6 +68,10 @@ impl<T> Table<T> {
 
     pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.0.values_mut()
+    }
+
+    pub(super) fn take_all(&mut self) -> impl Iterator<Item = T> {
+        self.0.drain().map(|(_, value)| value)
     }
 
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {

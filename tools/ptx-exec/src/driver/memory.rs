@@ -47,7 +47,10 @@ impl Call<'_> {
                 Status::NotSupported,
                 "memory nodes, which are not modelled",
             )),
-            None => Ok(self.stream(stream)?.device),
+            None => {
+                self.forbid_during_capture("allocating or freeing on another stream")?;
+                Ok(self.stream(stream)?.device)
+            }
         }
     }
 
@@ -165,6 +168,9 @@ impl Call<'_> {
         blocking: Blocking,
     ) -> Outcome<()> {
         let stream = self.stream_for(blocking)?;
+        if (1..size).contains(&to.abs_diff(from)) {
+            return Err(Status::InvalidValue.because("the two sides of the copy overlap"));
+        }
         self.transfer(stream, &[to, from], size, Transfer::Copy { to, from, size })?;
         self.finish_if_pinned(&[to, from], blocking)
     }
@@ -173,7 +179,7 @@ impl Call<'_> {
         if matches!(blocking, Blocking::Yes)
             && addresses.iter().any(|&address| self.is_pinned(address))
         {
-            self.synchronize_stream(Handle::NULL)?;
+            self.finish_stream(Handle::NULL)?;
         }
         Ok(())
     }
@@ -183,7 +189,7 @@ impl Call<'_> {
         let stream = self.stream_for(blocking)?;
         self.forbid_capture_of(stream, "a copy from pageable memory")?;
         if matches!(blocking, Blocking::Yes) {
-            self.synchronize_stream(stream)?;
+            self.finish_stream(stream)?;
         }
         self.transfer(
             stream,
@@ -210,7 +216,7 @@ impl Call<'_> {
             Transfer::Download { from, size, into: into.clone() },
         )?;
         if size > 0 {
-            self.synchronize_stream(stream)?;
+            self.finish_stream(stream)?;
         }
         Ok(Rc::into_inner(into).and_then(OnceCell::into_inner).unwrap_or_default())
     }

@@ -2,6 +2,7 @@
 
 mod capture;
 mod context;
+mod graph;
 mod handles;
 mod ipc;
 mod memory;
@@ -15,8 +16,9 @@ use std::rc::Weak;
 use std::sync::{Arc, LockResult, Mutex, MutexGuard, PoisonError};
 use std::thread::Thread;
 
-pub(crate) use capture::{CaptureMode, Graph, GraphExec};
+pub(crate) use capture::{CaptureMode, CaptureStatus};
 pub(crate) use context::Context;
+pub(crate) use graph::{Graph, GraphExec};
 pub(crate) use handles::Handle;
 pub(crate) use memory::Blocking;
 pub(crate) use module::{Function, LoadedModule, Shape};

@@ -18,6 +18,10 @@ impl LoadedModule {
     pub(super) fn device(&self) -> DeviceId {
         self.module.device
     }
+
+    pub(super) fn is(&self, module: &Rc<Module>) -> bool {
+        Rc::ptr_eq(&self.module, module)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -73,6 +77,7 @@ impl Call<'_> {
         log: &mut String,
     ) -> Outcome<Handle<LoadedModule>> {
         let device = self.current_device()?;
+        self.forbid_during_capture("loading a module")?;
         let program = self.decode(text).map_err(|refusal| {
             *log = refusal.to_string();
             Status::InvalidPtx.because(refusal)
@@ -97,6 +102,7 @@ impl Call<'_> {
 
     /// Waits for the device first, as the driver does.
     pub(crate) fn unload_module(&mut self, handle: Handle<LoadedModule>) -> Outcome<()> {
+        self.forbid_during_capture("unloading a module")?;
         let module = self.state().modules.remove(handle)?.module;
         self.state().functions.retain(|function| function.module != handle);
         self.drain(module.device)?;

@@ -1,6 +1,7 @@
 //! Streams and events.
 
 use super::capture::{Capture, Position};
+use super::graph::Action;
 use super::{Call, Handle, Outcome, Status};
 use crate::machine::{Marker, Work};
 use crate::order::{DeviceId, StreamId};
@@ -17,7 +18,7 @@ impl Stream {
 }
 
 #[derive(Clone)]
-enum Recording {
+pub(super) enum Recording {
     Never,
     Queued(Marker),
     Captured(Position),
@@ -26,7 +27,7 @@ enum Recording {
 pub(crate) struct Event {
     pub(super) device: DeviceId,
     timed: bool,
-    recording: Recording,
+    pub(super) recording: Recording,
 }
 
 impl Call<'_> {
@@ -46,6 +47,7 @@ impl Call<'_> {
         let state = self.state();
         let stream = state.streams.remove(stream)?;
         state.machine.destroy_stream(stream.id);
+        self.prune_captures();
         Ok(())
     }
 
@@ -70,7 +72,7 @@ impl Call<'_> {
         let stream = self.stream(handle)?;
         let id = stream.id;
         if stream.capturing.is_some() {
-            return self.capture_work(handle, work);
+            return self.add_node(handle, Action::Work(work));
         }
         self.state().machine.enqueue(id, work);
         Ok(())
@@ -82,12 +84,19 @@ impl Call<'_> {
         Ok(self.state().machine.mark(id))
     }
 
-    pub(crate) fn synchronize_stream(&mut self, stream: Handle<Stream>) -> Outcome<()> {
+    /// The wait that is part of another call.
+    pub(super) fn finish_stream(&mut self, stream: Handle<Stream>) -> Outcome<()> {
         let marker = self.end_of(stream)?;
         self.wait_for(&marker)
     }
 
+    pub(crate) fn synchronize_stream(&mut self, stream: Handle<Stream>) -> Outcome<()> {
+        self.forbid_during_capture("waiting for a stream")?;
+        self.finish_stream(stream)
+    }
+
     pub(crate) fn query_stream(&mut self, stream: Handle<Stream>) -> Outcome<()> {
+        self.forbid_during_capture("querying a stream")?;
         let marker = self.end_of(stream)?;
         self.poll(&marker)
     }
@@ -106,18 +115,43 @@ impl Call<'_> {
         event: Handle<Event>,
         stream: Handle<Stream>,
     ) -> Outcome<()> {
+        self.check_recordable(event, stream)?;
         let stream = self.stream(stream)?;
-        let (device, id, capturing) = (stream.device, stream.id, stream.capturing.clone());
+        let (id, capturing) = (stream.id, stream.capturing.clone());
         let state = self.state();
-        let event = state.events.find(event)?;
-        if event.device != device {
+        state.events.find(event)?.recording = capturing
+            .map_or_else(|| Recording::Queued(state.machine.mark(id)), Recording::Captured);
+        Ok(())
+    }
+
+    fn check_recordable(&mut self, event: Handle<Event>, stream: Handle<Stream>) -> Outcome<()> {
+        let device = self.stream(stream)?.device;
+        if device != self.state().events.find(event)?.device {
             return Err(
                 Status::InvalidHandle.because("the event and the stream are of different contexts")
             );
         }
-        event.recording = capturing
-            .map_or_else(|| Recording::Queued(state.machine.mark(id)), Recording::Captured);
-        Ok(())
+        self.forbid_if_spoiled(stream)
+    }
+
+    /// Captures a recording that each replay makes, for work outside the graph to wait for.
+    pub(crate) fn record_external_event(
+        &mut self,
+        event: Handle<Event>,
+        stream: Handle<Stream>,
+    ) -> Outcome<()> {
+        self.check_recordable(event, stream)?;
+        self.add_node(stream, Action::Record(event))
+    }
+
+    /// Captures a wait that each replay makes, for work outside the graph.
+    pub(crate) fn wait_external_event(
+        &mut self,
+        stream: Handle<Stream>,
+        event: Handle<Event>,
+    ) -> Outcome<()> {
+        self.state().events.find(event)?;
+        self.add_node(stream, Action::Wait(event))
     }
 
     pub(crate) fn wait_event(
@@ -125,6 +159,7 @@ impl Call<'_> {
         stream: Handle<Stream>,
         event: Handle<Event>,
     ) -> Outcome<()> {
+        self.forbid_if_spoiled(stream)?;
         let capture = self.capture_of(stream)?;
         match (self.state().events.find(event)?.recording.clone(), capture) {
             (Recording::Never, _) => Ok(()),
@@ -148,11 +183,14 @@ impl Call<'_> {
     fn marker_of(&mut self, event: Handle<Event>) -> Outcome<Option<Marker>> {
         match self.healthy()?.events.find(event)?.recording.clone() {
             Recording::Never => Ok(None),
-            Recording::Queued(marker) => Ok(Some(marker)),
+            Recording::Queued(marker) => {
+                self.forbid_during_capture("waiting for or querying an event")?;
+                Ok(Some(marker))
+            }
             Recording::Captured(position) => Err(self.spoil(
                 position.capture,
                 Status::CapturedEvent,
-                "the host waits for a captured event",
+                "waiting for or querying a captured event",
             )),
         }
     }

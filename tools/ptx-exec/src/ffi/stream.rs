@@ -1,13 +1,24 @@
 //! Streams, events and graphs.
 
-use super::{Out, check_flags, enter};
-use crate::driver::{CaptureMode, Event, Graph, GraphExec, Handle, Status, Stream};
+use std::ffi::c_void;
+
+use super::{Out, check_flags, contain, enter};
+use crate::driver::{
+    CaptureMode, CaptureStatus, Event, Graph, GraphExec, Handle, Outcome, Status, Stream,
+};
 
 const STREAM_NON_BLOCKING: u32 = 1;
 const EVENT_BLOCKING_SYNC: u32 = 1;
 const EVENT_DISABLE_TIMING: u32 = 2;
+/// For recording an event, and for waiting for one.
+const EVENT_EXTERNAL: u32 = 1;
 /// `AUTO_FREE_ON_LAUNCH` and `USE_NODE_PRIORITY`, which concern things that no graph here has.
 const INSTANTIATE_FLAGS: u32 = 1 | 8;
+
+fn capture_mode(mode: u32) -> Outcome<CaptureMode> {
+    let modes = [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
+    modes.into_iter().find(|&known| known as u32 == mode).ok_or(Status::InvalidValue)
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamCreate(stream: Out<Handle<Stream>>, flags: u32) -> Status {
@@ -50,7 +61,11 @@ extern "C" fn cuStreamWaitEvent(
     event: Handle<Event>,
     flags: u32,
 ) -> Status {
-    enter(|call| check_flags(flags, 0).and_then(|()| call.wait_event(stream, event)))
+    enter(|call| match flags {
+        0 => call.wait_event(stream, event),
+        EVENT_EXTERNAL => call.wait_external_event(stream, event),
+        _ => Err(Status::InvalidValue),
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -69,6 +84,19 @@ extern "C" fn cuEventDestroy_v2(event: Handle<Event>) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecord(event: Handle<Event>, stream: Handle<Stream>) -> Status {
     enter(|call| call.record_event(event, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuEventRecordWithFlags(
+    event: Handle<Event>,
+    stream: Handle<Stream>,
+    flags: u32,
+) -> Status {
+    enter(|call| match flags {
+        0 => call.record_event(event, stream),
+        EVENT_EXTERNAL => call.record_external_event(event, stream),
+        _ => Err(Status::InvalidValue),
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -92,21 +120,54 @@ extern "C" fn cuEventElapsedTime(
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamBeginCapture_v2(stream: Handle<Stream>, mode: u32) -> Status {
-    enter(|call| {
-        let modes = [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
-        call.begin_capture(stream, *modes.get(mode as usize).ok_or(Status::InvalidValue)?)
+    enter(|call| call.begin_capture(stream, capture_mode(mode)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Option<&mut u32>) -> Status {
+    contain(|| {
+        let mode = mode.ok_or(Status::InvalidValue)?;
+        *mode = capture_mode(*mode)?.exchange() as u32;
+        Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamIsCapturing(stream: Handle<Stream>, status: Out<u32>) -> Status {
+    cuStreamGetCaptureInfo(stream, status, Out(std::ptr::null_mut()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetCaptureInfo(
+    stream: Handle<Stream>,
+    status: Out<u32>,
+    capture_id: Out<u64>,
+) -> Status {
     enter(|call| {
         status.set(match call.capture_status(stream)? {
-            None => 0,        // NONE
-            Some(true) => 1,  // ACTIVE
-            Some(false) => 2, // INVALIDATED
+            CaptureStatus::None => 0,
+            CaptureStatus::Active { id } => {
+                capture_id.offer(id);
+                1
+            }
+            CaptureStatus::Invalidated => 2,
         })
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetCaptureInfo_v2(
+    stream: Handle<Stream>,
+    status: Out<u32>,
+    capture_id: Out<u64>,
+    graph: *mut c_void,
+    dependencies: *mut c_void,
+    dependency_count: *mut c_void,
+) -> Status {
+    if [graph, dependencies, dependency_count].iter().any(|wanted| !wanted.is_null()) {
+        return Status::NotSupported.because("access to a graph while it is being captured");
+    }
+    cuStreamGetCaptureInfo(stream, status, capture_id)
 }
 
 #[unsafe(no_mangle)]

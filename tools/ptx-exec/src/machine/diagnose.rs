@@ -1,6 +1,9 @@
 //! Turns faults into findings that name threads and lines.
 
+use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
+
+use rustc_hash::FxHashMap;
 
 use super::launch::coordinates;
 use super::{BlockSlot, Fault, Launch, Machine};
@@ -16,29 +19,34 @@ pub(super) struct Culprit {
 }
 
 struct Entry {
-    stream: Actor,
     started: Time,
     kernel: String,
     grid: [u32; 3],
     program: Weak<Program>,
 }
 
-/// All launches so far, since the other side of a race may have finished long ago.
+/// Each stream's latest launches, since the other side of a race may have finished long ago.
 #[derive(Default)]
-pub(super) struct LaunchLog(Vec<Entry>);
+pub(super) struct LaunchLog(FxHashMap<Actor, VecDeque<Entry>>);
 
 impl LaunchLog {
+    /// Keeps the memory of a long run flat.
+    const LAUNCHES_PER_STREAM: usize = 256;
+
     pub(super) fn record(&mut self, stream: Actor, started: Time, launch: &Launch) {
         let (kernel, program) =
             (launch.kernel().name.clone(), Rc::downgrade(&launch.module.program));
-        self.0.push(Entry { stream, started, kernel, grid: launch.grid, program });
+        let entries = self.0.entry(stream).or_default();
+        if entries.len() == Self::LAUNCHES_PER_STREAM {
+            entries.pop_front();
+        }
+        entries.push_back(Entry { started, kernel, grid: launch.grid, program });
     }
 
     /// `time` is when the culprit acted, if that is not now.
     fn place(&self, Culprit { actor, line }: Culprit, time: Option<Time>) -> Place {
-        let launch = self.0.iter().rfind(|entry| {
-            entry.stream == actor.whole_stream() && time.is_none_or(|time| entry.started <= time)
-        });
+        let mut entries = self.0.get(&actor.whole_stream()).into_iter().flatten();
+        let launch = entries.rfind(|entry| time.is_none_or(|time| entry.started <= time));
         match (launch, actor.block_and_thread()) {
             (Some(launch), Some((block, thread))) => Place::Thread {
                 device: actor.device(),
@@ -48,7 +56,8 @@ impl LaunchLog {
                 line,
                 text: launch.program.upgrade().and_then(|program| program.quote(line)),
             },
-            _ => Place::Stream(actor.device()),
+            (None, Some(_)) => Place::EarlyLaunch { device: actor.device(), line },
+            (_, None) => Place::Stream(actor.device()),
         }
     }
 

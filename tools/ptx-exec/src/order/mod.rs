@@ -98,7 +98,7 @@ impl Semantics {
 ///
 /// Successive launches on a stream reuse the same actors, which is sound because each launch is
 /// ordered after all of the one before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Actor(u64);
 
 impl Actor {

@@ -1,11 +1,11 @@
 //! The driver's rules.
 
 use super::rig::{Rig, config, grid, kernel};
-use crate::driver::{Blocking, CaptureMode, Handle, Shape, Status};
+use crate::driver::{Blocking, Handle, Shape, Status};
 use crate::finding::Kind;
 use crate::memory::Origin;
 
-fn increment() -> String {
+pub(super) fn increment() -> String {
     kernel("", "ld.u32 %r0, [%a]; add.u32 %r0, %r0, 1; st.u32 [%a], %r0;")
 }
 
@@ -121,68 +121,29 @@ fn a_sparse_allocation_reaches_past_four_gibibytes() {
 }
 
 #[test]
-fn a_call_that_capture_forbids_spoils_it() {
-    type Forbidden = fn(&Rig) -> Option<Status>;
-    let calls: [Forbidden; 5] = [
-        |rig| rig.on(0).synchronize_stream(rig.streams[0]).err(),
-        |rig| rig.on(0).query_stream(rig.streams[0]).err(),
-        |rig| rig.on(0).synchronize_context().err(),
-        |rig| rig.on(0).allocate(Origin::Device, 4).err(),
-        |rig| rig.on(0).download(0, 4, Blocking::No(rig.streams[0])).err(),
-    ];
-    for call in calls {
-        let rig = Rig::new(config(1, 0));
-        rig.on(0).begin_capture(rig.streams[0], CaptureMode::Global).unwrap();
-        assert_eq!(call(&rig), Some(Status::CaptureUnsupported));
-        assert_eq!(rig.on(0).capture_status(rig.streams[0]), Ok(Some(false)));
-        assert_eq!(rig.on(0).end_capture(rig.streams[0]).err(), Some(Status::CaptureInvalidated));
-        assert_eq!(rig.on(0).capture_status(rig.streams[0]), Ok(None));
+fn a_race_with_a_launch_long_past_is_still_found() {
+    let rig = Rig::new(config(2, 0));
+    let (memory, idle) = (rig.zeros(4), rig.load(0, &kernel("", "")));
+    rig.launch(0, &increment(), grid(1, 1), [memory, 0]);
+    for _ in 0..300 {
+        rig.launch_on(0, rig.streams[0], idle, grid(1, 1), [0, 0]).unwrap();
     }
+    // A relaxed flag holds the second increment back without ordering it.
+    let flag = rig.zeros(4);
+    rig.launch(0, &kernel("", "st.relaxed.sys.u32 [%a], 1;"), grid(1, 1), [flag, 0]);
+    let wait = "again: ld.relaxed.sys.u32 %r0, [%a]; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;";
+    rig.launch(1, &kernel("", wait), grid(1, 1), [flag, 0]);
+    rig.launch(1, &increment(), grid(1, 1), [memory, 0]);
+    let finding = rig.finish().unwrap_err();
+    assert_eq!(finding.kind, Kind::Race);
+    assert!(finding.to_string().contains("write by device 0 early launch line"), "{finding}");
 }
 
 #[test]
-fn a_capture_cannot_depend_on_outside_work() {
+fn a_copy_must_not_overlap_itself_in_part() {
     let rig = Rig::new(config(1, 0));
-    let (mut call, stream) = (rig.on(0), rig.streams[0]);
-    assert_eq!(
-        call.begin_capture(Handle::NULL, CaptureMode::Relaxed),
-        Err(Status::CaptureUnsupported)
-    );
-    let event = call.create_event(false).unwrap();
-    call.record_event(event, stream).unwrap();
-    call.begin_capture(stream, CaptureMode::Relaxed).unwrap();
-    assert!(call.allocate(Origin::Device, 4).is_ok());
-    assert_eq!(call.wait_event(stream, event), Err(Status::CaptureIsolation));
-}
-
-#[test]
-fn the_branches_of_a_graph_run_at_once_and_must_be_joined() {
-    // Each branch announces itself at `%a`, and waits for the other to do so at `%b`.
-    let meet = "atom.add.u32 %r1, [%a], 1; again: ld.relaxed.gpu.u32 %r0, [%b]; setp.le.u32 %p0, %r0, %r1; @%p0 bra again;";
-    for joined in [true, false] {
-        let rig = Rig::new(config(1, 0));
-        let (memory, function) = (rig.zeros(8), rig.load(0, &kernel("", meet)));
-        let (main, side) = (rig.streams[0], rig.on(0).create_stream().unwrap());
-        let order = |first, then| {
-            let mut call = rig.on(0);
-            let event = call.create_event(false).unwrap();
-            call.record_event(event, first).and_then(|()| call.wait_event(then, event)).unwrap();
-        };
-        rig.on(0).begin_capture(main, CaptureMode::Global).unwrap();
-        order(main, side);
-        rig.launch_on(0, main, function, grid(1, 1), [memory, memory + 4]).unwrap();
-        rig.launch_on(0, side, function, grid(1, 1), [memory + 4, memory]).unwrap();
-        if !joined {
-            assert_eq!(rig.on(0).end_capture(main).err(), Some(Status::CaptureUnjoined));
-            continue;
-        }
-        order(side, main);
-        let graph = rig.on(0).end_capture(main).unwrap();
-        let graph = rig.on(0).instantiate(graph).unwrap();
-        for _ in 0..3 {
-            rig.on(0).launch_graph(graph, main).unwrap();
-        }
-        rig.on(0).synchronize_stream(main).unwrap();
-        assert_eq!(rig.words(memory, 2), [3, 3]);
-    }
+    let memory = rig.zeros(16);
+    let copy = |to, from| rig.on(0).copy(memory + to, memory + from, 8, Blocking::Yes);
+    assert_eq!([copy(7, 0), copy(0, 7)], [Err(Status::InvalidValue); 2]);
+    assert_eq!([copy(8, 0), copy(0, 0)], [Ok(()); 2]);
 }

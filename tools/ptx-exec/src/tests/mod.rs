@@ -1,5 +1,6 @@
 //! Tests that drive the executor from inside, each with a driver of its own.
 
+mod capture;
 mod driver;
 mod findings;
 mod instructions;

@@ -35,7 +35,7 @@ pub(super) fn config(devices: u8, seed: u64) -> Config {
 pub(super) fn position(place: &Place) -> (u32, u32, u32) {
     match place {
         Place::Thread { block, thread, line, .. } => (block[0], *thread, *line),
-        Place::Stream(_) => panic!("{place} is not a thread"),
+        _ => panic!("{place} is not a thread"),
     }
 }
 

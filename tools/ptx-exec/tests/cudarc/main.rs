@@ -9,6 +9,7 @@ mod ipc;
 
 use std::ffi::{CStr, c_void};
 use std::process::Command;
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::{env, fs, thread};
 
@@ -135,6 +136,42 @@ fn a_captured_launch_replays() {
 }
 
 #[test]
+fn a_relaxed_thread_may_allocate_during_its_capture() {
+    on_executor(&[], || {
+        use sys::CUstreamCaptureMode::*;
+        use sys::CUstreamCaptureStatus::*;
+        let stream = CudaContext::new(0)?.new_stream()?;
+        let (raw, mut address) = (stream.cu_stream(), 0);
+        let (mut mode, mut status) =
+            (CU_STREAM_CAPTURE_MODE_RELAXED, CU_STREAM_CAPTURE_STATUS_NONE);
+        let (mut id, mut graph) = (0, null_mut());
+        stream.begin_capture(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+        // SAFETY: the stream is live, and every answer goes to a local or is declined.
+        unsafe {
+            sys::cuThreadExchangeStreamCaptureMode(&mut mode).result()?;
+            assert_eq!(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
+            sys::cuMemAlloc_v2(&mut address, 4).result()?;
+            sys::cuThreadExchangeStreamCaptureMode(&mut mode).result()?;
+            sys::cuStreamGetCaptureInfo_v2(
+                raw,
+                &mut status,
+                &mut id,
+                null_mut(),
+                null_mut(),
+                null_mut(),
+            )
+            .result()?;
+            assert!(status == CU_STREAM_CAPTURE_STATUS_ACTIVE && id != 0);
+            assert_eq!(sys::cuMemFree_v2(address), CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+            assert_eq!(stream.capture_status()?, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+            let ended = sys::cuStreamEndCapture(raw, &mut graph);
+            assert_eq!(ended, CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_fault_fails_the_wait_and_is_reported() {
     let report = on_executor(&[("PTX_EXEC_SEED", "7")], || {
         let context = CudaContext::new(0)?;
@@ -156,7 +193,7 @@ fn a_refused_module_is_explained_in_the_log() {
     on_executor(&[], || {
         let _context = CudaContext::new(0)?;
         let text = ADD.replace("add.u32", "sad.u32") + "\0";
-        let (mut module, mut log) = (std::ptr::null_mut(), [1u8; 200]);
+        let (mut module, mut log) = (null_mut(), [1u8; 200]);
         let mut options = [
             sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
             sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
