@@ -92,6 +92,9 @@ impl IntType {
             IntOp::Sub => a.checked_sub(b),
             IntOp::Mul => a.checked_mul(b),
             IntOp::Div | IntOp::Rem if b == 0 || (b == -1 && a == self.min()) => None,
+            // Dividing `i128`s is slow.
+            IntOp::Div if (a | b) >> 32 == 0 => return Some((a as u32 / b as u32).into()),
+            IntOp::Rem if (a | b) >> 32 == 0 => return Some((a as u32 % b as u32).into()),
             IntOp::Div => return Some(a / b),
             IntOp::Rem => return Some(a % b),
             IntOp::And => Some(a & b),

@@ -70,7 +70,27 @@ impl<'t> Machine<'t> {
         result
     }
 
+    /// Most of a collective is index arithmetic, which goes faster without making `Value`s.
     pub(super) fn int(&mut self, expr: &'t Expr) -> Flow<i128> {
+        match &expr.kind {
+            Kind::Int(value) => return Ok(*value),
+            Kind::Local(slot)
+                if let Value::Int(value) = self.stack.as_slice()[self.frame + slot.0] =>
+            {
+                return Ok(value);
+            }
+            Kind::Binary(op, left, right, ty)
+                if self.budget.steps_left > 0 && self.budget.depth_left > 0 =>
+            {
+                self.budget.steps_left -= 1;
+                self.budget.depth_left -= 1;
+                let operands = self.int(left).and_then(|left| Ok((left, self.int(right)?)));
+                self.budget.depth_left += 1;
+                let (left, right) = operands?;
+                return self.calculate(*op, left, right, self.int_types[ty.0], expr.span);
+            }
+            _ => {}
+        }
         match self.eval(expr) {
             Ok(Value::Int(value)) => Ok(value),
             Ok(_) => Err(self.mistyped(expr.span, "an integer")),
@@ -136,19 +156,25 @@ impl<'t> Machine<'t> {
         span: SpanId,
     ) -> Flow {
         match (op, left, right) {
-            (_, &Value::Int(a), &Value::Int(b)) => match ty.apply(op, a, b) {
-                Some(result) => Ok(Value::Int(result)),
-                None if b == 0 => Err(self.fail(span, format!("`{a} {op} 0` divides by zero"))),
-                None => {
-                    let message = ty.overflow(format_args!("{a} {op} {b}"));
-                    let hint = (op == IntOp::Sub && ty == IntType::USIZE).then_some(STEP_BACK);
-                    Err(failure(message, hint, self.position(span, &self.activations)))
-                }
-            },
+            (_, &Value::Int(a), &Value::Int(b)) => {
+                self.calculate(op, a, b, ty, span).map(Value::Int)
+            }
             (IntOp::And, Value::Bool(a), Value::Bool(b)) => Ok(Value::Bool(a & b)),
             (IntOp::Or, Value::Bool(a), Value::Bool(b)) => Ok(Value::Bool(a | b)),
             (IntOp::Xor, Value::Bool(a), Value::Bool(b)) => Ok(Value::Bool(a ^ b)),
             _ => Err(self.mistyped(span, "integers")),
+        }
+    }
+
+    fn calculate(&self, op: IntOp, a: i128, b: i128, ty: IntType, span: SpanId) -> Flow<i128> {
+        match ty.apply(op, a, b) {
+            Some(result) => Ok(result),
+            None if b == 0 => Err(self.fail(span, format!("`{a} {op} 0` divides by zero"))),
+            None => {
+                let message = ty.overflow(format_args!("{a} {op} {b}"));
+                let hint = (op == IntOp::Sub && ty == IntType::USIZE).then_some(STEP_BACK);
+                Err(failure(message, hint, self.position(span, &self.activations)))
+            }
         }
     }
 

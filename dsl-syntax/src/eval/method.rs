@@ -6,7 +6,7 @@ use super::value::Value;
 use super::{Flow, Machine};
 use crate::int::{IntResult, IntType};
 use crate::method::{AnyMethod, IntMethod, Method, OptionMethod, RangeMethod};
-use crate::tree::{Argument, MethodCall, SpanId};
+use crate::tree::{Argument, Kind, MethodCall, SpanId};
 
 /// What a method needs to know about its call, besides the values.
 #[derive(Clone, Copy)]
@@ -20,7 +20,9 @@ impl<'t> Machine<'t> {
     pub(super) fn method(&mut self, call: &'t MethodCall, span: SpanId) -> Flow {
         match &call.receiver {
             Argument::Value(program) if let Method::Program(method) = call.method => {
-                self.eval(program)?;
+                if !matches!(program.kind, Kind::Local(_)) {
+                    self.eval(program)?;
+                }
                 self.program_method(method, &call.arguments, span)
             }
             Argument::Value(receiver) if let Method::Chunk(method) = call.method => {
