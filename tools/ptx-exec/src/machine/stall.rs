@@ -58,6 +58,8 @@ const LIVELOCK_EFFORT: u64 = 1 << 25;
 const PAUSES: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(4));
 /// The same for the time between rounds of polling in the background, which cost far more.
 const ROUND_GAPS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
+/// While work goes on, a round is rarely of use and only slows it down.
+const BUSY_ROUND_GAP: Duration = Duration::from_millis(500);
 
 pub(super) struct Stall {
     hang_after: Duration,
@@ -118,7 +120,11 @@ impl Machine {
             self.world.nanoseconds += (now - paused).as_nanos() as u64;
         }
         let stalled = self.stall.since.map_or(Duration::ZERO, |since| now - since);
-        let gap = (stalled / 4).clamp(ROUND_GAPS.0, ROUND_GAPS.1);
+        let gap = if stalled < ROUND_GAPS.0 {
+            BUSY_ROUND_GAP
+        } else {
+            (stalled / 2).clamp(ROUND_GAPS.0, ROUND_GAPS.1)
+        };
         match real_time.last_round {
             // The gap starts at the end, or a round that outlasts it would leave no time for a pause.
             None if self.blocks.iter().flatten().any(Block::is_polling_on_request) => {}

@@ -23,7 +23,7 @@ fn bounded_wait(timeout: Duration) -> String {
         nanosleep.u32 100; mov.u64 %d1, %globaltimer; sub.u64 %d1, %d1, %d0;
         setp.gt.u64 %p0, %d1, {}; mov.u32 %r3, 2; @%p0 bra done;
         ld.relaxed.sys.u32 %r0, [%b]; setp.eq.u32 %p0, %r0, 0; mov.u32 %r3, 3; @%p0 bra again;
-        done: st.relaxed.gpu.u32 [%a+4], %r3;",
+        done: st.relaxed.sys.u32 [%a+4], %r3;",
         timeout.as_nanos()
     );
     kernel("", &body)
@@ -34,6 +34,16 @@ const TEN_MINUTES: Duration = Duration::from_secs(600);
 /// Two devices that give another host thread all the time it could need.
 fn patient_rig() -> Rig {
     Rig::new(Config { hang_after: TEN_MINUTES, ..config(2, 0) })
+}
+
+/// A pinned word's address, and the host's view of it.
+fn pinned_zero(rig: &Rig) -> (u64, &AtomicU32) {
+    let address = rig.on(0).allocate(Origin::Pinned, 4).unwrap();
+    // SAFETY: the allocation is aligned, lives as long as the rig, and is only accessed atomically.
+    let word =
+        unsafe { AtomicU32::from_ptr(std::ptr::with_exposed_provenance_mut(address as usize)) };
+    word.store(0, Ordering::Relaxed);
+    (address, word)
 }
 
 #[test]
@@ -70,11 +80,7 @@ fn no_time_out_expires_while_the_peer_can_run() {
 #[test]
 fn another_host_thread_can_abort_through_pinned_memory() {
     let rig = patient_rig();
-    let (memory, pinned) = (rig.zeros(64), rig.on(0).allocate(Origin::Pinned, 4).unwrap());
-    // SAFETY: the allocation is aligned, lives as long as the rig, and is only accessed atomically.
-    let abort =
-        unsafe { AtomicU32::from_ptr(std::ptr::with_exposed_provenance_mut(pinned as usize)) };
-    abort.store(0, Ordering::Relaxed);
+    let (memory, (pinned, abort)) = (rig.zeros(64), pinned_zero(&rig));
     rig.launch(0, &bounded_wait(TEN_MINUTES), grid(1, 32), [memory, pinned]);
     assert_eq!(rig.on(0).query_stream(rig.streams[0]), Err(Status::NotReady));
     thread::scope(|scope| {
@@ -84,6 +90,29 @@ fn another_host_thread_can_abort_through_pinned_memory() {
         });
         rig.finish().unwrap();
     });
+    assert_eq!(rig.words(memory + 4, 1), [3]);
+}
+
+#[test]
+fn background_work_that_never_stalls_holds_up_neither_calls_nor_an_abort() {
+    let rig = Rig::new(Config { background: true, ..config(2, 0) });
+    let (memory, (pinned, abort)) = (rig.zeros(64), pinned_zero(&rig));
+    let (rounds, host_rounds) = pinned_zero(&rig);
+    // Counts at `%b` until the word at `%a` is set, and traps if that takes far too long.
+    let busy = "mov.u32 %r1, 0; again: add.u32 %r1, %r1, 1; st.relaxed.sys.u32 [%b], %r1;
+        setp.gt.u32 %p0, %r1, 300000000; @%p0 trap;
+        ld.relaxed.sys.u32 %r0, [%a]; setp.eq.u32 %p0, %r0, 0; @%p0 bra again;";
+    rig.launch(0, &bounded_wait(TEN_MINUTES), grid(1, 1), [memory, pinned]);
+    assert_eq!(rig.on(0).query_stream(rig.streams[0]), Err(Status::NotReady));
+    rig.launch(1, &kernel("", busy), grid(1, 1), [memory + 4, rounds]);
+    let has_started = |_| {
+        thread::sleep(Duration::from_millis(1));
+        host_rounds.load(Ordering::Relaxed) > 0
+    };
+    assert!((0..60_000).any(has_started));
+    assert_eq!(rig.on(1).query_stream(rig.streams[1]), Err(Status::NotReady));
+    abort.store(1, Ordering::Relaxed);
+    rig.finish().unwrap();
     assert_eq!(rig.words(memory + 4, 1), [3]);
 }
 
