@@ -46,7 +46,10 @@ pub(super) struct Spin {
     timer_read: bool,
     /// How many reads in a row brought nothing new.
     repeats: usize,
-    /// How many more of them are let through, when waiting threads are run to reach a time-out.
+    /// Further repeats that it takes to spin, so that a thread which goes round many words comes to
+    /// those that have changed.
+    lap: usize,
+    /// How many more repeats are let through, when waiting threads are run to reach a time-out.
     patience: u32,
 }
 
@@ -62,6 +65,7 @@ impl Spin {
         self.polls.clear();
         self.timer_read = false;
         self.repeats = 0;
+        self.lap = 0;
         self.patience = 0;
     }
 
@@ -114,7 +118,7 @@ impl Spin {
 
     #[inline]
     pub(super) fn is_spinning(&self) -> bool {
-        self.patience == 0 && self.repeats >= Self::SPINNING
+        self.patience == 0 && self.repeats >= Self::SPINNING + self.lap
     }
 
     /// Forgets the reads that would now get something else, and says whether there were any.
@@ -123,7 +127,9 @@ impl Spin {
         self.polls.retain(&mut is_current);
         let outdated = self.polls.len() < before;
         if outdated {
-            self.repeats = 0;
+            (self.repeats, self.lap) = (0, self.polls.len());
+        } else {
+            self.lap = 0;
         }
         outdated
     }
@@ -155,5 +161,28 @@ impl Watchers {
     pub(super) fn clear(&mut self) {
         self.by_cell.clear();
         self.woken.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_goes_round_many_words_comes_to_a_changed_one_before_it_parks() {
+        let poll =
+            |word, value| Poll { line: 1, space: Space::Global, address: 8 * word, size: 8, value };
+        let mut spin = Spin::default();
+        let mut parks_after = |word, value, changed: &[u64]| {
+            spin.note_poll(poll(word, value));
+            spin.is_spinning()
+                && !spin.forget_outdated(|seen| changed.iter().all(|&word| *seen != poll(word, 0)))
+        };
+        assert_eq!((0..20).cycle().position(|word| parks_after(word, 0, &[])), Some(21));
+        let changed = [0, 10];
+        let mut round = (0..20).cycle().skip(2).take(100);
+        let polls =
+            round.position(|word| parks_after(word, changed.contains(&word).into(), &changed));
+        assert!(polls.is_some_and(|polls| polls > 18), "{polls:?}");
     }
 }
