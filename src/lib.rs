@@ -12,9 +12,25 @@ pub use ringsmith_compiler::{
 pub use ringsmith_macros::{collective, collectives, include_plan};
 #[cfg(feature = "runtime")]
 pub use ringsmith_runtime::{
-    AbortHandle, CudaBuffer, CudaBufferMut, CudaGroup, CudaOp, Element, HostGroup,
-    PreMulSumOnDevice, ReduceOp, cudarc, float8, half,
+    AbortHandle, Activity, Backend, Caller, Calls, Communicator, CudaBuffer, CudaBufferMut,
+    CudaGroup, CudaOp, Element, Host, HostCommunicator, HostGroup, Invitation, Options,
+    PreMulSumOnDevice, ReduceOp, Sink, Source, UniqueId, cudarc, float8, half,
 };
+
+/// How a communicator chooses an algorithm for a call, and how to add your own.
+#[cfg(feature = "runtime")]
+pub mod selection {
+    pub use ringsmith_runtime::{
+        Algorithm, BufferMode, Built, Collection, Description, Explanation, Kind, Request,
+        on_demand,
+    };
+}
+
+/// Algorithms that are your own host code or kernels rather than plans.
+#[cfg(feature = "runtime")]
+pub mod native {
+    pub use ringsmith_runtime::{ContextKey, HostWindow, Native, NativeCall, Peers};
+}
 
 /// The built-in algorithms.
 pub mod algorithms {
@@ -26,9 +42,9 @@ pub use ringsmith_compiler::internal;
 
 /// Everything needed to write and run a collective.
 pub mod prelude {
-    pub use crate::{Chunk, Collective, Plan, Program, Protocol, collective, collectives};
     #[cfg(feature = "runtime")]
-    pub use crate::{CudaGroup, HostGroup, ReduceOp};
+    pub use crate::{Calls, CudaGroup, HostCommunicator, HostGroup, ReduceOp};
+    pub use crate::{Chunk, Collective, Plan, Program, Protocol, collective, collectives};
 }
 
 /// Runs the manual's examples.

@@ -68,11 +68,21 @@ pub enum ErrorKind {
     Unsupported,
     /// There is no usable CUDA driver or GPU.
     NoDevice,
-    /// The operating system or the CUDA driver failed a request.
+    /// The operating system failed a request.
     System,
+    /// The CUDA driver failed a request.
+    Cuda,
+    /// The call is not allowed at this moment. Nothing was written.
+    InvalidUsage,
+    /// Ranks made different calls, or chose different algorithms.
+    Mismatch,
+    /// Another rank died, left or failed; [`Error::rank`] says which.
+    Remote,
+    /// A fault in Ringsmith itself.
+    Internal,
     /// A rank waited for longer than the time-out.
     Timeout,
-    /// The group was aborted, or an earlier failure left it unusable.
+    /// The group or communicator was aborted, or an earlier failure left it unusable.
     Aborted,
 }
 
@@ -87,6 +97,7 @@ struct Details {
     site: Site,
     related: Vec<(Site, String)>,
     hint: Option<String>,
+    rank: Option<usize>,
     findings: Vec<Finding>,
 }
 
@@ -99,6 +110,7 @@ impl Error {
             site: Site::Unknown,
             related: Vec::new(),
             hint: None,
+            rank: None,
             findings: Vec::new(),
         }))
     }
@@ -137,6 +149,17 @@ impl Error {
     pub(crate) fn with_findings(mut self, findings: Vec<Finding>) -> Self {
         self.0.findings = findings;
         self
+    }
+
+    #[doc(hidden)]
+    pub fn blaming(mut self, rank: usize) -> Self {
+        self.0.rank = Some(rank);
+        self
+    }
+
+    /// The rank of a communicator that caused this, if one did.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
     }
 
     /// The class of this error.

@@ -22,7 +22,7 @@ use crate::{Collective, DataType, Error, Operator, Protocol, Warning};
 pub struct Plan {
     verified: Arc<Verified>,
     embedded_ptx_entry: Option<&'static str>,
-    warnings: Vec<Warning>,
+    warnings: Arc<[Warning]>,
 }
 
 struct Verified {
@@ -59,7 +59,7 @@ impl Plan {
     /// `proof` must be of `draft`, whose instances and protocol play no part in it.
     fn proved(draft: Draft, proof: Arc<Proof>) -> Self {
         let verified = Arc::new(Verified { draft, proof, executable: OnceLock::new() });
-        Self { verified, embedded_ptx_entry: None, warnings: Vec::new() }
+        Self { verified, embedded_ptx_entry: None, warnings: Arc::default() }
     }
 
     /// Reads and verifies a plan that [`to_json`](Self::to_json) wrote.
@@ -230,7 +230,7 @@ impl Plan {
     }
 
     pub(crate) fn with_warnings(self, warnings: Vec<Warning>) -> Self {
-        Self { warnings, ..self }
+        Self { warnings: warnings.into(), ..self }
     }
 
     pub(crate) fn disagreement(&self) -> Option<Disagreement> {

@@ -109,6 +109,11 @@ impl Shape {
         Ok(Self { chunks: chunks as u32, ..self })
     }
 
+    /// The same with an input and an output that do not alias.
+    pub fn out_of_place(self) -> Self {
+        Self { in_place: false, ..self }
+    }
+
     /// The same rooted collective with another root.
     pub fn with_root(self, root: usize) -> Result<Self, Error> {
         let Self { collective, ranks, .. } = self;

@@ -26,24 +26,19 @@ impl<'a> Sequence<'a> {
         operator: Operator,
     ) -> Result<Call, Error> {
         let first = self.plans.first().ok_or_else(|| Error::invalid("there is no plan to run"))?;
-        let (call, in_place) = (Call(first.executable().shape), inputs.is_none());
+        let call = Call::of(first, ranks, inputs.is_none())?;
         let buffers = |plan: &Plan| {
             (plan.collective(), plan.root(), plan.input_shares(), plan.output_shares())
         };
         for plan in self.plans {
+            Call::of(plan, ranks, inputs.is_none())?;
             plan.effective_operator(operator)?;
-            let problem = if plan.ranks() != ranks {
-                format!("is for {} ranks, but the group has {ranks}", plan.ranks())
-            } else if plan.in_place() && !in_place {
-                "is an in-place plan: use `run_in_place`".to_owned()
-            } else if !plan.in_place() && in_place {
-                "is an out-of-place plan: use `run`, or build it in place".to_owned()
-            } else if buffers(plan) != buffers(first) {
-                format!("is not the same {} as the plans before it", first.collective())
-            } else {
-                continue;
-            };
-            return Err(Error::invalid(format!("`{}` {problem}", plan.name())));
+            if buffers(plan) != buffers(first) {
+                let (name, collective) = (plan.name(), first.collective());
+                return Err(Error::invalid(format!(
+                    "`{name}` is not the same {collective} as the plans before it"
+                )));
+            }
         }
         match [inputs.unwrap_or(ranks), outputs].into_iter().find(|&buffers| buffers != ranks) {
             Some(buffers) => {
@@ -55,19 +50,41 @@ impl<'a> Sequence<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Call(Shape);
+pub(crate) struct Call(pub(crate) Shape);
 
 impl Call {
+    /// Checks that `plan` is for so many ranks and this placement.
+    pub(crate) fn of(plan: &Plan, ranks: usize, in_place: bool) -> Result<Self, Error> {
+        let problem = if plan.ranks() != ranks {
+            format!("is for {} ranks, but the group has {ranks}", plan.ranks())
+        } else if plan.in_place() && !in_place {
+            "is an in-place plan: use `run_in_place`".to_owned()
+        } else if !plan.in_place() && in_place {
+            "is an out-of-place plan: use `run`, or build it in place".to_owned()
+        } else {
+            return Ok(Self(plan.executable().shape));
+        };
+        Err(Error::invalid(format!("`{}` {problem}", plan.name())))
+    }
+
     /// NCCL's `count`, from each rank's (input, output) lengths. In place, both are its one buffer's.
     /// Out of place, a buffer that the rank has no use for may have any length.
     pub(crate) fn count(
         self,
         lengths: impl Iterator<Item = (usize, usize)>,
     ) -> Result<usize, Error> {
+        self.count_on((0..).map(Rank).zip(lengths))
+    }
+
+    /// The same, from some ranks' lengths.
+    pub(crate) fn count_on(
+        self,
+        lengths: impl IntoIterator<Item = (Rank, (usize, usize))>,
+    ) -> Result<usize, Error> {
         let Self(shape) = self;
         let (inputs, outputs) = (shape.input_shares(), shape.output_shares());
         let mut count = None;
-        for (rank, (input, output)) in (0..).map(Rank).zip(lengths) {
+        for (rank, (input, output)) in lengths {
             let buffers = match shape.in_place() {
                 true => [Some(("buffer", inputs.max(outputs), output)), None],
                 false => [

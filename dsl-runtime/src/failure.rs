@@ -31,14 +31,25 @@ impl StatusWord for AtomicU64 {
     }
 }
 
-/// Aborts a group's calls from another thread.
+/// What an [`AbortHandle`] acts on.
+pub(crate) trait Abort: Send + Sync {
+    fn abort(&self);
+}
+
+impl<T: StatusWord> Abort for T {
+    fn abort(&self) {
+        self.fail(Status::ABORTED);
+    }
+}
+
+/// Aborts the calls of a group or communicator from another thread.
 #[derive(Clone)]
-pub struct AbortHandle(pub(crate) Arc<dyn StatusWord>);
+pub struct AbortHandle(pub(crate) Arc<dyn Abort>);
 
 impl AbortHandle {
     /// Makes a call that is waiting, and every later one, fail with [`ErrorKind::Aborted`].
     pub fn abort(&self) {
-        self.0.fail(Status::ABORTED);
+        self.0.abort();
     }
 }
 
@@ -58,9 +69,17 @@ pub(crate) fn check_not_poisoned(status: Status) -> Result<(), Error> {
 
 /// How running `plans` went, from the status that they left.
 pub(crate) fn outcome(status: Status, plans: &[&Plan], timeout: Duration) -> Result<(), Error> {
-    let Some(Stall { rank, block, instruction, wait }) = status.stall() else {
-        return check_not_poisoned(status);
-    };
+    let Some(stall) = status.stall() else { return check_not_poisoned(status) };
+    Err(timed_out(&describe(stall, plans), timeout))
+}
+
+/// `wait` says who waited for what.
+pub(crate) fn timed_out(wait: &str, timeout: Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("{wait} for more than {timeout:?}"))
+}
+
+/// Who waited for what, in the first of `plans` that has such a step.
+pub(crate) fn describe(Stall { rank, block, instruction, wait }: Stall, plans: &[&Plan]) -> String {
     let in_plan = |plan: &&Plan| {
         let blocks = plan.executable().ranks.get(usize::from(rank))?;
         let stalled = blocks.get(block as usize)?;
@@ -79,6 +98,5 @@ pub(crate) fn outcome(status: Status, plans: &[&Plan], timeout: Duration) -> Res
             at.step
         ))
     };
-    let stall = plans.iter().find_map(in_plan).unwrap_or_else(|| format!("rank {rank} waited"));
-    Err(Error::new(ErrorKind::Timeout, format!("{stall} for more than {timeout:?}")))
+    plans.iter().find_map(in_plan).unwrap_or_else(|| format!("rank {rank} waited"))
 }

@@ -2,19 +2,30 @@
 
 mod cache;
 mod call;
+mod comm;
 mod cuda;
 mod element;
 mod failure;
 mod host;
+mod job;
 mod layout;
 mod measure;
 mod problem;
 mod select;
+mod selection;
+mod shared;
+mod sync;
 
+pub use comm::native::{ContextKey, Native, NativeCall, Peers};
+pub use comm::{Activity, Backend, Caller, Calls, Communicator, Options, Sink, Source};
 pub use cuda::{CudaBuffer, CudaBufferMut, CudaGroup, CudaOp, PreMulSumOnDevice};
 pub use element::{Element, ReduceOp};
 pub use failure::AbortHandle;
-pub use host::HostGroup;
+pub use host::{Host, HostCommunicator, HostGroup, HostWindow};
+pub use job::{Invitation, UniqueId};
+pub use selection::{
+    Algorithm, BufferMode, Built, Collection, Description, Explanation, Kind, Request, on_demand,
+};
 pub use {cudarc, float8, half};
 
 /// What Ringsmith's own tools need. It may change in any release.

@@ -28,21 +28,32 @@ pub fn select(
 ) -> Result<Plan, Error> {
     let variant = algorithm(machine, collective, ranks, bytes)?.with(ranks).choose(choices.clone());
     let plan = variant.plan().cloned().or_else(|_| variant.compile())?;
-    let Machine::Cuda { block_budget } = machine else { return Ok(plan) };
-
-    let chunk_bytes = bytes / plan.executable().shape.buffer_chunks();
-    let budget = choices.max_blocks.map_or(block_budget, |most| most.min(block_budget));
-    let most = (budget * plan.instances() / plan.blocks_per_rank().max(1)).clamp(1, 256);
-    // LL wins while each thread has one vector to move, and each block a multiprocessor.
-    let (protocol, instances) = match chunk_bytes.div_ceil(8 << 10).max(1) {
-        instances if instances <= (most / 2).max(1) => (Protocol::LL, instances),
-        _ => (Protocol::Simple, (chunk_bytes / (16 << 10)).clamp(1, most)),
+    let Some((instances, protocol)) = tuning(machine, &plan, bytes, choices.max_blocks) else {
+        return Ok(plan);
     };
     plan.with_instances(choices.instances.unwrap_or(instances))?
         .with_protocol(choices.protocol.unwrap_or(protocol))
 }
 
-fn algorithm(
+/// The instances and protocol for a built-in's plan, where they make a difference.
+pub(crate) fn tuning(
+    machine: Machine,
+    plan: &Plan,
+    bytes: usize,
+    max_blocks: Option<usize>,
+) -> Option<(usize, Protocol)> {
+    let Machine::Cuda { block_budget } = machine else { return None };
+    let chunk_bytes = bytes / plan.executable().shape.buffer_chunks();
+    let budget = max_blocks.map_or(block_budget, |most| most.min(block_budget));
+    let most = (budget / plan.executable().blocks_per_rank()).clamp(1, 256);
+    // LL wins while each thread has one vector to move, and each block a multiprocessor.
+    Some(match chunk_bytes.div_ceil(8 << 10).max(1) {
+        instances if instances <= (most / 2).max(1) => (instances, Protocol::LL),
+        _ => ((chunk_bytes / (16 << 10)).clamp(1, most), Protocol::Simple),
+    })
+}
+
+pub(crate) fn algorithm(
     machine: Machine,
     collective: Collective,
     ranks: usize,

@@ -73,6 +73,12 @@ impl Algorithm {
         self.0.declaration.collective
     }
 
+    /// The attribute's constant values.
+    #[doc(hidden)]
+    pub fn declaration(self) -> &'static Declaration<'static> {
+        &self.0.declaration
+    }
+
     /// The rank counts that were compiled and verified with the crate, in the attribute's order.
     pub fn built_ranks(self) -> Vec<usize> {
         let default_in_place = self.0.declaration.placement == Placement::InPlace;

@@ -20,7 +20,7 @@ pub(crate) trait Doing<T> {
 impl<T> Doing<T> for Result<T, DriverError> {
     fn doing(self, what: &str) -> Result<T, Error> {
         self.map_err(|error| {
-            Error::new(ErrorKind::System, format!("CUDA cannot {what}: {:?}", error.0))
+            Error::new(ErrorKind::Cuda, format!("CUDA cannot {what}: {:?}", error.0))
         })
     }
 }

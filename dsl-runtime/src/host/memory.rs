@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use ringsmith_compiler::{Error, ErrorKind};
 
-pub(super) const CACHE_LINE: usize = 64;
+use crate::sync::CACHE_LINE;
 
 pub(super) struct Memory {
     start: NonNull<u8>,
@@ -30,8 +30,13 @@ impl Memory {
         self.start.as_ptr()
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.layout.size()
+    /// Makes `memory` at least `bytes` long. What it held may be lost.
+    pub(super) fn reserve(memory: &mut Option<Self>, bytes: usize) -> Result<*mut u8, Error> {
+        if bytes > memory.as_ref().map_or(0, |memory| memory.layout.size()) {
+            *memory = None;
+            *memory = Some(Self::new(bytes)?);
+        }
+        Ok(memory.as_ref().map_or(NonNull::dangling().as_ptr(), Self::start))
     }
 }
 

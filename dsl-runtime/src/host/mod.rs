@@ -1,172 +1,25 @@
-//! The host backend: one thread per rank steps that rank's blocks, over FIFOs in shared memory.
+//! The host backend: a thread for each rank steps that rank's blocks, over FIFOs in shared memory.
 
 mod arithmetic;
+mod communicator;
 mod fifo;
+mod group;
 mod memory;
+mod messages;
+mod native;
 mod rank;
-mod sleep;
 mod team;
-#[cfg(test)]
-mod tests;
 mod transfer;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::time::{Duration, Instant};
+pub use communicator::{Host, HostCommunicator};
+pub use group::HostGroup;
+pub use native::HostWindow;
 
-use ringsmith_compiler::internal::Rank;
-use ringsmith_compiler::{Error, Plan};
-use ringsmith_kernels::abi::Status;
-
-use crate::call::Sequence;
-use crate::element::Reduction;
-use crate::failure::{self, AbortHandle, DEFAULT_TIMEOUT, StatusWord};
 use crate::layout::Tuning;
-use crate::{Element, ReduceOp};
-use arithmetic::Arithmetic;
-use fifo::Fifos;
-use rank::{Job, RankState};
-use team::Team;
 
 /// A FIFO and the tile being moved stay within a core's L2 cache.
 const DEFAULT_TUNING: Tuning = Tuning { fifo_bytes: 256 << 10, fifo_tiles: 4 };
 
-/// Ranks that are threads of this process, with their buffers in ordinary memory.
-///
-/// The calling thread is rank 0. After a plan's first call at its largest size, calls allocate
-/// nothing. There may be more ranks than cores: one that waits spins briefly, then sleeps.
-pub struct HostGroup {
-    team: Team,
-    ranks: Vec<RankState>,
-    fifos: Fifos,
-    status: Arc<AtomicU64>,
-    timeout: Duration,
-    tuning: Tuning,
-}
-
-impl HostGroup {
-    /// Starts the threads of a group of `ranks` ranks.
-    pub fn new(ranks: usize) -> Result<Self, Error> {
-        ringsmith_compiler::internal::check_ranks(ranks)?;
-        Ok(Self {
-            team: Team::new(ranks)?,
-            ranks: (0..ranks as u32).map(Rank).map(RankState::new).collect(),
-            fifos: Fifos::new(),
-            status: Arc::default(),
-            timeout: DEFAULT_TIMEOUT,
-            tuning: DEFAULT_TUNING,
-        })
-    }
-
-    /// The number of ranks.
-    pub fn ranks(&self) -> usize {
-        self.ranks.len()
-    }
-
-    /// Bounds each wait for another rank. The default is 10 minutes.
-    pub fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
-    }
-
-    /// A handle with which another thread can abort this group.
-    pub fn abort_handle(&self) -> AbortHandle {
-        AbortHandle(self.status.clone())
-    }
-
-    /// Runs an out-of-place plan on each rank's input and output.
-    pub fn run<T: Element>(
-        &mut self,
-        plan: &Plan,
-        inputs: &[impl AsRef<[T]>],
-        outputs: &mut [impl AsMut<[T]>],
-        op: ReduceOp<T>,
-    ) -> Result<(), Error> {
-        self.run_sequence(Sequence::once(&plan), Some(inputs), outputs, op).map(drop)
-    }
-
-    /// Runs an in-place plan on each rank's one buffer: the larger of its input and output.
-    pub fn run_in_place<T: Element>(
-        &mut self,
-        plan: &Plan,
-        buffers: &mut [impl AsMut<[T]>],
-        op: ReduceOp<T>,
-    ) -> Result<(), Error> {
-        self.run_sequence(Sequence::once(&plan), None::<&[&[T]]>, buffers, op).map(drop)
-    }
-
-    /// Applies to plans that have not run yet.
-    #[doc(hidden)]
-    pub fn set_tuning(&mut self, tuning: Tuning) {
-        self.tuning = tuning;
-    }
-
-    /// Returns the time from starting the ranks until the last has finished.
-    #[doc(hidden)]
-    pub fn run_sequence<T: Element>(
-        &mut self,
-        sequence: Sequence<'_>,
-        inputs: Option<&[impl AsRef<[T]>]>,
-        outputs: &mut [impl AsMut<[T]>],
-        op: ReduceOp<T>,
-    ) -> Result<Duration, Error> {
-        failure::check_not_poisoned(self.status.status())?;
-        let reduction = Reduction::from(op);
-        let call = sequence.check(
-            self.ranks(),
-            inputs.map(<[_]>::len),
-            outputs.len(),
-            reduction.operator,
-        )?;
-        // `as_mut` is the caller's code, so it is asked once and that answer is checked and used.
-        for (rank, (state, output)) in self.ranks.iter_mut().zip(outputs).enumerate() {
-            state.output = bytemuck::cast_slice_mut::<T, u8>(output.as_mut());
-            state.input = match inputs {
-                Some(inputs) => bytemuck::cast_slice::<T, u8>(inputs[rank].as_ref()),
-                None => state.output,
-            };
-        }
-        let elements = |state: &RankState| {
-            (state.input.len() / size_of::<T>(), state.output.len() / size_of::<T>())
-        };
-        let count = call.count(self.ranks.iter().map(elements))?;
-        // SAFETY: the buffers are borrowed until this returns, and their lengths suit `count`.
-        unsafe { self.run_checked(sequence, count * size_of::<T>(), reduction) }
-    }
-
-    /// # Safety
-    ///
-    /// Every rank's `input` and `output` must be live and as long as the plans and `share_bytes`
-    /// imply, and nothing else may use the outputs.
-    unsafe fn run_checked(
-        &mut self,
-        sequence: Sequence<'_>,
-        share_bytes: usize,
-        reduction: Reduction,
-    ) -> Result<Duration, Error> {
-        for plan in sequence.plans {
-            for rank in &mut self.ranks {
-                rank.prepare(plan, share_bytes, self.tuning, &mut self.fifos)?;
-            }
-        }
-        let arithmetic = Arithmetic::new(reduction, self.ranks())?;
-        let job = Job { share_bytes, arithmetic, status: &self.status, timeout: self.timeout };
-        let started = Instant::now();
-        let ran = self.team.run(&mut self.ranks, |rank, sleeper| {
-            for plan in (0..sequence.repeats).flat_map(|_| sequence.plans) {
-                // SAFETY: the caller vouches for the buffers, and the rank was prepared above.
-                if unsafe { rank.run(plan, &job, sleeper) }.is_err() {
-                    return;
-                }
-            }
-        });
-        let elapsed = started.elapsed();
-        ran.inspect_err(|_| self.status.fail(Status::ABORTED))?;
-        failure::outcome(self.status.status(), sequence.plans, self.timeout).map(|()| elapsed)
-    }
-}
-
-impl std::fmt::Debug for HostGroup {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("HostGroup").field("ranks", &self.ranks()).finish_non_exhaustive()
-    }
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }

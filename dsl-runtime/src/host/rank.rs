@@ -1,36 +1,27 @@
-//! One rank's thread: it goes round its blocks, and takes each as far as it can go without waiting.
+//! One rank: it goes round its blocks, and takes each as far as it can go without waiting.
 //!
 //! Instances gain nothing on one thread, so a block runs them one after another, like tiles.
 
-use std::sync::atomic::AtomicU64;
-use std::time::Duration;
+use std::sync::Arc;
 
 use ringsmith_compiler::internal::{ExecutableBlock, Rank};
 use ringsmith_compiler::{Error, Plan};
-use ringsmith_kernels::abi::{PADDING_BYTES, Stall, Status, Wait};
+use ringsmith_kernels::abi::{PADDING_BYTES, Stall, Wait};
 
 use super::arithmetic::Arithmetic;
-use super::fifo::{Fifo, Fifos, Receiver, Sender};
+use super::fifo::{Fifo, FifoKey, Receiver, Sender};
 use super::memory::Memory;
-use super::sleep::Sleeper;
 use super::transfer::{Buffers, Piece};
 use crate::cache::PlanCache;
-use crate::failure::StatusWord;
 use crate::layout::{Layout, Tuning};
+use crate::sync::Sleeper;
 
-/// How soon a sleeping rank notices an abort.
-const LONGEST_NAP: Duration = Duration::from_millis(20);
-
-/// What all ranks of a call share.
-pub(super) struct Job<'a> {
-    pub(super) share_bytes: usize,
-    pub(super) arithmetic: Arithmetic,
-    pub(super) status: &'a AtomicU64,
-    pub(super) timeout: Duration,
+/// What one round of a rank's blocks came to.
+pub(super) struct Round {
+    pub(super) moved: bool,
+    /// What it waits for, unless it has finished.
+    pub(super) stall: Option<Stall>,
 }
-
-/// The group's status says why.
-pub(super) struct GaveUp;
 
 #[repr(align(128))]
 pub(super) struct RankState {
@@ -78,106 +69,94 @@ impl RankState {
         Self { rank, input: none, output: none, scratch: None, plans: PlanCache::new() }
     }
 
+    pub(super) fn is_prepared(&mut self, plan: &Plan) -> bool {
+        self.plans.get(plan).is_some()
+    }
+
     /// Allocates whatever running `plan` at this size needs.
     pub(super) fn prepare(
         &mut self,
         plan: &Plan,
         share_bytes: usize,
         tuning: Tuning,
-        fifos: &mut Fifos,
+        open: impl FnMut(FifoKey) -> Result<Arc<Fifo>, Error>,
     ) -> Result<(), Error> {
-        self.plans.get_or_prepare(plan, || Prepared::new(plan, self.rank, tuning, fifos))?;
-        let needed = Layout::new(plan, share_bytes).scratch_bytes(plan);
-        if needed > self.scratch.as_ref().map_or(0, Memory::len) {
-            self.scratch = None;
-            self.scratch = Some(Memory::new(needed)?);
-        }
-        Ok(())
+        self.plans.get_or_prepare(plan, || Prepared::new(plan, self.rank, tuning, open))?;
+        Memory::reserve(&mut self.scratch, Layout::new(plan, share_bytes).scratch_bytes(plan))
+            .map(drop)
     }
 
+    /// Puts every block at the start of a prepared plan.
+    pub(super) fn rewind(&mut self, plan: &Plan, share_bytes: usize) {
+        let states = self.plans.get(plan).into_iter().flat_map(|prepared| &mut prepared.blocks);
+        for (state, block) in states.zip(&plan.executable().ranks[self.rank.index()]) {
+            let has_work = share_bytes > 0 && !block.instructions.is_empty();
+            let instance = if has_work { 0 } else { plan.instances() };
+            state.at = Cursor { instance, ..Cursor::default() };
+        }
+    }
+
+    /// Takes each block as far as it goes, and wakes the peers if any moved.
+    ///
     /// # Safety
     ///
-    /// `input` and `output` must be live and as long as the plan and the job imply, and all ranks
-    /// must have been prepared for, and now run, the same plans in the same order.
-    pub(super) unsafe fn run(
+    /// The rank must have been prepared and rewound for this plan and size, and `input` and
+    /// `output` be live and as long as those imply.
+    pub(super) unsafe fn advance(
         &mut self,
         plan: &Plan,
-        job: &Job<'_>,
-        sleeper: &mut Sleeper,
-    ) -> Result<(), GaveUp> {
-        let prepared = self.plans.get(plan).ok_or(GaveUp)?;
+        share_bytes: usize,
+        arithmetic: &Arithmetic,
+        sleeper: &Sleeper,
+    ) -> Round {
+        let mut round = Round { moved: false, stall: None };
+        let Some(prepared) = self.plans.get(plan) else { return round };
         let buffers = Buffers {
             input: self.input.cast(),
             output: self.output.cast(),
             scratch: self.scratch.as_ref().map_or(std::ptr::null_mut(), Memory::start),
             padding: prepared.padding.start(),
             temporary: prepared.temporary.start(),
-            layout: Layout::new(plan, job.share_bytes),
+            layout: Layout::new(plan, share_bytes),
             executable: plan.executable(),
             instances: plan.instances(),
         };
-        let blocks = &plan.executable().ranks[self.rank.index()];
-        for (state, block) in prepared.blocks.iter_mut().zip(blocks) {
-            let has_work = job.share_bytes > 0 && !block.instructions.is_empty();
-            state.at = Cursor {
-                instance: if has_work { 0 } else { buffers.instances },
-                ..Cursor::default()
-            };
-        }
-        loop {
-            let (mut moved, mut stuck) = (false, None);
-            for (id, block) in blocks.iter().enumerate() {
-                while prepared.blocks[id].at.instance < buffers.instances {
-                    // SAFETY: `buffers` is built from what the caller vouches for and `prepare` made.
-                    match unsafe { prepared.move_piece(id, block, &buffers, &job.arithmetic) } {
-                        Ok(()) => moved = true,
-                        Err(wait) => {
-                            // A wait for a peer says more than one for a block that waits for it.
-                            if stuck.is_none() || wait != Wait::Dependence {
-                                stuck = Some((id, wait));
-                            }
-                            break;
-                        }
-                    }
+        for (id, block) in plan.executable().ranks[self.rank.index()].iter().enumerate() {
+            while prepared.blocks[id].at.instance < buffers.instances {
+                // SAFETY: `buffers` is built from what the caller vouches for and `prepare` made.
+                let Err(wait) = (unsafe { prepared.move_piece(id, block, &buffers, arithmetic) })
+                else {
+                    round.moved = true;
+                    continue;
+                };
+                // A wait for a peer says more than one for a block that waits for it.
+                if round.stall.is_none() || wait != Wait::Dependence {
+                    let (rank, instruction) =
+                        (self.rank.0 as u16, prepared.blocks[id].at.instruction);
+                    round.stall = Some(Stall { rank, block: id as u32, instruction, wait });
                 }
-            }
-            if moved {
-                sleeper.reset();
-                sleeper.bells.wake(prepared.peers.iter().copied());
-            }
-            let Some((block, wait)) = stuck else { return Ok(()) };
-            if !moved
-                && sleeper
-                    .pause(LONGEST_NAP.min(job.timeout))
-                    .is_some_and(|slept| slept > job.timeout)
-            {
-                let (rank, instruction) =
-                    (self.rank.0 as u16, prepared.blocks[block].at.instruction);
-                job.status.fail(Status::timed_out(Stall {
-                    rank,
-                    block: block as u32,
-                    instruction,
-                    wait,
-                }));
-            }
-            if job.status.status() != Status::RUNNING {
-                sleeper.reset();
-                return Err(GaveUp);
+                break;
             }
         }
+        if round.moved {
+            sleeper.wake(prepared.peers.iter().copied());
+        }
+        round
     }
 }
 
 impl Prepared {
-    fn new(plan: &Plan, rank: Rank, tuning: Tuning, fifos: &mut Fifos) -> Result<Self, Error> {
+    fn new(
+        plan: &Plan,
+        rank: Rank,
+        tuning: Tuning,
+        mut open: impl FnMut(FifoKey) -> Result<Arc<Fifo>, Error>,
+    ) -> Result<Self, Error> {
         let executable = plan.executable();
         let pipeline = tuning.pipeline(plan);
         let (mut blocks, mut peers) = (Vec::new(), Vec::new());
         for block in &executable.ranks[rank.index()] {
-            let mut open = |from, to| {
-                let key = (from, to, block.channel, pipeline.fifo_bytes);
-                fifos.get_or_open(key, || Fifo::new(pipeline.fifo_bytes))
-            };
+            let mut open = |from, to| open((from, to, block.channel, pipeline.fifo_bytes));
             let sender = block.send_to.map(|peer| open(rank, peer)).transpose()?.map(Sender::new);
             let receiver =
                 block.recv_from.map(|peer| open(peer, rank)).transpose()?.map(Receiver::new);

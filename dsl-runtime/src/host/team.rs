@@ -8,7 +8,8 @@ use std::thread::JoinHandle;
 use crossbeam_utils::CachePadded;
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::sleep::Sleeper;
+use crate::shared::Mapping;
+use crate::sync::{Bells, Sleeper};
 
 type Task<'a> = &'a (dyn Fn(usize, &mut Sleeper) + Sync);
 
@@ -35,7 +36,12 @@ unsafe impl<T: Send> Sync for Items<T> {}
 
 impl Team {
     pub(super) fn new(members: usize) -> Result<Self, Error> {
-        let mut sleepers = Sleeper::for_team(members).into_iter();
+        let (bells, cores) = (Bells::new(members, Mapping::private)?, super::cores());
+        let mut sleepers = (0..members).map(|member| {
+            let mut sleeper = Sleeper::new(bells.clone(), member);
+            sleeper.set_cores(cores);
+            sleeper
+        });
         let sleeper = sleepers.next().ok_or_else(|| Error::invalid("a group needs a rank"))?;
         let mut team = Self { shared: Arc::default(), sleeper, workers: Vec::new() };
         for (member, sleeper) in (1..).zip(sleepers) {
@@ -85,7 +91,7 @@ impl Team {
         let (generation, slot) = &*self.shared.start;
         slot.store(task, Ordering::Relaxed);
         generation.fetch_add(1, Ordering::Release);
-        self.sleeper.bells.wake(1..=self.workers.len());
+        self.sleeper.wake(1..=self.workers.len());
     }
 }
 
@@ -100,7 +106,7 @@ fn work(shared: &Shared, member: usize, mut sleeper: Sleeper) {
         };
         task(member, &mut sleeper);
         if shared.unfinished.fetch_sub(1, Ordering::Release) == 1 {
-            sleeper.bells.wake([0]);
+            sleeper.wake([0]);
         }
     }
 }

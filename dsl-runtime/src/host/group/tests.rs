@@ -8,10 +8,10 @@ use ringsmith_compiler::{Error, ErrorKind};
 use ringsmith_kernels::abi::Status;
 use ringsmith_library::allreduce_ring;
 
-use super::sleep::Sleeper;
-use super::{Arithmetic, DEFAULT_TUNING, Fifos, Job, RankState};
+use super::{Arithmetic, Call, DEFAULT_TUNING, Fifo, Mapping, RankState, Sleeper};
 use crate::ReduceOp;
 use crate::failure::{self, StatusWord};
+use crate::sync::Bells;
 
 fn run_rank_1_alone(status: &AtomicU64, timeout: Duration) -> Error {
     let plan = allreduce_ring::with(2).in_place(true).plan().unwrap();
@@ -19,11 +19,15 @@ fn run_rank_1_alone(status: &AtomicU64, timeout: Duration) -> Error {
     let mut rank = RankState::new(Rank(1));
     rank.output = &raw mut buffer[..];
     rank.input = rank.output;
-    rank.prepare(plan, 256, DEFAULT_TUNING, &mut Fifos::new()).unwrap();
+    rank.prepare(plan, 256, DEFAULT_TUNING, |key| {
+        Fifo::new(key.3, Mapping::private).map(Into::into)
+    })
+    .unwrap();
     let arithmetic = Arithmetic::new(ReduceOp::<f32>::Sum.into(), 2).unwrap();
-    let job = Job { share_bytes: 256, arithmetic, status, timeout };
-    // SAFETY: the buffer has the job's length, and the absent rank touches nothing.
-    assert!(unsafe { rank.run(plan, &job, &mut Sleeper::for_team(2).remove(1)) }.is_err());
+    let sleeper = &mut Sleeper::new(Bells::new(2, Mapping::private).unwrap(), 1);
+    let call = Call { share_bytes: 256, arithmetic, status, timeout };
+    // SAFETY: the buffer has the call's length, and the absent rank touches nothing.
+    assert!(!unsafe { call.run(&mut rank, plan, sleeper) });
     failure::outcome(status.status(), &[plan], timeout).unwrap_err()
 }
 

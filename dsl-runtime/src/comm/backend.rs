@@ -1,0 +1,163 @@
+//! What a communicator needs of the place where its data lives.
+//!
+//! The public traits are sealed: the engine trusts the addresses that they give.
+
+use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{DataType, Error, ErrorKind, Plan};
+use ringsmith_kernels::abi::Stall;
+
+use crate::element::Reduction;
+use crate::job::Member;
+use crate::select::Machine;
+
+/// Where a communicator's buffers live and its work runs.
+pub trait Backend: sealed::Backend {}
+
+/// A buffer of `T` that calls on backend `B` can read.
+pub trait Source<B: Backend, T>: sealed::Source<B, T> {}
+
+/// A buffer of `T` that calls on backend `B` can write.
+pub trait Sink<B: Backend, T>: sealed::Sink<B, T> {}
+
+pub(crate) mod sealed {
+    use super::{Error, Executor, Region};
+
+    pub trait Backend: Sized + 'static {
+        const NAME: &'static str;
+        /// What a rank's communicators have in common, and buffers are lent to.
+        type Place: Clone + Send + Sync;
+        type Executor: Executor<Self::Place>;
+        /// Keeps a buffer's [`Region`] usable until its call has been launched.
+        type Loan<'a>;
+    }
+
+    pub trait Source<B: Backend, T> {
+        fn lend<'a>(&'a self, place: &B::Place) -> Result<(Region, B::Loan<'a>), Error>;
+    }
+
+    pub trait Sink<B: Backend, T> {
+        fn lend_mut<'a>(&'a mut self, place: &B::Place) -> Result<(Region, B::Loan<'a>), Error>;
+    }
+}
+
+/// Bytes in a backend's memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Region {
+    pub(crate) address: u64,
+    pub(crate) bytes: usize,
+}
+
+impl Region {
+    /// `start` and `bytes` must lie within it.
+    pub(crate) fn part(self, start: usize, bytes: usize) -> Self {
+        Self { address: self.address + start as u64, bytes }
+    }
+}
+
+/// One rank's part of a call that all ranks have agreed on.
+pub struct PlanCall<'a> {
+    pub(crate) plan: &'a Plan,
+    /// In place, both are the rank's one buffer.
+    pub(crate) input: Region,
+    pub(crate) output: Region,
+    pub(crate) share_bytes: usize,
+    pub(crate) reduction: Reduction,
+    /// The most threads in a block, if the caller has set it.
+    #[allow(dead_code)]
+    pub(crate) threads: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Send,
+    Receive,
+}
+
+/// A send or a receive. Those of one peer and direction meet that peer's in order.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub(crate) direction: Direction,
+    pub(crate) peer: Rank,
+    pub(crate) region: Region,
+    pub(crate) data_type: DataType,
+    /// Kept by the executor: the bytes moved since its header, and whether that is all of them.
+    pub(crate) moved: Option<usize>,
+    pub(crate) is_done: bool,
+}
+
+impl Transfer {
+    /// Checks that what the peer sends to `rank` is what this receives. The type is by its number.
+    pub(crate) fn check_sent(&self, rank: Rank, bytes: u64, data_type: u64) -> Result<(), Error> {
+        if (bytes, data_type) == (self.region.bytes as u64, self.data_type as u64) {
+            return Ok(());
+        }
+        let sent = DataType::ALL.get(data_type as usize).copied().unwrap_or(DataType::U8);
+        let Self { peer, data_type: own, region, .. } = *self;
+        let what = if sent == own { "count" } else { "element type" };
+        let message = format!(
+            "ranks disagree on the {what}: rank {peer} sends {} {sent} to rank {rank}, which receives {} {own}",
+            bytes / sent.size() as u64,
+            region.bytes / own.size(),
+        );
+        Err(Error::new(ErrorKind::Mismatch, message).blaming(peer.index()))
+    }
+}
+
+/// What a poll came to. On a GPU, work is done once it is on the stream.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress {
+    Done,
+    Pending {
+        moved: bool,
+        /// The step of a plan that waits, if it is one.
+        stall: Option<Stall>,
+    },
+}
+
+/// One rank's means of moving data. Only `open` may block: one thread may be polling several ranks.
+/// Whoever lets a rank go on must wake it, through its [`Member`]. Any error ends the job.
+pub trait Executor<Place>: Sized + Send {
+    /// All ranks call this together.
+    fn open(member: &mut Member, place: &Place) -> Result<Self, Error>;
+
+    /// The same on all ranks.
+    fn machine(&self) -> Machine;
+
+    /// Copies `region` to memory of its own, which is good until the next such call.
+    ///
+    /// # Safety
+    ///
+    /// Here and below, every region must be on loan until the work on it is done.
+    unsafe fn stage(&mut self, region: Region) -> Result<Region, Error>;
+
+    /// # Safety
+    ///
+    /// The regions must also be as long as the plan and `share_bytes` imply.
+    unsafe fn start_plan(&mut self, member: &mut Member, call: &PlanCall<'_>) -> Result<(), Error>;
+
+    /// # Safety
+    ///
+    /// `call` must be the one that was last started.
+    unsafe fn poll_plan(
+        &mut self,
+        member: &mut Member,
+        call: &PlanCall<'_>,
+    ) -> Result<Progress, Error>;
+
+    /// Advances them all together.
+    ///
+    /// # Safety
+    ///
+    /// As for `stage`.
+    unsafe fn poll_transfers(
+        &mut self,
+        member: &mut Member,
+        transfers: &mut [Transfer],
+    ) -> Result<Progress, Error>;
+
+    /// All ranks have called the barrier.
+    fn poll_barrier(&mut self, member: &mut Member) -> Result<Progress, Error>;
+
+    /// Whether work that was done, in the sense above, has also finished.
+    fn is_idle(&mut self, member: &mut Member) -> Result<bool, Error>;
+}

@@ -1,0 +1,317 @@
+//! Checks a call's arguments, borrows its buffers, and queues it.
+
+use std::ops::Range;
+
+use ringsmith_compiler::internal::{Rank, Shape};
+use ringsmith_compiler::{Collective, Error, Plan};
+
+use super::backend::{Direction, Region, Transfer};
+use super::batch::Batch;
+use super::engine::{CollectiveCall, Engine, request};
+use super::{Backend, Communicator, NO_OPTIONS, Options, Sink, Source};
+use crate::call::Call;
+use crate::element::Reduction;
+use crate::job::Operation;
+use crate::{Element, ReduceOp};
+
+/// A communicator inside a group, or with options. It has the same [`Calls`](super::Calls).
+pub struct Caller<'a, 'buf, B: Backend> {
+    communicator: &'a Communicator<B>,
+    options: &'a Options,
+    /// `None` outside any group.
+    batch: Option<&'a Batch<'buf, B>>,
+}
+
+/// What a collective call runs.
+#[derive(Clone, Copy)]
+pub(super) enum What<'a> {
+    Unrooted(Collective),
+    Rooted(Collective, usize),
+    Plan(&'a Plan),
+}
+
+impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
+    pub(super) fn new(communicator: &'a Communicator<B>) -> Self {
+        Self { communicator, options: &NO_OPTIONS, batch: None }
+    }
+
+    /// Makes calls on another communicator in the same group, as when one thread drives several ranks.
+    pub fn on<'b>(&'b self, communicator: &'b Communicator<B>) -> Caller<'b, 'buf, B> {
+        Caller { communicator, ..*self }
+    }
+
+    pub(super) fn reborrow(&self) -> Caller<'_, 'buf, B> {
+        Caller { ..*self }
+    }
+
+    pub(super) fn using(self, options: &'a Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Runs `calls` in this one's group, or else in a new one, which it then launches.
+    pub(super) fn grouped<R>(
+        &self,
+        calls: impl FnOnce(&Caller<'_, 'buf, B>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        self.in_batch(|batch| calls(&Caller { batch: Some(batch), ..*self }))
+    }
+
+    fn in_batch<R>(
+        &self,
+        calls: impl FnOnce(&Batch<'buf, B>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        if let Some(batch) = self.batch {
+            return calls(batch);
+        }
+        let mut batch = Batch::new();
+        let result = calls(&batch)?;
+        batch.launch().map(|()| result)
+    }
+
+    fn lend<T>(
+        &self,
+        batch: &Batch<'buf, B>,
+        buffer: &'buf (impl Source<B, T> + ?Sized),
+    ) -> Result<Region, Error> {
+        let (region, loan) = buffer.lend(&self.communicator.place)?;
+        batch.keep(loan);
+        Ok(region)
+    }
+
+    fn lend_mut<T>(
+        &self,
+        batch: &Batch<'buf, B>,
+        buffer: &'buf mut (impl Sink<B, T> + ?Sized),
+    ) -> Result<Region, Error> {
+        let (region, loan) = buffer.lend_mut(&self.communicator.place)?;
+        batch.keep(loan);
+        Ok(region)
+    }
+
+    fn queue(
+        &self,
+        batch: &Batch<'buf, B>,
+        queue: impl FnOnce(&mut Engine<B>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.communicator.job.check()?;
+        batch.with_engine(&self.communicator.engine, queue)
+    }
+
+    pub(super) fn out_of_place<T: Element>(
+        &self,
+        what: What<'_>,
+        input: Option<&'buf (impl Source<B, T> + ?Sized)>,
+        output: Option<&'buf mut (impl Sink<B, T> + ?Sized)>,
+        op: ReduceOp<T>,
+    ) -> Result<(), Error> {
+        let (shape, rank) = (self.shape(what, false)?, self.communicator.job.rank());
+        let absent =
+            |role: &str| Error::invalid(format!("rank {rank} is the root, so it needs an {role}"));
+        self.in_batch(|batch| {
+            let mut regions = [Region::default(); 2];
+            if shape.has_input(rank) {
+                regions[0] = self.lend(batch, input.ok_or_else(|| absent("input"))?)?;
+            }
+            if shape.has_output(rank) {
+                regions[1] = self.lend_mut(batch, output.ok_or_else(|| absent("output"))?)?;
+            }
+            self.queue_collective(batch, what, shape, regions, op.into())
+        })
+    }
+
+    pub(super) fn in_place<T: Element>(
+        &self,
+        what: What<'_>,
+        buffer: &'buf mut (impl Sink<B, T> + ?Sized),
+        op: ReduceOp<T>,
+    ) -> Result<(), Error> {
+        let shape = self.shape(what, true)?;
+        self.in_batch(|batch| {
+            self.queue_collective(batch, what, shape, [self.lend_mut(batch, buffer)?; 2], op.into())
+        })
+    }
+
+    fn shape(&self, what: What<'_>, in_place: bool) -> Result<Shape, Error> {
+        let ranks = self.communicator.ranks();
+        match what {
+            What::Unrooted(collective) => Shape::new(collective, ranks, 1, in_place),
+            What::Rooted(collective, root) => {
+                Shape::new(collective, ranks, 1, in_place)?.with_root(root)
+            }
+            What::Plan(plan) => Call::of(plan, ranks, in_place).map(|call| call.0),
+        }
+    }
+
+    fn queue_collective(
+        &self,
+        batch: &Batch<'buf, B>,
+        what: What<'_>,
+        shape: Shape,
+        [input, output]: [Region; 2],
+        mut reduction: Reduction,
+    ) -> Result<(), Error> {
+        let size = reduction.data_type.size();
+        let count = Call(shape).count_on([(
+            self.communicator.job.rank(),
+            (input.bytes / size, output.bytes / size),
+        )])?;
+        self.queue(batch, |engine| {
+            let chosen = match what {
+                What::Plan(plan) => {
+                    reduction.operator = plan.effective_operator(reduction.operator)?;
+                    engine.chooser.adopt(plan)?
+                }
+                _ => engine.chooser.choose(&request(shape, count, reduction, self.options))?,
+            };
+            let options = self.options.clone();
+            engine.queue_collective(CollectiveCall {
+                shape,
+                count,
+                reduction,
+                input,
+                output,
+                options,
+                chosen,
+            });
+            Ok(())
+        })
+    }
+
+    pub(super) fn queue_barrier(&self) -> Result<(), Error> {
+        self.in_batch(|batch| {
+            self.queue(batch, |engine| {
+                engine.queue_operation(Operation::Barrier);
+                Ok(())
+            })
+        })
+    }
+
+    pub(super) fn queue_send<T: Element>(
+        &self,
+        buffer: &'buf (impl Source<B, T> + ?Sized),
+        peer: usize,
+    ) -> Result<(), Error> {
+        self.in_batch(|batch| {
+            self.queue_transfer::<T>(batch, Direction::Send, peer, self.lend(batch, buffer)?)
+        })
+    }
+
+    pub(super) fn queue_receive<T: Element>(
+        &self,
+        buffer: &'buf mut (impl Sink<B, T> + ?Sized),
+        peer: usize,
+    ) -> Result<(), Error> {
+        self.in_batch(|batch| {
+            self.queue_transfer::<T>(batch, Direction::Receive, peer, self.lend_mut(batch, buffer)?)
+        })
+    }
+
+    fn queue_transfer<T: Element>(
+        &self,
+        batch: &Batch<'buf, B>,
+        direction: Direction,
+        peer: usize,
+        region: Region,
+    ) -> Result<(), Error> {
+        let ranks = self.communicator.ranks();
+        if peer >= ranks {
+            return Err(Error::invalid(format!(
+                "there is no rank {peer}: the ranks are 0..{ranks}"
+            )));
+        }
+        self.queue(batch, |engine| {
+            engine.transfers.push(transfer::<T>(direction, peer, region));
+            Ok(())
+        })
+    }
+
+    pub(super) fn queue_all_to_all_v<T: Element>(
+        &self,
+        (input, input_ranges): (&'buf (impl Source<B, T> + ?Sized), &[Range<usize>]),
+        (output, output_ranges): (&'buf mut (impl Sink<B, T> + ?Sized), &[Range<usize>]),
+    ) -> Result<(), Error> {
+        self.in_batch(|batch| {
+            let sides = [
+                (Direction::Send, "input", self.lend(batch, input)?, input_ranges),
+                (Direction::Receive, "output", self.lend_mut(batch, output)?, output_ranges),
+            ];
+            for (_, role, region, ranges) in sides {
+                check_ranges(
+                    role,
+                    ranges,
+                    self.communicator.ranks(),
+                    region.bytes / size_of::<T>(),
+                )?;
+            }
+            check_disjoint(output_ranges)?;
+            self.queue(batch, |engine| {
+                engine.queue_operation(Operation::AllToAllV(T::DATA_TYPE));
+                for (direction, _, region, ranges) in sides {
+                    let part = |range: &Range<usize>| {
+                        region.part(range.start * size_of::<T>(), range.len() * size_of::<T>())
+                    };
+                    let parts = ranges.iter().map(part).enumerate();
+                    engine
+                        .transfers
+                        .extend(parts.map(|(peer, part)| transfer::<T>(direction, peer, part)));
+                }
+                Ok(())
+            })
+        })
+    }
+}
+
+fn transfer<T: Element>(direction: Direction, peer: usize, region: Region) -> Transfer {
+    Transfer {
+        direction,
+        peer: Rank(peer as u32),
+        region,
+        data_type: T::DATA_TYPE,
+        moved: None,
+        is_done: false,
+    }
+}
+
+fn check_ranges(
+    role: &str,
+    ranges: &[Range<usize>],
+    ranks: usize,
+    length: usize,
+) -> Result<(), Error> {
+    if ranges.len() != ranks {
+        return Err(Error::invalid(format!(
+            "{} ranges of the {role} were given for {ranks} ranks",
+            ranges.len()
+        )));
+    }
+    match ranges.iter().enumerate().find(|(_, range)| range.start > range.end || range.end > length)
+    {
+        Some((peer, range)) => Err(Error::invalid(format!(
+            "the range for rank {peer} is {range:?}, but the {role} has {length} elements"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_disjoint(ranges: &[Range<usize>]) -> Result<(), Error> {
+    // Ranges are nearly always in order, which one pass shows.
+    if ranges.is_sorted_by(|a, b| a.end <= b.start) {
+        return Ok(());
+    }
+    for (second, b) in ranges.iter().enumerate() {
+        if let Some(first) =
+            ranges[..second].iter().position(|a| a.start.max(b.start) < a.end.min(b.end))
+        {
+            return Err(Error::invalid(format!(
+                "the output's ranges for ranks {first} and {second} overlap"
+            )));
+        }
+    }
+    Ok(())
+}
+
+impl<B: Backend> std::fmt::Debug for Caller<'_, '_, B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Caller").field(self.communicator).finish()
+    }
+}

@@ -1,0 +1,174 @@
+//! Communicators: one rank's handle to a job.
+//!
+//! A call is checked and queued by [`caller`], launched by [`batch`] when its outermost group ends,
+//! and taken through agreement and execution by the rank's [`engine`].
+
+pub(crate) mod backend;
+mod batch;
+mod caller;
+mod calls;
+mod engine;
+pub(crate) mod native;
+mod options;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use backend::{Backend, Sink, Source};
+pub use caller::Caller;
+pub use calls::Calls;
+pub(crate) use options::NO_OPTIONS;
+pub use options::Options;
+use ringsmith_compiler::{Collective, Error, Operator};
+
+use self::backend::Executor;
+use self::batch::Home;
+use self::engine::Engine;
+use crate::job::{Invitation, Job, Member, UniqueId};
+use crate::selection::{Collection, Explanation, Request};
+use crate::{AbortHandle, Element};
+
+/// One rank of a job whose ranks are threads or processes of one host.
+///
+/// Its calls are the methods of [`Calls`]. All ranks must make the same collective calls in the
+/// same order, from one thread at a time each.
+pub struct Communicator<B: Backend> {
+    job: Arc<Job>,
+    place: B::Place,
+    engine: Home<B>,
+}
+
+/// Whether a communicator that has not failed still has work under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// Every call so far has finished.
+    Idle,
+    /// A call is being made, or is still on its stream.
+    InProgress,
+}
+
+impl<B: Backend> Communicator<B> {
+    pub(crate) fn new(member: Member, place: B::Place, executor: B::Executor) -> Self {
+        Self { job: member.job().clone(), place, engine: Home::new(Engine::new(member, executor)) }
+    }
+
+    /// Returns once all ranks have joined.
+    pub(crate) fn join_at(invitation: &Invitation, place: B::Place) -> Result<Self, Error> {
+        Self::open(Member::join(invitation, B::NAME, &|| Ok(()))?, place)
+    }
+
+    pub(crate) fn open(mut member: Member, place: B::Place) -> Result<Self, Error> {
+        let executor =
+            B::Executor::open(&mut member, &place).map_err(|error| member.job().fail(error))?;
+        member.finish_call();
+        Ok(Self::new(member, place, executor))
+    }
+
+    /// This rank's number.
+    pub fn rank(&self) -> usize {
+        self.job.rank().index()
+    }
+
+    /// The number of ranks.
+    pub fn ranks(&self) -> usize {
+        self.job.ranks()
+    }
+
+    /// Bounds each wait for another rank. The default is 10 minutes.
+    pub fn set_timeout(&self, timeout: Duration) -> Result<(), Error> {
+        self.engine.claim().map(|mut engine| engine.member.timeout = timeout)
+    }
+
+    /// Ends the waits of all ranks, and makes all their later calls fail.
+    pub fn abort(&self) {
+        self.abort_handle().abort();
+    }
+
+    /// A handle with which any thread can [`abort`](Self::abort).
+    pub fn abort_handle(&self) -> AbortHandle {
+        AbortHandle(self.job.clone())
+    }
+
+    /// The failure that has ended this communicator, on any rank, if one has. It never waits.
+    pub fn check(&self) -> Result<Activity, Error> {
+        self.job.check()?;
+        let Ok(mut claim) = self.engine.claim() else { return Ok(Activity::InProgress) };
+        let Engine { member, executor, .. } = &mut *claim;
+        let is_idle = executor.is_idle(member).map_err(|error| self.job.fail(error))?;
+        Ok(if is_idle { Activity::Idle } else { Activity::InProgress })
+    }
+
+    /// Makes a communicator of the ranks that give the same `color`, numbered in order of `key` and
+    /// then of their ranks here. All ranks call this together; one that gives `None` gets none.
+    ///
+    /// The new one has this one's algorithms and time-out, and is otherwise independent of it.
+    pub fn split(&self, color: Option<u64>, key: i64) -> Result<Option<Self>, Error> {
+        let mut engine = self.engine.claim()?;
+        let id: [u64; 4] = bytemuck::cast(UniqueId::new()?.to_bytes());
+        let all = engine
+            .member
+            .exchange_value([[color.is_some().into(), color.unwrap_or(0), key as u64, 0], id])?;
+        let own = all[self.rank()][0];
+        let mut fellows =
+            Vec::from_iter((0..self.ranks()).filter(|&rank| all[rank][0][..2] == own[..2]));
+        fellows.sort_by_key(|&rank| all[rank][0][2] as i64);
+
+        let join = |rank| {
+            let id = UniqueId::from_bytes(bytemuck::cast(all[fellows[0]][1]));
+            let invitation =
+                Invitation::new(id, rank, fellows.len()).timeout(engine.member.timeout);
+            let member =
+                Member::join(&invitation, B::NAME, &|| engine.member.check_present(&fellows))?;
+            let child = Self::open(member, self.place.clone())?;
+            child.set_algorithms(engine.chooser.collection().clone()).map(|()| child)
+        };
+        let child =
+            color.and(fellows.iter().position(|&rank| rank == self.rank())).map(join).transpose();
+        engine.member.finish_call();
+        child.map_err(|error| self.job.fail(error))
+    }
+
+    /// The algorithms that calls choose from: at first, the built-ins.
+    pub fn algorithms(&self) -> Result<Collection<B>, Error> {
+        self.engine.claim().map(|engine| engine.chooser.collection().clone())
+    }
+
+    /// Replaces the algorithms that calls choose from. All ranks must give the same ones.
+    pub fn set_algorithms(&self, algorithms: Collection<B>) -> Result<(), Error> {
+        self.engine.claim().map(|mut engine| engine.chooser.set_collection(algorithms))
+    }
+
+    /// Drops the cached contexts of native algorithms. Their `init` does not run again.
+    pub fn reset_algorithms(&self) -> Result<(), Error> {
+        self.engine.claim().map(|mut engine| engine.chooser.reset_natives())
+    }
+
+    /// What selection would see of an out-of-place sum with root 0. `count` is NCCL's.
+    pub fn request<T: Element>(&self, collective: Collective, count: usize) -> Request<'static> {
+        Request {
+            collective,
+            count,
+            data_type: T::DATA_TYPE,
+            operator: Operator::Sum,
+            root: 0,
+            in_place: false,
+            ranks: self.ranks(),
+            ranks_per_node: self.ranks(),
+            options: &NO_OPTIONS,
+        }
+    }
+
+    /// Which algorithm a call would run, and why not each of the others.
+    pub fn explain(&self, request: &Request<'_>) -> Result<Explanation, Error> {
+        if (request.ranks, request.ranks_per_node) != (self.ranks(), self.ranks()) {
+            return Err(Error::invalid("the request is for another communicator"));
+        }
+        self.engine.claim()?.chooser.explain(request)
+    }
+}
+
+impl<B: Backend> std::fmt::Debug for Communicator<B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Communicator(rank {} of {} on {})", self.rank(), self.ranks(), B::NAME)
+    }
+}

@@ -1,0 +1,100 @@
+//! What a caller can say about calls besides their buffers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Settings for the calls made through [`with_options`](crate::Calls::with_options).
+///
+/// Those that affect selection must be the same on all ranks. Clones are cheap.
+#[derive(Clone, Debug, Default)]
+pub struct Options(Option<Arc<Settings>>);
+
+#[derive(Clone, Debug, Default)]
+struct Settings {
+    algorithm: Option<String>,
+    hints: BTreeMap<String, Vec<u64>>,
+    blocks: Option<usize>,
+    threads: Option<usize>,
+    symmetric_memory: bool,
+    extras: BTreeMap<String, u64>,
+}
+
+pub(crate) static NO_OPTIONS: Options = Options(None);
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(self.0.get_or_insert_default()));
+        self
+    }
+
+    /// Uses this algorithm. A call that it does not fit is an error.
+    #[must_use]
+    pub fn with_algorithm(self, name: &str) -> Self {
+        self.change(|settings| settings.algorithm = Some(name.to_owned()))
+    }
+
+    /// Adds a hint for selectors.
+    #[must_use]
+    pub fn with_hint(self, name: &str, values: impl IntoIterator<Item = u64>) -> Self {
+        self.change(|settings| drop(settings.hints.insert(name.to_owned(), Vec::from_iter(values))))
+    }
+
+    /// On a GPU, the most thread blocks for a built-in, and the number for a native algorithm.
+    #[must_use]
+    pub fn with_blocks(self, blocks: usize) -> Self {
+        self.change(|settings| settings.blocks = Some(blocks))
+    }
+
+    /// On a GPU, the most threads in a block of a plan, and the number for a native algorithm.
+    #[must_use]
+    pub fn with_threads(self, threads: usize) -> Self {
+        self.change(|settings| settings.threads = Some(threads))
+    }
+
+    /// Tells native algorithms that all ranks' buffers lie alike in their allocations.
+    #[must_use]
+    pub fn with_symmetric_memory(self) -> Self {
+        self.change(|settings| settings.symmetric_memory = true)
+    }
+
+    /// Adds a value for native algorithms.
+    #[must_use]
+    pub fn with_extra(self, name: &str, value: u64) -> Self {
+        self.change(|settings| _ = settings.extras.insert(name.to_owned(), value))
+    }
+
+    /// The algorithm that is forced.
+    pub fn algorithm(&self) -> Option<&str> {
+        self.0.as_ref()?.algorithm.as_deref()
+    }
+
+    /// The values of a hint.
+    pub fn hint(&self, name: &str) -> Option<&[u64]> {
+        self.0.as_ref()?.hints.get(name).map(Vec::as_slice)
+    }
+
+    /// The number of blocks that was asked for.
+    pub fn blocks(&self) -> Option<usize> {
+        self.0.as_ref()?.blocks
+    }
+
+    /// The number of threads that was asked for.
+    pub fn threads(&self) -> Option<usize> {
+        self.0.as_ref()?.threads
+    }
+
+    /// Whether the caller has said that memory is symmetric.
+    pub fn has_symmetric_memory(&self) -> bool {
+        self.0.as_ref().is_some_and(|settings| settings.symmetric_memory)
+    }
+
+    /// The value of an extra.
+    pub fn extra(&self, name: &str) -> Option<u64> {
+        self.0.as_ref()?.extras.get(name).copied()
+    }
+}

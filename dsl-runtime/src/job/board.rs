@@ -1,0 +1,147 @@
+//! The start of a job's shared memory: a seat for each rank, which only that rank writes.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use crossbeam_utils::CachePadded;
+use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{Error, ErrorKind};
+
+use super::signature::{Signature, WORDS};
+use super::{MAX_RANKS, wire};
+use crate::shared::{PAGE, Segment, Shareable, Table};
+use crate::sync::{Bell, Bells};
+
+pub(super) const MAILBOX_BYTES: usize = 512;
+const MAX_FAILURE_BYTES: usize = 1024;
+
+const BELLS_AT: u64 = PAGE;
+const SEATS_AT: u64 = BELLS_AT + ((MAX_RANKS * size_of::<Bell>()) as u64).next_multiple_of(PAGE);
+/// Where the rest of the shared memory may start.
+pub(super) const END: u64 =
+    SEATS_AT + ((MAX_RANKS * size_of::<Seat>()) as u64).next_multiple_of(PAGE);
+
+/// Calls are numbered from 1, and take the two of each pair in turn. That is enough, since no rank
+/// gets past a call before all have announced it.
+#[derive(Debug)]
+#[repr(C)]
+struct Seat {
+    announcements: [CachePadded<Announcement>; 2],
+    /// The last call that it has done all its part of.
+    finished: CachePadded<AtomicU64>,
+    mailboxes: [[AtomicU8; MAILBOX_BYTES]; 2],
+    has_left: AtomicU32,
+    /// Taken by the first of its threads to fail.
+    is_failing: AtomicU32,
+    failure_bytes: AtomicU32,
+    failure: [AtomicU8; MAX_FAILURE_BYTES],
+}
+
+#[derive(Debug)]
+#[repr(C)]
+struct Announcement {
+    call: AtomicU64,
+    signature: [AtomicU64; WORDS],
+}
+
+// SAFETY: it holds only atomic integers.
+unsafe impl Shareable for Seat {}
+
+#[derive(Clone, Debug)]
+pub(super) struct Board {
+    /// One more than the first rank to fail, or 0.
+    first_failure: Table<AtomicU64>,
+    pub(super) bells: Bells,
+    seats: Table<Seat>,
+}
+
+impl Board {
+    pub(super) fn map(segment: &Segment, ranks: usize) -> Result<Self, Error> {
+        Ok(Self {
+            first_failure: Table::new(1, |bytes| segment.map(0, bytes))?,
+            bells: Table::new(ranks, |bytes| segment.map(BELLS_AT, bytes))?,
+            seats: Table::new(ranks, |bytes| segment.map(SEATS_AT, bytes))?,
+        })
+    }
+
+    fn announcement(&self, rank: Rank, call: u64) -> &Announcement {
+        &self.seats[rank.index()].announcements[call as usize % 2]
+    }
+
+    pub(super) fn announce(&self, rank: Rank, call: u64, signature: &Signature) {
+        let place = self.announcement(rank, call);
+        place
+            .signature
+            .iter()
+            .zip(signature.0)
+            .for_each(|(word, value)| word.store(value, Relaxed));
+        place.call.store(call, Release);
+    }
+
+    pub(super) fn has_announced(&self, rank: Rank, call: u64) -> bool {
+        self.announcement(rank, call).call.load(Acquire) == call
+    }
+
+    /// `rank` must have been seen to announce `call`.
+    pub(super) fn signature(&self, rank: Rank, call: u64) -> Signature {
+        Signature(self.announcement(rank, call).signature.each_ref().map(|word| word.load(Relaxed)))
+    }
+
+    /// Its announcement of `call` publishes what it holds.
+    pub(super) fn mailbox(&self, rank: Rank, call: u64) -> &[AtomicU8] {
+        &self.seats[rank.index()].mailboxes[call as usize % 2]
+    }
+
+    pub(super) fn finish(&self, rank: Rank, call: u64) {
+        self.seats[rank.index()].finished.store(call, Release);
+    }
+
+    pub(super) fn has_finished(&self, rank: Rank, call: u64) -> bool {
+        self.seats[rank.index()].finished.load(Acquire) >= call
+    }
+
+    pub(super) fn leave(&self, rank: Rank) {
+        self.seats[rank.index()].has_left.store(1, Release);
+    }
+
+    pub(super) fn has_left(&self, rank: Rank) -> bool {
+        self.seats[rank.index()].has_left.load(Acquire) != 0
+    }
+
+    /// Returns whether it is the job's first failure.
+    pub(super) fn report(&self, rank: Rank, error: &Error) -> bool {
+        let seat = &self.seats[rank.index()];
+        if seat.is_failing.swap(1, Relaxed) != 0 {
+            return false;
+        }
+        let bytes = wire::encode_error(error, MAX_FAILURE_BYTES);
+        store_bytes(&seat.failure, &bytes);
+        seat.failure_bytes.store(bytes.len() as u32, Relaxed);
+        self.first_failure[0].compare_exchange(0, u64::from(rank.0) + 1, AcqRel, Relaxed).is_ok()
+    }
+
+    pub(super) fn failure(&self, reader: Rank) -> Option<Error> {
+        let rank = self.first_failure[0].load(Acquire).checked_sub(1)? as usize;
+        let seat = self.seats.get(rank)?;
+        let error = wire::decode_error(&load_bytes(
+            &seat.failure,
+            seat.failure_bytes.load(Relaxed) as usize,
+        ));
+        let concerns_all =
+            [ErrorKind::Remote, ErrorKind::Mismatch, ErrorKind::Timeout, ErrorKind::Aborted];
+        if rank == reader.index() || concerns_all.contains(&error.kind()) {
+            return Some(error);
+        }
+        Some(
+            Error::new(ErrorKind::Remote, format!("rank {rank} has failed: {error}")).blaming(rank),
+        )
+    }
+}
+
+pub(super) fn store_bytes(place: &[AtomicU8], bytes: &[u8]) {
+    place.iter().zip(bytes).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
+}
+
+pub(super) fn load_bytes(place: &[AtomicU8], length: usize) -> Vec<u8> {
+    place.iter().take(length).map(|cell| cell.load(Relaxed)).collect()
+}

@@ -1,0 +1,286 @@
+//! One rank's part in its job: announcing calls, and waiting for the others.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{Error, ErrorKind};
+use rustix::thread::CpuSet;
+
+use super::board::{self, Board, MAILBOX_BYTES, load_bytes, store_bytes};
+use super::{Invitation, Job, Operation, Process, Signature, check_ranks, meeting};
+use crate::failure::{self, DEFAULT_TIMEOUT};
+use crate::shared::{PAGE, Segment};
+use crate::sync::{Bell, Sleeper};
+
+/// A process that dies rings no bell, so this is how soon a sleeping rank notices.
+pub(crate) const LONGEST_NAP: Duration = Duration::from_millis(100);
+
+/// The state of one rank that only the thread making its call uses.
+pub struct Member {
+    job: Arc<Job>,
+    pub(crate) sleeper: Sleeper,
+    pub(crate) timeout: Duration,
+    /// The latest call that it has announced.
+    call: u64,
+    /// The ranks below this are known to have announced that call.
+    heard: usize,
+    /// The ranks that were gone at the end of the last nap.
+    departed: Vec<(Rank, Error)>,
+    /// How long it had been idle when it last looked for those.
+    looked_at: Duration,
+    reserved_until: u64,
+}
+
+impl Member {
+    /// All the ranks of a job within this process.
+    pub(crate) fn for_threads(ranks: usize) -> Result<Vec<Self>, Error> {
+        check_ranks(0, ranks)?;
+        let segment = Arc::new(Segment::new()?);
+        let (board, cores) = (Board::map(&segment, ranks)?, crate::host::cores());
+        let member = |rank| {
+            let processes = (0..ranks).map(|_| None).collect();
+            let mut member =
+                Self::new(Job { rank, segment: segment.clone(), board: board.clone(), processes });
+            member.sleeper.set_cores(cores);
+            member
+        };
+        Ok((0..ranks as u32).map(Rank).map(member).collect())
+    }
+
+    /// Returns once all ranks have joined. `keep_waiting` is asked from time to time.
+    pub(crate) fn join(
+        invitation: &Invitation,
+        backend: &str,
+        keep_waiting: &dyn Fn() -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        let (rank, ranks) = (invitation.rank(), invitation.ranks());
+        check_ranks(rank, ranks)?;
+        let (segment, processes) = meeting::attend(invitation, backend, keep_waiting)?;
+        let elsewhere = |process: Process| (process.id != std::process::id()).then_some(process);
+        let (board, processes) =
+            (Board::map(&segment, ranks)?, processes.into_iter().map(elsewhere).collect());
+        let mut member = Self::new(Job {
+            rank: Rank(rank as u32),
+            segment: Arc::new(segment),
+            board,
+            processes,
+        });
+        member.timeout = invitation.timeout;
+        let cores = member.count_cores()?;
+        member.sleeper.set_cores(cores);
+        member.finish_call();
+        tracing::info!(rank, ranks, backend, cores, "joined a communicator");
+        Ok(member)
+    }
+
+    fn new(job: Job) -> Self {
+        Self {
+            sleeper: Sleeper::new(job.board.bells.clone(), job.rank.index()),
+            job: Arc::new(job),
+            timeout: DEFAULT_TIMEOUT,
+            call: 0,
+            heard: 0,
+            departed: Vec::new(),
+            looked_at: Duration::ZERO,
+            reserved_until: board::END,
+        }
+    }
+
+    /// Launchers bind each process to its own cores, so only all ranks together know how many.
+    fn count_cores(&mut self) -> Result<usize, Error> {
+        let own = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+        let mut mask = [0_u8; CpuSet::MAX_CPU / 8];
+        (0..CpuSet::MAX_CPU)
+            .filter(|&core| own.is_set(core))
+            .for_each(|core| mask[core / 8] |= 1 << (core % 8));
+        let masks = self.exchange(&mask)?;
+        let anyone =
+            |at: usize| masks.iter().fold(0, |byte, mask| byte | mask[at]).count_ones() as usize;
+        Ok((0..mask.len()).map(anyone).sum())
+    }
+
+    pub(crate) fn job(&self) -> &Arc<Job> {
+        &self.job
+    }
+
+    pub(crate) fn rank(&self) -> Rank {
+        self.job.rank
+    }
+
+    pub(crate) fn ranks(&self) -> usize {
+        self.job.ranks()
+    }
+
+    pub(crate) fn all_ranks(&self) -> impl Iterator<Item = Rank> + use<> {
+        (0..self.ranks() as u32).map(Rank)
+    }
+
+    /// Where in the shared memory `bytes` are, which all ranks must reserve in the same order.
+    pub(crate) fn reserve(&mut self, bytes: usize) -> u64 {
+        let end =
+            self.reserved_until.saturating_add(bytes as u64).saturating_add(PAGE - 1) / PAGE * PAGE;
+        std::mem::replace(&mut self.reserved_until, end)
+    }
+
+    /// Starts the next call.
+    pub(crate) fn announce(&mut self, signature: &Signature) {
+        (self.call, self.heard) = (self.call + 1, 0);
+        self.job.board.announce(self.rank(), self.call, signature);
+        Bell::ring_all(&*self.job.board.bells);
+    }
+
+    /// Whether all ranks have announced the latest call.
+    pub(crate) fn has_heard_all(&mut self) -> bool {
+        while self.heard < self.ranks()
+            && self.job.board.has_announced(Rank(self.heard as u32), self.call)
+        {
+            self.heard += 1;
+        }
+        self.heard == self.ranks()
+    }
+
+    /// What each rank has announced, once all have.
+    pub(crate) fn signatures(&self) -> impl Iterator<Item = Signature> + '_ {
+        self.all_ranks().map(|rank| self.job.board.signature(rank, self.call))
+    }
+
+    /// Once all have announced, checks that each signature is `alike` rank 0's.
+    pub(crate) fn check_agreement(
+        &self,
+        alike: impl Fn(&Signature, &Signature) -> bool,
+    ) -> Result<(), Error> {
+        let first = self.job.board.signature(Rank(0), self.call);
+        let Some((rank, other)) =
+            self.signatures().enumerate().find(|(_, other)| !alike(&first, other))
+        else {
+            return Ok(());
+        };
+        let what = first.difference(&other);
+        let message = format!(
+            "ranks disagree on the {what}: rank 0 calls {first}, but rank {rank} calls {other}"
+        );
+        Err(self.job.fail(Error::new(ErrorKind::Mismatch, message).blaming(rank)))
+    }
+
+    /// Who has yet to announce the latest call.
+    pub(crate) fn describe_silence(&self) -> String {
+        let silent =
+            self.all_ranks().filter(|&rank| !self.job.board.has_announced(rank, self.call));
+        let own = self.job.board.signature(self.rank(), self.call);
+        format!(
+            "rank {} waited for {} to call {own},",
+            self.rank(),
+            super::list_ranks(silent.map(Rank::index))
+        )
+    }
+
+    /// Says that no other rank needs this one for any call so far.
+    pub(crate) fn finish_call(&mut self) {
+        self.job.board.finish(self.rank(), self.call);
+    }
+
+    /// Whether `rank` has yet to do its part of the latest call.
+    pub(crate) fn call_needs(&self, rank: Rank) -> bool {
+        !self.job.board.has_finished(rank, self.call)
+    }
+
+    /// Call after a poll that found nothing, and before pausing. Fails if the job has, or if a rank
+    /// that it `needs` was already gone before that poll.
+    pub(crate) fn check_worth_waiting(&self, needs: impl Fn(Rank) -> bool) -> Result<(), Error> {
+        self.job.check()?;
+        match self.departed.iter().find(|(rank, _)| needs(*rank)) {
+            Some((_, departure)) => Err(self.job.fail(departure.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// Call after a nap, with the whole time spent idle. Returns whether that is past the time-out.
+    pub(crate) fn note_idle(&mut self, idle: Duration) -> bool {
+        if idle < self.looked_at {
+            self.looked_at = Duration::ZERO;
+        }
+        if idle > self.looked_at + LONGEST_NAP / 2 {
+            self.looked_at = idle;
+            self.departed.clear();
+            let departure = |rank| Some((rank, self.job.departure(rank)?));
+            self.departed.extend(self.all_ranks().filter_map(departure));
+        }
+        idle > self.timeout
+    }
+
+    /// Ends the job for a wait that `note_idle` found too long.
+    pub(crate) fn time_out(&self, wait: &str) -> Error {
+        self.job.fail(failure::timed_out(wait, self.timeout))
+    }
+
+    /// Blocks, within the latest call, until `ready`. Whoever brings that about must wake this rank.
+    pub(crate) fn wait(
+        &mut self,
+        mut ready: impl FnMut(&mut Self) -> bool,
+        describe: impl FnOnce(&Self) -> String,
+    ) -> Result<(), Error> {
+        let outcome = loop {
+            if ready(self) {
+                break Ok(());
+            }
+            if let Err(error) = self.check_worth_waiting(|rank| self.call_needs(rank)) {
+                break Err(error);
+            }
+            if self
+                .sleeper
+                .pause(LONGEST_NAP.min(self.timeout))
+                .is_some_and(|idle| self.note_idle(idle))
+            {
+                break Err(self.time_out(&describe(self)));
+            }
+        };
+        self.sleeper.reset();
+        outcome
+    }
+
+    /// Blocks until all ranks have given as many bytes, and returns them by rank. Unless this is
+    /// part of a larger call, [`finish_call`](Self::finish_call) must follow.
+    pub(crate) fn exchange(&mut self, own: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+        self.job.check()?;
+        let mut all = vec![Vec::with_capacity(own.len()); self.ranks()];
+        for start in (0..own.len().max(1)).step_by(MAILBOX_BYTES) {
+            let part = &own[start..own.len().min(start + MAILBOX_BYTES)];
+            store_bytes(self.job.board.mailbox(self.rank(), self.call + 1), part);
+            self.announce(&Signature::new(Operation::Exchange, own.len(), false));
+            self.wait(Self::has_heard_all, Self::describe_silence)?;
+            self.check_agreement(Signature::eq)?;
+            for (rank, bytes) in self.all_ranks().zip(&mut all) {
+                bytes.extend(load_bytes(self.job.board.mailbox(rank, self.call), part.len()));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Blocks until all ranks have given a value, and returns whether it is the same.
+    pub(crate) fn all_give(&mut self, value: usize) -> Result<bool, Error> {
+        let own = Signature::new(Operation::Exchange, value, false);
+        self.announce(&own);
+        self.wait(Self::has_heard_all, Self::describe_silence)?;
+        Ok(self.signatures().all(|other| other == own))
+    }
+
+    /// Fails if the job has, or if one of `ranks` has gone in the middle of the latest call.
+    pub(crate) fn check_present(&self, ranks: &[usize]) -> Result<(), Error> {
+        self.job.check()?;
+        let departure = |rank| self.job.departure(rank).filter(|_| self.call_needs(rank));
+        ranks.iter().find_map(|&rank| departure(Rank(rank as u32))).map_or(Ok(()), Err)
+    }
+
+    /// [`exchange`](Self::exchange) of one plain value from each rank.
+    pub(crate) fn exchange_value<T: bytemuck::Pod>(&mut self, own: T) -> Result<Vec<T>, Error> {
+        let all = self.exchange(bytemuck::bytes_of(&own))?;
+        Ok(all.iter().map(|bytes| bytemuck::pod_read_unaligned(bytes)).collect())
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.job.board.leave(self.rank());
+    }
+}

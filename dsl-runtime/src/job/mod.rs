@@ -1,0 +1,129 @@
+//! The ranks of a communicator as processes or threads: how they meet, agree and notice failures.
+//!
+//! Rank 0 admits the others over a socket, and hands each the job's shared memory and a descriptor
+//! for every process. After that there are no sockets, and rank 0 is nothing special.
+
+mod board;
+mod door;
+mod id;
+mod invitation;
+mod meeting;
+mod member;
+mod signature;
+mod wire;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+pub use id::UniqueId;
+pub use invitation::Invitation;
+pub(crate) use member::{LONGEST_NAP, Member};
+use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{Error, ErrorKind};
+use rustix::event::{PollFd, PollFlags, Timespec};
+pub(crate) use signature::{Operation, Signature};
+
+use crate::failure::Abort;
+use crate::shared::Segment;
+use crate::sync::Bell;
+use board::Board;
+
+/// Each holds a descriptor for every other, and a process is usually allowed 1,024.
+pub(crate) const MAX_RANKS: usize = 256;
+
+/// What any thread may know of one rank's job.
+#[derive(Debug)]
+pub(crate) struct Job {
+    rank: Rank,
+    segment: Arc<Segment>,
+    board: Board,
+    /// By rank; `None` for those in this process.
+    processes: Vec<Option<Process>>,
+}
+
+#[derive(Debug)]
+struct Process {
+    id: u32,
+    /// Readable once the process has ended.
+    descriptor: OwnedFd,
+}
+
+impl Job {
+    pub(crate) fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    pub(crate) fn ranks(&self) -> usize {
+        self.processes.len()
+    }
+
+    pub(crate) fn segment(&self) -> &Arc<Segment> {
+        &self.segment
+    }
+
+    /// The first failure of any rank, as this one should report it.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.board.failure(self.rank).map_or(Ok(()), Err)
+    }
+
+    /// Ends every rank's waits, and returns the first failure: this one, or its cause.
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        let is_first = self.board.report(self.rank, &error);
+        Bell::ring_all(&*self.board.bells);
+        if is_first {
+            tracing::warn!(rank = self.rank.0, %error, "the communicator has failed");
+            return error;
+        }
+        self.check().err().unwrap_or(error)
+    }
+
+    /// If `rank` has left or died, the error for a call that still needs it.
+    pub(crate) fn departure(&self, rank: Rank) -> Option<Error> {
+        let has_died = |process: &&Process| {
+            let mut watched = [PollFd::new(&process.descriptor, PollFlags::IN)];
+            rustix::event::poll(&mut watched, Some(&Timespec::default())) == Ok(1)
+        };
+        // One that leaves and then exits between the two questions must not count as dead.
+        let dead = self.processes[rank.index()].as_ref().filter(has_died);
+        let message = match (self.board.has_left(rank), dead) {
+            (true, _) => format!("rank {rank} has left the communicator"),
+            (false, Some(process)) => format!("rank {rank} (process {}) has died", process.id),
+            (false, None) => return None,
+        };
+        Some(Error::new(ErrorKind::Remote, message).blaming(rank.index()))
+    }
+}
+
+impl Abort for Job {
+    fn abort(&self) {
+        let message = format!("rank {} aborted the communicator", self.rank);
+        self.fail(Error::new(ErrorKind::Aborted, message).blaming(self.rank.index()));
+    }
+}
+
+pub(crate) fn check_ranks(rank: usize, ranks: usize) -> Result<(), Error> {
+    if !(1..=MAX_RANKS).contains(&ranks) {
+        return Err(Error::invalid(format!(
+            "a communicator has from 1 to {MAX_RANKS} ranks, not {ranks}"
+        )));
+    }
+    if rank >= ranks {
+        return Err(Error::invalid(format!("there is no rank {rank}: the ranks are 0..{ranks}")));
+    }
+    Ok(())
+}
+
+/// As in `ranks 1, 2 and 5`.
+fn list_ranks(ranks: impl Iterator<Item = usize>) -> String {
+    const MOST: usize = 8;
+    let mut names = Vec::from_iter(ranks.map(|rank| rank.to_string()));
+    if names.len() > MOST {
+        let unlisted = names.split_off(MOST - 1).len();
+        names.push(format!("{unlisted} more"));
+    }
+    match &names[..] {
+        [] => "the other ranks".to_owned(),
+        [only] => format!("rank {only}"),
+        [others @ .., last] => format!("ranks {} and {last}", others.join(", ")),
+    }
+}

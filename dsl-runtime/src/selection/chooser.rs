@@ -1,0 +1,282 @@
+//! One rank's choices among a collection, and the algorithms that it has built.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use ringsmith_compiler::{Error, ErrorKind, Plan, Protocol};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::algorithm::Form;
+use super::explanation::Misfit;
+use super::{Collection, Description, Explanation, Kind, Request};
+use crate::Backend;
+use crate::cache::PlanCache;
+use crate::comm::native::Hosted;
+use crate::select::{self, Machine};
+
+pub(crate) struct Chooser<B: Backend> {
+    collection: Collection<B>,
+    machine: Machine,
+    ready: Vec<Ready<B>>,
+    /// Positions in `ready`, or why there is none.
+    built: FxHashMap<Variant, Result<usize, Error>>,
+    /// By the position of a built-in, and the instances and protocol that it is given.
+    tuned: FxHashMap<(usize, usize, Protocol), usize>,
+    fingerprints: PlanCache<u64>,
+}
+
+/// An entry of the collection, a root and a placement.
+type Variant = (usize, usize, bool);
+
+struct Ready<B: Backend> {
+    entry: usize,
+    /// Equal on ranks that would do the same thing.
+    fingerprint: u64,
+    form: Form<B>,
+}
+
+/// What a call runs.
+pub(crate) enum Chosen {
+    Selected(usize),
+    /// By the caller, with its fingerprint.
+    Given(Plan, u64),
+}
+
+impl Chosen {
+    pub(crate) fn was_selected(&self) -> bool {
+        matches!(self, Self::Selected(_))
+    }
+}
+
+impl<B: Backend> Chooser<B> {
+    pub(crate) fn new(machine: Machine) -> Self {
+        let (built, tuned) = Default::default();
+        Self {
+            collection: Collection::new(),
+            machine,
+            ready: Vec::new(),
+            built,
+            tuned,
+            fingerprints: PlanCache::new(),
+        }
+    }
+
+    pub(crate) fn collection(&self) -> &Collection<B> {
+        &self.collection
+    }
+
+    /// Nothing that was chosen before may still be queued.
+    pub(crate) fn set_collection(&mut self, collection: Collection<B>) {
+        *self = Self { collection, ..Self::new(self.machine) };
+    }
+
+    pub(crate) fn reset_natives(&mut self) {
+        for ready in &mut self.ready {
+            if let Form::Native(native) = &mut ready.form {
+                native.reset();
+            }
+        }
+    }
+
+    pub(crate) fn adopt(&mut self, plan: &Plan) -> Result<Chosen, Error> {
+        let fingerprint = *self.fingerprints.get_or_prepare(plan, || Ok(fingerprint(plan)))?;
+        Ok(Chosen::Given(plan.clone(), fingerprint))
+    }
+
+    pub(crate) fn choose(&mut self, request: &Request<'_>) -> Result<Chosen, Error> {
+        let (ready, _) = self.choose_and_build(request)?;
+        self.tune(ready, request).map(Chosen::Selected)
+    }
+
+    /// Its name and fingerprint.
+    pub(crate) fn identify<'a>(&'a self, chosen: &'a Chosen) -> (&'a str, u64) {
+        match *chosen {
+            Chosen::Selected(at) => {
+                (&self.description(self.ready[at].entry).name, self.ready[at].fingerprint)
+            }
+            Chosen::Given(ref plan, fingerprint) => (plan.name(), fingerprint),
+        }
+    }
+
+    /// `None` for a native algorithm.
+    pub(crate) fn plan<'a>(&'a self, chosen: &'a Chosen) -> Option<&'a Plan> {
+        match chosen {
+            Chosen::Selected(at) => match &self.ready[*at].form {
+                Form::Plan(plan) => Some(plan),
+                Form::Native(_) => None,
+            },
+            Chosen::Given(plan, _) => Some(plan),
+        }
+    }
+
+    pub(crate) fn native(&mut self, chosen: &Chosen) -> Result<&mut dyn Hosted<B>, Error> {
+        if let Chosen::Selected(at) = *chosen
+            && let Form::Native(native) = &mut self.ready[at].form
+        {
+            return Ok(&mut **native);
+        }
+        Err(Error::new(ErrorKind::Internal, "a plan was taken for a native algorithm"))
+    }
+
+    pub(crate) fn explain(&mut self, request: &Request<'_>) -> Result<Explanation, Error> {
+        request.check()?;
+        let choice =
+            self.choose_and_build(request).map(|(ready, by)| (self.ready[ready].entry, by));
+        let reason = |entry: usize| match (self.misfit(entry, request), &choice) {
+            (Some(misfit), _) => misfit.to_string(),
+            (None, Ok((chosen, by))) if *chosen == entry => format!("chosen {by}"),
+            (None, Ok((_, by))) => format!("it fits, but another was chosen {by}"),
+            (None, Err(_)) => "it fits, but was not asked for".to_owned(),
+        };
+        let reasons = self
+            .entries_for(request)
+            .map(|entry| (self.description(entry).name.clone(), reason(entry)));
+        let reasons = reasons.collect();
+        Ok(Explanation {
+            reasons,
+            chosen: choice.map(|(entry, _)| self.description(entry).name.clone()),
+        })
+    }
+
+    fn description(&self, entry: usize) -> &Description {
+        &self.collection.entries[entry].description
+    }
+
+    fn entries_for(&self, request: &Request<'_>) -> impl Iterator<Item = usize> {
+        (0..self.collection.entries.len())
+            .filter(|&entry| self.description(entry).collective == request.collective)
+    }
+
+    fn variant(&self, entry: usize, request: &Request<'_>) -> Variant {
+        match self.description(entry).kind {
+            Kind::Dsl => (entry, request.root, request.in_place),
+            Kind::Native => (entry, 0, false),
+        }
+    }
+
+    fn misfit(&self, entry: usize, request: &Request<'_>) -> Option<Misfit<'_>> {
+        Misfit::of(self.description(entry), request).or_else(|| {
+            self.built.get(&self.variant(entry, request))?.as_ref().err().map(Misfit::Unbuildable)
+        })
+    }
+
+    /// Returns a position in `ready`, and who chose it.
+    fn choose_and_build(&mut self, request: &Request<'_>) -> Result<(usize, &'static str), Error> {
+        // One that cannot be built no longer fits, so this ends.
+        loop {
+            let (entry, by) = self.pick(request)?;
+            let variant = self.variant(entry, request);
+            if let Some(&Ok(ready)) = self.built.get(&variant) {
+                return Ok((ready, by));
+            }
+            let built = self.build(entry, request);
+            let algorithm = &self.description(entry).name;
+            match &built {
+                Ok(_) => {
+                    tracing::debug!(algorithm, collective = %request.collective, bytes = request.bytes(), "first chosen {by}")
+                }
+                Err(error) => {
+                    tracing::warn!(algorithm, %error, "it cannot be built, and is not chosen again")
+                }
+            }
+            self.built.insert(variant, built);
+        }
+    }
+
+    fn pick(&self, request: &Request<'_>) -> Result<(usize, &'static str), Error> {
+        let collective = request.collective;
+        if let Some(name) = request.options.algorithm() {
+            let entry =
+                self.entries_for(request).find(|&entry| self.description(entry).name == name);
+            let entry = entry.ok_or_else(|| {
+                Error::invalid(format!("there is no algorithm `{name}` for {collective}"))
+            })?;
+            return match self.misfit(entry, request) {
+                Some(misfit) => {
+                    Err(Error::invalid(format!("`{name}` was asked for, but {misfit}")))
+                }
+                None => Ok((entry, "by the caller")),
+            };
+        }
+        let fitting: SmallVec<[usize; 32]> = self
+            .entries_for(request)
+            .filter(|&entry| self.misfit(entry, request).is_none())
+            .collect();
+        let Collection { primary, fallback, entries } = &self.collection;
+        for (selector, by) in [(primary, "by the selector"), (fallback, "by the fallback selector")]
+        {
+            let Some(selector) = selector else { continue };
+            let candidates: SmallVec<[_; 32]> =
+                fitting.iter().map(|&entry| self.description(entry)).collect();
+            if let Some(answer) = selector(request, &candidates) {
+                let at = candidates.iter().position(|&candidate| std::ptr::eq(candidate, answer));
+                let foreign = || {
+                    Error::new(
+                        ErrorKind::InvalidUsage,
+                        "a selector must return one of its candidates",
+                    )
+                };
+                return Ok((fitting[at.ok_or_else(foreign)?], by));
+            }
+        }
+        if let Some(&entry) = fitting.last().filter(|&&entry| !entries[entry].is_built_in) {
+            return Ok((entry, "as the last registered that fits"));
+        }
+        let name =
+            select::algorithm(self.machine, collective, request.ranks, request.bytes() as usize)?
+                .name();
+        let entry =
+            fitting.iter().find(|&&entry| self.description(entry).name == name).or(fitting.first());
+        let entry = entry
+            .ok_or_else(|| Error::invalid(format!("no algorithm for {collective} can be built")))?;
+        Ok((*entry, "as the built-in for this size"))
+    }
+
+    fn build(&mut self, entry: usize, request: &Request<'_>) -> Result<usize, Error> {
+        let (form, description) =
+            (self.collection.entries[entry].algorithm.build(request)?.0, self.description(entry));
+        let wanted = (request.collective, request.ranks, request.root, request.in_place);
+        let fingerprint = match (&form, description.kind) {
+            (Form::Plan(plan), Kind::Dsl) => {
+                if (plan.collective(), plan.ranks(), plan.root().unwrap_or(0), plan.in_place())
+                    != wanted
+                {
+                    return Err(Error::invalid(format!("its plan is not for this call: {plan}")));
+                }
+                fingerprint(plan)
+            }
+            (Form::Native(_), Kind::Native) => digest(&description.name),
+            _ => return Err(Error::invalid("what it built is not of the kind that it describes")),
+        };
+        self.ready.push(Ready { entry, fingerprint, form });
+        Ok(self.ready.len() - 1)
+    }
+
+    /// A built-in gets the instances and protocol that suit the size. Others run as written.
+    fn tune(&mut self, at: usize, request: &Request<'_>) -> Result<usize, Error> {
+        let Ready { entry, form: Form::Plan(ref plan), .. } = self.ready[at] else { return Ok(at) };
+        let tuning =
+            select::tuning(self.machine, plan, request.bytes() as usize, request.options.blocks());
+        let Some((instances, protocol)) =
+            tuning.filter(|_| self.collection.entries[entry].is_built_in)
+        else {
+            return Ok(at);
+        };
+        if let Some(&tuned) = self.tuned.get(&(at, instances, protocol)) {
+            return Ok(tuned);
+        }
+        let plan = plan.with_instances(instances)?.with_protocol(protocol)?;
+        self.ready.push(Ready { entry, fingerprint: fingerprint(&plan), form: Form::Plan(plan) });
+        self.tuned.insert((at, instances, protocol), self.ready.len() - 1);
+        Ok(self.ready.len() - 1)
+    }
+}
+
+fn fingerprint(plan: &Plan) -> u64 {
+    digest(&plan.to_json())
+}
+
+/// The hasher has fixed keys, and all ranks run one version.
+fn digest(text: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
+}

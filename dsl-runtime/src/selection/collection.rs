@@ -1,0 +1,131 @@
+//! The algorithms that a communicator chooses from, and the selectors that choose.
+
+use std::sync::Arc;
+
+use ringsmith_compiler::{Collective, Error};
+
+use super::{Algorithm, Description, Request};
+use crate::Backend;
+
+pub(super) type Selector =
+    Arc<dyn for<'a> Fn(&Request<'_>, &[&'a Description]) -> Option<&'a Description> + Send + Sync>;
+
+/// Algorithms in the order they were registered, after the built-ins.
+///
+/// Of those that fit a call, the primary selector chooses one, or else the fallback does. Failing
+/// both, the last that was registered runs, or else the built-in that suits the size.
+pub struct Collection<B: Backend> {
+    pub(super) entries: Vec<Arc<Entry<B>>>,
+    pub(super) primary: Option<Selector>,
+    pub(super) fallback: Option<Selector>,
+}
+
+pub(super) struct Entry<B: Backend> {
+    pub(super) description: Description,
+    pub(super) algorithm: Box<dyn Algorithm<B>>,
+    pub(super) is_built_in: bool,
+}
+
+impl<B: Backend> Entry<B> {
+    fn new(algorithm: impl Algorithm<B>, is_built_in: bool) -> Arc<Self> {
+        Arc::new(Self {
+            description: algorithm.description(),
+            algorithm: Box::new(algorithm),
+            is_built_in,
+        })
+    }
+}
+
+impl<B: Backend> Collection<B> {
+    /// The built-ins.
+    pub fn new() -> Self {
+        let entries = ringsmith_library::ALL.iter().map(|&algorithm| Entry::new(algorithm, true));
+        Self { entries: entries.collect(), primary: None, fallback: None }
+    }
+
+    /// Adds an algorithm. A name that its collective already has is an error.
+    pub fn register(&mut self, algorithm: impl Algorithm<B>) -> Result<(), Error> {
+        self.add(Entry::new(algorithm, false))
+    }
+
+    /// Adds what was registered with `other`, and its selectors where this has none. After an
+    /// error, nothing has been added.
+    pub fn extend(&mut self, other: &Self) -> Result<(), Error> {
+        let mut both = self.clone();
+        other
+            .entries
+            .iter()
+            .filter(|entry| !entry.is_built_in)
+            .try_for_each(|entry| both.add(entry.clone()))?;
+        both.primary = both.primary.or_else(|| other.primary.clone());
+        both.fallback = both.fallback.or_else(|| other.fallback.clone());
+        *self = both;
+        Ok(())
+    }
+
+    fn add(&mut self, entry: Arc<Entry<B>>) -> Result<(), Error> {
+        let Description { name, collective, .. } = &entry.description;
+        if *collective == Collective::Custom {
+            return Err(Error::invalid(format!(
+                "`{name}` is a custom collective, which no call selects: use `run`"
+            )));
+        }
+        if self.list().any(|known| known.name == *name && known.collective == *collective) {
+            return Err(Error::invalid(format!(
+                "there is already an algorithm `{name}` for {collective}"
+            )));
+        }
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    /// Every algorithm, in order.
+    pub fn list(&self) -> impl Iterator<Item = &Description> {
+        self.entries.iter().map(|entry| &entry.description)
+    }
+
+    /// Sets the selector that is asked first. It sees the algorithms that fit the request, and must
+    /// give the same answer on every rank; `None` passes the question on.
+    pub fn set_selector(
+        &mut self,
+        selector: impl for<'a> Fn(&Request<'_>, &[&'a Description]) -> Option<&'a Description>
+        + Send
+        + Sync
+        + 'static,
+    ) {
+        self.primary = Some(Arc::new(selector));
+    }
+
+    /// Sets the selector that is asked if the first has no answer.
+    pub fn set_fallback_selector(
+        &mut self,
+        selector: impl for<'a> Fn(&Request<'_>, &[&'a Description]) -> Option<&'a Description>
+        + Send
+        + Sync
+        + 'static,
+    ) {
+        self.fallback = Some(Arc::new(selector));
+    }
+}
+
+impl<B: Backend> Default for Collection<B> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<B: Backend> Clone for Collection<B> {
+    fn clone(&self) -> Self {
+        Self {
+            entries: self.entries.clone(),
+            primary: self.primary.clone(),
+            fallback: self.fallback.clone(),
+        }
+    }
+}
+
+impl<B: Backend> std::fmt::Debug for Collection<B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.list().map(|description| &description.name)).finish()
+    }
+}

@@ -1,0 +1,90 @@
+//! Why an algorithm does not fit a call, and the account of a whole choice.
+
+use std::fmt;
+
+use ringsmith_compiler::Error;
+
+use super::{BufferMode, Description, Request};
+
+/// Which algorithm a call would run, and why not each other one of its collective.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    pub(super) chosen: Result<String, Error>,
+    /// By name, in the collection's order.
+    pub(super) reasons: Vec<(String, String)>,
+}
+
+impl Explanation {
+    /// The name of the algorithm that would run, or the error that the call would return.
+    pub fn chosen(&self) -> Result<&str, &Error> {
+        self.chosen.as_deref()
+    }
+
+    /// Each algorithm of the collective, and why it was or was not chosen.
+    pub fn reasons(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.reasons.iter().map(|(name, reason)| (name.as_str(), reason.as_str()))
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.chosen() {
+            Ok(name) => write!(f, "`{name}` runs")?,
+            Err(error) => write!(f, "nothing runs: {error}")?,
+        }
+        self.reasons().try_for_each(|(name, reason)| write!(f, "\n  {name}: {reason}"))
+    }
+}
+
+/// The first condition of an algorithm that a request does not meet.
+#[derive(Clone, Copy)]
+pub(super) enum Misfit<'a> {
+    /// Words that go round a number, that number, and the request's.
+    Constraint([&'static str; 2], usize, usize),
+    Placement {
+        in_place: bool,
+    },
+    Size(&'a Description, u64),
+    Unbuildable(&'a Error),
+}
+
+impl<'a> Misfit<'a> {
+    pub(super) fn of(description: &'a Description, request: &Request<'_>) -> Option<Self> {
+        let constraint = |words, wanted: Option<usize>, found| {
+            wanted
+                .filter(|&wanted| wanted != found)
+                .map(|wanted| Self::Constraint(words, wanted, found))
+        };
+        let excluded = if request.in_place { BufferMode::OutOfPlace } else { BufferMode::InPlace };
+        let bytes = request.bytes();
+        constraint(["", " ranks"], description.ranks, request.ranks)
+            .or(constraint(
+                ["", " ranks on each host"],
+                description.ranks_per_node,
+                request.ranks_per_node,
+            ))
+            .or(constraint(["root ", ""], description.root, request.root))
+            .or((description.buffer_mode == excluded)
+                .then_some(Self::Placement { in_place: request.in_place }))
+            .or((!description.bytes.contains(&bytes)).then_some(Self::Size(description, bytes)))
+    }
+}
+
+impl fmt::Display for Misfit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Constraint([before, after], wanted, found) => {
+                write!(f, "it is for {before}{wanted}{after}, not {found}")
+            }
+            Self::Placement { in_place: true } => f.write_str("it runs out of place only"),
+            Self::Placement { in_place: false } => f.write_str("it runs in place only"),
+            Self::Size(Description { bytes, .. }, found) if found < *bytes.start() => {
+                write!(f, "it is for {} bytes or more, not {found}", bytes.start())
+            }
+            Self::Size(Description { bytes, .. }, found) => {
+                write!(f, "it is for up to {} bytes, not {found}", bytes.end())
+            }
+            Self::Unbuildable(error) => write!(f, "it cannot be built: {error}"),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What selection sees of a call.
+
+use ringsmith_compiler::internal::Shape;
+use ringsmith_compiler::{Collective, DataType, Error, Operator};
+
+use crate::Options;
+
+/// A call, in terms that are the same on every rank. [`Communicator::request`](crate::Communicator::request)
+/// makes one.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Request<'a> {
+    /// What it computes.
+    pub collective: Collective,
+    /// NCCL's `count`.
+    pub count: usize,
+    /// The type of its elements.
+    pub data_type: DataType,
+    /// `Sum` unless it reduces.
+    pub operator: Operator,
+    /// 0 unless it is rooted.
+    pub root: usize,
+    /// Whether it is in place on all ranks.
+    pub in_place: bool,
+    /// The number of ranks.
+    pub ranks: usize,
+    /// How many of them each host has.
+    pub ranks_per_node: usize,
+    /// The caller's hints and other options.
+    pub options: &'a Options,
+}
+
+impl Request<'_> {
+    /// The size of a rank's larger buffer, which is what size ranges are of.
+    pub fn bytes(&self) -> u64 {
+        use Collective::{AllGather, AllToAll, Gather, ReduceScatter, Scatter};
+        let has_shares =
+            matches!(self.collective, AllGather | ReduceScatter | AllToAll | Gather | Scatter);
+        let shares = if has_shares { self.ranks } else { 1 };
+        (self.count as u64)
+            .saturating_mul(self.data_type.size() as u64)
+            .saturating_mul(shares as u64)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let shape = Shape::new(self.collective, self.ranks, 1, self.in_place)?;
+        if self.root == 0 { Ok(()) } else { shape.with_root(self.root).map(drop) }
+    }
+}

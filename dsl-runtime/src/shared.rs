@@ -1,0 +1,161 @@
+//! Memory that threads or processes share. It has no name, so nothing outlives its last user.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use ringsmith_compiler::{Error, ErrorKind};
+use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
+use rustix::mm::{MapFlags, ProtFlags};
+
+/// The largest page of any processor that a GPU comes with. Offsets are multiples of it.
+pub(crate) const PAGE: u64 = 64 << 10;
+
+/// Says what the operating system was asked to do.
+pub(crate) trait Trying<T> {
+    fn trying(self, what: &str) -> Result<T, Error>;
+}
+
+impl<T, E: std::fmt::Display> Trying<T> for Result<T, E> {
+    fn trying(self, what: &str) -> Result<T, Error> {
+        self.map_err(|error| Error::new(ErrorKind::System, format!("cannot {what}: {error}")))
+    }
+}
+
+/// A file in memory, which only those who are handed its descriptor can map.
+#[derive(Debug)]
+pub(crate) struct Segment(OwnedFd);
+
+impl Segment {
+    pub(crate) fn new() -> Result<Self, Error> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = rustix::fs::memfd_create("ringsmith", flags).trying("create shared memory")?;
+        // If it could shrink, any member could make the others' mappings fault.
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK).trying("seal shared memory")?;
+        Ok(Self(file))
+    }
+
+    pub(crate) fn from_descriptor(file: OwnedFd) -> Self {
+        Self(file)
+    }
+
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    /// Whoever comes first allocates the memory, as zeros.
+    pub(crate) fn map(&self, offset: u64, bytes: usize) -> Result<Mapping, Error> {
+        let (bytes, what) = (bytes.max(1), "allocate shared memory");
+        let allocate =
+            || rustix::fs::fallocate(&self.0, FallocateFlags::empty(), offset, bytes as u64);
+        rustix::io::retry_on_intr(allocate).trying(what)?;
+        // SAFETY: the kernel picks the address, and the file is long enough and cannot shrink.
+        let start = unsafe {
+            rustix::mm::mmap(ptr::null_mut(), bytes, READ_WRITE, MapFlags::SHARED, &self.0, offset)
+        };
+        Mapping::own(start.trying(what)?, bytes)
+    }
+
+    /// Gives back the memory of a part that is not used again.
+    pub(crate) fn discard(&self, offset: u64, bytes: usize) {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        // If this fails, the memory goes with the file.
+        let _ = rustix::fs::fallocate(&self.0, flags, offset, bytes as u64);
+    }
+}
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// Page-aligned memory that starts as zeros, and is only reached through raw pointers or atomics.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    start: NonNull<u8>,
+    bytes: usize,
+}
+
+// SAFETY: it owns plain bytes, and those who use its pointer order their own accesses.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// For the threads of this process.
+    pub(crate) fn private(bytes: usize) -> Result<Self, Error> {
+        let bytes = bytes.max(1);
+        // SAFETY: the kernel picks the address.
+        let start = unsafe {
+            rustix::mm::mmap_anonymous(ptr::null_mut(), bytes, READ_WRITE, MapFlags::PRIVATE)
+        };
+        Self::own(start.trying(&format!("allocate {bytes} bytes"))?, bytes)
+    }
+
+    fn own(start: *mut std::ffi::c_void, bytes: usize) -> Result<Self, Error> {
+        let start = NonNull::new(start.cast()).ok_or("it is at address 0").trying("map memory")?;
+        Ok(Self { start, bytes })
+    }
+
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: it was mapped with this length, and every pointer into it borrows `self`.
+        let _ = unsafe { rustix::mm::munmap(self.start().cast(), self.bytes) };
+    }
+}
+
+/// # Safety
+///
+/// The type must consist of atomic integers and padding, so that any bytes are a value of it.
+pub(crate) unsafe trait Shareable: Sync {}
+
+// SAFETY: it is an atomic integer.
+unsafe impl Shareable for AtomicU64 {}
+
+/// Values at the start of a mapping.
+#[derive(Debug)]
+pub(crate) struct Table<T> {
+    mapping: Arc<Mapping>,
+    len: usize,
+    values: PhantomData<T>,
+}
+
+impl<T: Shareable> Table<T> {
+    /// `map` is asked for the bytes that `len` values take, and may give more.
+    pub(crate) fn new(
+        len: usize,
+        map: impl FnOnce(usize) -> Result<Mapping, Error>,
+    ) -> Result<Self, Error> {
+        let mapping = Arc::new(map(len.saturating_mul(size_of::<T>()))?);
+        Ok(Self { len: len.min(mapping.len() / size_of::<T>()), mapping, values: PhantomData })
+    }
+
+    /// What the mapping has after the values.
+    pub(crate) fn end(&self) -> *mut u8 {
+        self.mapping.start().wrapping_add(self.len * size_of::<T>())
+    }
+}
+
+impl<T: Shareable> Deref for Table<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the mapping is page-aligned and long enough, and any bytes are a `T`.
+        unsafe { std::slice::from_raw_parts(self.mapping.start().cast(), self.len) }
+    }
+}
+
+impl<T> Clone for Table<T> {
+    fn clone(&self) -> Self {
+        Self { mapping: self.mapping.clone(), ..*self }
+    }
+}

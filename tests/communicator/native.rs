@@ -1,0 +1,106 @@
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use ringsmith::native::{ContextKey, HostWindow, Native, NativeCall, Peers};
+use ringsmith::prelude::*;
+use ringsmith::selection::{Built, Collection, Description, Kind, on_demand};
+use ringsmith::{Error, ErrorKind, Host, Options};
+
+use crate::on_threads;
+
+/// Broadcasts one word through the root's window, keeps a context for each value of the extra
+/// `key`, and logs what it is asked to do.
+struct Logged(Arc<Mutex<String>>);
+
+impl Native<Host> for Logged {
+    type Context = HostWindow;
+
+    fn init(&mut self, peers: &mut Peers<'_, Host>) -> Result<(), Error> {
+        assert_eq!(peers.exchange(&[peers.rank() as u8; 700])?, [[0; 700], [1; 700]]);
+        self.0.lock().unwrap().push('i');
+        Ok(())
+    }
+
+    fn context_key(&self, call: &NativeCall<'_, Host>) -> ContextKey {
+        ContextKey::new([call.request().options.extra("key").unwrap_or(0)])
+    }
+
+    fn context(
+        &mut self,
+        peers: &mut Peers<'_, Host>,
+        _: &NativeCall<'_, Host>,
+    ) -> Result<HostWindow, Error> {
+        self.0.lock().unwrap().push('c');
+        peers.window(4)
+    }
+
+    fn run(
+        &mut self,
+        window: &mut HostWindow,
+        peers: &mut Peers<'_, Host>,
+        call: &mut NativeCall<'_, Host>,
+    ) -> Result<(), Error> {
+        self.0.lock().unwrap().push('r');
+        let (root, word) = (call.request().root, &mut call.buffers::<u32>()?.1[0]);
+        if peers.rank() == root {
+            window.words(root)[0].store(*word, Relaxed);
+            return peers.signal(1 - root);
+        }
+        peers.wait(root).map(|()| *word = window.words(root)[0].load(Relaxed))
+    }
+}
+
+fn install(c: &HostCommunicator) -> Arc<Mutex<String>> {
+    let (log, mut collection) = (Arc::<Mutex<String>>::default(), Collection::new());
+    let (description, own) =
+        (Description::new("logged", Kind::Native, Collective::Broadcast), log.clone());
+    collection
+        .register(on_demand(description, move |_| Ok(Built::native(Logged(own.clone())))))
+        .unwrap();
+    c.set_algorithms(collection).unwrap();
+    log
+}
+
+#[test]
+fn init_runs_once_and_contexts_are_bounded_and_never_stale() {
+    on_threads(2, |c| {
+        let (log, mut calls) = (install(&c), 0);
+        let mut call = |key: u64| {
+            calls += 1;
+            let (root, options) = (calls as usize % 2, Options::new().with_extra("key", key));
+            let mut word = [if c.rank() == root { calls } else { 0_u32 }];
+            c.with_options(&options).broadcast_in_place(&mut word, root).unwrap();
+            assert_eq!(word, [calls]);
+            std::mem::take(&mut *log.lock().unwrap())
+        };
+        assert_eq!([call(1), call(1), call(2), call(1)], ["icr", "r", "cr", "r"]);
+        // As when one rank's buffer has moved, and then when it has moved back.
+        assert_eq!([call([1, 3][c.rank()]), call(1), call(1)], ["cr", "cr", "r"]);
+        if c.rank() == 0 {
+            c.reset_algorithms().unwrap();
+        }
+        assert_eq!(call(1), "cr");
+        assert!((10..18).all(|key| call(key) == "cr"));
+        assert_eq!([call(10), call(1)], ["r", "cr"]);
+    });
+}
+
+#[test]
+fn an_error_on_one_rank_reaches_the_others() {
+    on_threads(2, |c| {
+        install(&c);
+        let error = c.broadcast_in_place(&mut [0_i64], 0).unwrap_err();
+        assert!(error.to_string().ends_with("the call is on i64, not u32"), "{error}");
+    });
+}
+
+#[test]
+fn one_thread_cannot_drive_several_ranks_through_a_native_algorithm() {
+    let ranks = HostCommunicator::for_threads(2).unwrap();
+    ranks.iter().for_each(|c| drop(install(c)));
+    let [mut a, mut b] = [[0_u32]; 2];
+    let both = ranks[0].group(|g| {
+        g.broadcast_in_place(&mut a, 0).and(g.on(&ranks[1]).broadcast_in_place(&mut b, 0))
+    });
+    assert_eq!(both.unwrap_err().kind(), ErrorKind::InvalidUsage);
+}
