@@ -1,14 +1,14 @@
-//! The GPUs of a group, and which ranks each one runs.
+//! The GPUs that this process runs ranks on, and which ranks each one runs.
 
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use cudarc::driver::{CudaContext, CudaStream};
-use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::internal::{Rank, Scope};
 use ringsmith_compiler::{Error, ErrorKind};
 use ringsmith_kernels::abi::MAX_RANKS_PER_DEVICE;
 
-use super::driver::{self, Allocation, Doing};
+use super::driver::{self, Doing};
 
 pub(super) struct Device {
     pub(super) stream: Arc<CudaStream>,
@@ -16,21 +16,30 @@ pub(super) struct Device {
     pub(super) multiprocessors: usize,
     /// In the order of the grid's z.
     pub(super) ranks: Vec<Rank>,
-    scratch: Option<Allocation>,
 }
 
 pub(super) struct Devices {
     pub(super) all: Vec<Device>,
-    /// By rank: its place in `all`.
+    /// By rank from `first`: its place in `all`.
     homes: Vec<usize>,
+    first: Rank,
+}
+
+/// What a device's own stream is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Kernels, and callers' buffers.
+    Calls,
+    /// Only filling tables, while kernels may be running on other streams.
+    SetUp,
 }
 
 impl Devices {
-    /// `ordinals` has each rank's GPU.
-    pub(super) fn open(ordinals: &[usize]) -> Result<Self, Error> {
+    /// `ordinals` has the GPU of each rank from `first` on.
+    pub(super) fn open(first: Rank, ordinals: &[usize], purpose: Purpose) -> Result<Self, Error> {
         let available = driver::device_count()?;
-        let mut this = Self { all: Vec::new(), homes: Vec::new() };
-        for (rank, &ordinal) in (0..).map(Rank).zip(ordinals) {
+        let mut this = Self { all: Vec::new(), homes: Vec::new(), first };
+        for (rank, &ordinal) in (first.0..).map(Rank).zip(ordinals) {
             if ordinal >= available {
                 return Err(Error::invalid(format!(
                     "there is no GPU {ordinal}: they are 0..{available}"
@@ -39,7 +48,7 @@ impl Devices {
             let known = this.all.iter().position(|device| device.context().ordinal() == ordinal);
             let home = known.unwrap_or(this.all.len());
             if known.is_none() {
-                this.all.push(Device::open(ordinal)?);
+                this.all.push(Device::open(ordinal, purpose)?);
             }
             this.homes.push(home);
             this.all[home].ranks.push(rank);
@@ -66,8 +75,18 @@ impl Devices {
         self.homes.len()
     }
 
+    /// The place in `all` of a rank that is here.
+    pub(super) fn home(&self, rank: Rank) -> usize {
+        self.homes[rank.index() - self.first.index()]
+    }
+
     pub(super) fn of(&self, rank: Rank) -> &Device {
-        &self.all[self.homes[rank.index()]]
+        &self.all[self.home(rank)]
+    }
+
+    /// How far apart the `ranks` of a job are.
+    pub(super) fn scope(&self, ranks: usize) -> Scope {
+        if self.all.len() == 1 && self.ranks() == ranks { Scope::Gpu } else { Scope::System }
     }
 
     /// Waits for every device, even if one has failed.
@@ -78,7 +97,7 @@ impl Devices {
 }
 
 impl Device {
-    fn open(ordinal: usize) -> Result<Self, Error> {
+    fn open(ordinal: usize, purpose: Purpose) -> Result<Self, Error> {
         let context = CudaContext::new(ordinal).doing(&format!("open GPU {ordinal}"))?;
         let name = context.name().doing("name a GPU")?;
         let (major, minor) = context.compute_capability().doing("describe a GPU")?;
@@ -90,31 +109,16 @@ impl Device {
         }
         let multiprocessors =
             context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).doing("describe a GPU")?;
+        if purpose == Purpose::SetUp {
+            // SAFETY: no slice is made from this handle. With tracking, cudarc would synchronise
+            // the whole device as it creates the stream.
+            unsafe { context.disable_event_tracking() };
+        }
         let stream = context.new_stream().doing("create a stream")?;
-        Ok(Self {
-            stream,
-            name,
-            multiprocessors: multiprocessors as usize,
-            ranks: Vec::new(),
-            scratch: None,
-        })
+        Ok(Self { stream, name, multiprocessors: multiprocessors as usize, ranks: Vec::new() })
     }
 
     pub(super) fn context(&self) -> &Arc<CudaContext> {
         self.stream.context()
-    }
-
-    /// Grows the scratch to `bytes` for each of its ranks.
-    pub(super) fn reserve_scratch(&mut self, bytes: usize) -> Result<(), Error> {
-        let needed = bytes.saturating_mul(self.ranks.len());
-        if needed > self.scratch.as_ref().map_or(0, Allocation::bytes) {
-            self.scratch = None;
-            self.scratch = Some(Allocation::uninitialised(&self.stream, needed)?);
-        }
-        Ok(())
-    }
-
-    pub(super) fn scratch_address(&self) -> u64 {
-        self.scratch.as_ref().map_or(0, Allocation::address)
     }
 }

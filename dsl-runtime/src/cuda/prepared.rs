@@ -1,26 +1,27 @@
 //! What a plan needs on the GPUs before it can be launched: connections, tables and kernels.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::sync::Arc;
 
-use ringsmith_compiler::internal::{Channel, ExecutableBlock, Rank, Scope, ptx_module};
+use ringsmith_compiler::internal::{Channel, ExecutableBlock, KERNEL_NAME, Rank, ptx_module};
 use ringsmith_compiler::{DataType, Error, ErrorKind, Operator, Plan, Protocol};
 use ringsmith_kernels::abi::{
     CONTROL_BYTES, End, Links, MAX_THREADS, PADDING_BYTES, PROGRESS_BYTES,
 };
 
 use super::device::{Device, Devices};
-use super::driver::{Allocation, Kernel};
+use super::driver::Allocation;
+use super::kernel::{Kernel, Module, WARP};
 use crate::cache::Pool;
 use crate::element::Reduction;
-use crate::layout::{Pipeline, Tuning};
+use crate::layout::Pipeline;
 
-pub(super) const WARP: u32 = 32;
+/// By GPU and PTX, which plans that differ only in their instances share.
+pub(super) type Modules = Pool<(usize, String), Module>;
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ConnectionKey {
-    from: Rank,
-    to: Rank,
+    pub(super) from: Rank,
+    pub(super) to: Rank,
     channel: Channel,
     instance: usize,
     /// LL would take Simple's data for flags, so each has its own memory.
@@ -28,25 +29,39 @@ pub(super) struct ConnectionKey {
     fifo_bytes: usize,
 }
 
-pub(super) struct Connection {
-    /// On the receiver: its control memory, then the FIFO.
-    receiver: Allocation,
-    sender_control: Allocation,
-}
-
-pub(super) type Connections = Pool<ConnectionKey, Connection>;
-
-impl Connection {
-    fn sending_end(&self) -> End {
-        let peer_control = self.receiver.address();
-        End {
-            fifo: peer_control + CONTROL_BYTES,
-            control: self.sender_control.address(),
-            peer_control,
-        }
+impl ConnectionKey {
+    /// The connections on which a block of `rank` sends and receives.
+    pub(super) fn of_block(
+        plan: &Plan,
+        Pipeline { fifo_bytes, .. }: Pipeline,
+        (rank, instance): (Rank, usize),
+        block: &ExecutableBlock,
+    ) -> [Option<Self>; 2] {
+        let (channel, simple) = (block.channel, plan.protocol() == Protocol::Simple);
+        let key = |from, to| Self { from, to, channel, instance, simple, fifo_bytes };
+        [block.send_to.map(|peer| key(rank, peer)), block.recv_from.map(|peer| key(peer, rank))]
     }
 
-    fn receiving_end(&self) -> End {
+    pub(super) fn receiver_bytes(self) -> usize {
+        CONTROL_BYTES as usize + 2 * self.fifo_bytes
+    }
+}
+
+/// The addresses of a connection's memory, which starts as zeros.
+#[derive(Clone, Copy)]
+pub(super) struct Connection {
+    /// Its control memory, then the FIFO.
+    pub(super) receiver: u64,
+    pub(super) sender_control: u64,
+}
+
+impl Connection {
+    fn sending_end(self) -> End {
+        let peer_control = self.receiver;
+        End { fifo: peer_control + CONTROL_BYTES, control: self.sender_control, peer_control }
+    }
+
+    fn receiving_end(self) -> End {
         let End { fifo, control, peer_control } = self.sending_end();
         End { fifo, control: peer_control, peer_control: control }
     }
@@ -69,7 +84,6 @@ pub(super) struct Grid {
     pub(super) links: Allocation,
     pub(super) progress: Allocation,
     pub(super) padding: Allocation,
-    _connections: Vec<Arc<Connection>>,
 }
 
 /// A kernel, and the largest blocks with which its whole grid is resident at once.
@@ -82,15 +96,11 @@ impl Prepared {
     pub(super) fn new(
         plan: &Plan,
         devices: &Devices,
-        tuning: Tuning,
-        pool: &mut Connections,
+        pipeline: Pipeline,
+        mut connect: impl FnMut(ConnectionKey) -> Result<Connection, Error>,
     ) -> Result<Self, Error> {
-        let pipeline = tuning.pipeline(plan);
-        // No GPU holds more blocks than this, and finding out later would take gigabytes of FIFOs.
-        for device in &devices.all {
-            check_fits(plan, device, 32)?;
-        }
-        let grid = |device| Grid::new(plan, device, devices, pipeline, pool);
+        check_may_fit(plan, devices)?;
+        let grid = |device| Grid::new(plan, device, pipeline, &mut connect);
         let grids = devices.all.iter().map(grid).collect::<Result<_, _>>()?;
         // A peer may write to a connection as soon as it is launched, so the zeros must be there.
         devices.synchronize()?;
@@ -106,12 +116,13 @@ impl Prepared {
         plan: &Plan,
         devices: &Devices,
         reduction: Reduction,
+        modules: &mut Modules,
     ) -> Result<(), Error> {
         let key @ (data_type, operator) = specialisation(plan, reduction);
         if let Entry::Vacant(entry) = self.kernels.entry(key) {
-            let scope = if devices.all.len() == 1 { Scope::Gpu } else { Scope::System };
-            let ptx = ptx_module(plan, data_type, operator, scope)?;
-            let loaded = devices.all.iter().map(|device| Resident::load(plan, device, &ptx));
+            let ptx = ptx_module(plan, data_type, operator, devices.scope(plan.ranks()))?;
+            let loaded =
+                devices.all.iter().map(|device| Resident::load(plan, device, &ptx, modules));
             entry.insert(loaded.collect::<Result<_, _>>()?);
         }
         Ok(())
@@ -123,12 +134,17 @@ impl Prepared {
     }
 }
 
-fn specialisation(plan: &Plan, reduction: Reduction) -> (DataType, Operator) {
+pub(super) fn specialisation(plan: &Plan, reduction: Reduction) -> (DataType, Operator) {
     (reduction.data_type, plan.effective_operator(reduction.operator).unwrap_or(reduction.operator))
 }
 
 fn grid_blocks(plan: &Plan, device: &Device) -> usize {
     plan.executable().blocks_per_rank() * plan.instances() * device.ranks.len()
+}
+
+/// No GPU holds more blocks than this allows, and finding out later would take gigabytes of FIFOs.
+pub(super) fn check_may_fit(plan: &Plan, devices: &Devices) -> Result<(), Error> {
+    devices.all.iter().try_for_each(|device| check_fits(plan, device, 32))
 }
 
 fn check_fits(plan: &Plan, device: &Device, blocks_per_multiprocessor: usize) -> Result<(), Error> {
@@ -147,8 +163,10 @@ fn check_fits(plan: &Plan, device: &Device, blocks_per_multiprocessor: usize) ->
 }
 
 impl Resident {
-    fn load(plan: &Plan, device: &Device, ptx: &str) -> Result<Self, Error> {
-        let kernel = Kernel::load(device.context(), ptx)?;
+    fn load(plan: &Plan, device: &Device, ptx: &str, modules: &mut Modules) -> Result<Self, Error> {
+        let key = (device.context().ordinal(), ptx.to_owned());
+        let module = modules.get_or_open(key, || Module::load(device.context(), ptx))?;
+        let kernel = module.kernel(KERNEL_NAME)?;
         let mut threads = MAX_THREADS;
         loop {
             match check_fits(plan, device, kernel.blocks_per_multiprocessor(threads)?) {
@@ -163,27 +181,11 @@ impl Grid {
     fn new(
         plan: &Plan,
         device: &Device,
-        devices: &Devices,
         pipeline: Pipeline,
-        pool: &mut Connections,
+        mut connect: impl FnMut(ConnectionKey) -> Result<Connection, Error>,
     ) -> Result<Self, Error> {
         let executable = plan.executable();
         let (blocks_per_rank, instances) = (executable.blocks_per_rank(), plan.instances());
-        let (simple, fifo_bytes) = (plan.protocol() == Protocol::Simple, pipeline.fifo_bytes);
-        let mut connections = Vec::new();
-        let mut connect = |from, to, channel, instance| {
-            let key = ConnectionKey { from, to, channel, instance, simple, fifo_bytes };
-            let connection = pool.get_or_open(key, || {
-                let control = CONTROL_BYTES as usize;
-                Ok(Connection {
-                    receiver: Allocation::zeroed(&devices.of(to).stream, control + 2 * fifo_bytes)?,
-                    sender_control: Allocation::zeroed(&devices.of(from).stream, control)?,
-                })
-            })?;
-            connections.push(connection.clone());
-            Ok::<_, Error>(connection)
-        };
-
         let mut links = vec![Links::default(); grid_blocks(plan, device)];
         let copies = device
             .ranks
@@ -191,11 +193,12 @@ impl Grid {
             .flat_map(|&rank| (0..instances).map(move |instance| (rank, instance)));
         for ((rank, instance), links) in copies.zip(links.chunks_mut(blocks_per_rank)) {
             for (block, links) in executable.ranks[rank.index()].iter().zip(links) {
-                if let Some(peer) = block.send_to {
-                    links.send = connect(rank, peer, block.channel, instance)?.sending_end();
+                let [send, recv] = ConnectionKey::of_block(plan, pipeline, (rank, instance), block);
+                if let Some(key) = send {
+                    links.send = connect(key)?.sending_end();
                 }
-                if let Some(peer) = block.recv_from {
-                    links.recv = connect(peer, rank, block.channel, instance)?.receiving_end();
+                if let Some(key) = recv {
+                    links.recv = connect(key)?.receiving_end();
                 }
             }
         }
@@ -205,7 +208,6 @@ impl Grid {
             progress: Allocation::zeroed(&device.stream, links.len() * PROGRESS_BYTES as usize)?,
             padding: Allocation::zeroed(&device.stream, padded_chunks * PADDING_BYTES as usize)?,
             links: Allocation::holding(&device.stream, &links)?,
-            _connections: connections,
         })
     }
 }
