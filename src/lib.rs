@@ -12,9 +12,9 @@ pub use ringsmith_compiler::{
 pub use ringsmith_macros::{collective, collectives, include_plan};
 #[cfg(feature = "runtime")]
 pub use ringsmith_runtime::{
-    AbortHandle, Activity, Backend, Caller, Calls, Communicator, CudaBuffer, CudaBufferMut,
-    CudaGroup, CudaOp, Element, Host, HostCommunicator, HostGroup, Invitation, Options,
-    PreMulSumOnDevice, ReduceOp, Sink, Source, UniqueId, cudarc, float8, half,
+    AbortHandle, Activity, Backend, Caller, Calls, Communicator, Cuda, CudaBuffer, CudaBufferMut,
+    CudaCommunicator, CudaGroup, CudaOp, Element, Host, HostCommunicator, HostGroup, Invitation,
+    Options, PreMulSumOnDevice, ReduceOp, Sink, Source, UniqueId, cudarc, float8, half,
 };
 
 /// How a communicator chooses an algorithm for a call, and how to add your own.
@@ -29,7 +29,7 @@ pub mod selection {
 /// Algorithms that are your own host code or kernels rather than plans.
 #[cfg(feature = "runtime")]
 pub mod native {
-    pub use ringsmith_runtime::{ContextKey, HostWindow, Native, NativeCall, Peers};
+    pub use ringsmith_runtime::{ContextKey, CudaWindow, HostWindow, Native, NativeCall, Peers};
 }
 
 /// The built-in algorithms.
@@ -43,7 +43,7 @@ pub use ringsmith_compiler::internal;
 /// Everything needed to write and run a collective.
 pub mod prelude {
     #[cfg(feature = "runtime")]
-    pub use crate::{Calls, CudaGroup, HostCommunicator, HostGroup, ReduceOp};
+    pub use crate::{Calls, CudaCommunicator, CudaGroup, HostCommunicator, HostGroup, ReduceOp};
     pub use crate::{Chunk, Collective, Plan, Program, Protocol, collective, collectives};
 }
 

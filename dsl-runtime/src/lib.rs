@@ -18,7 +18,10 @@ mod sync;
 
 pub use comm::native::{ContextKey, Native, NativeCall, Peers};
 pub use comm::{Activity, Backend, Caller, Calls, Communicator, Options, Sink, Source};
-pub use cuda::{CudaBuffer, CudaBufferMut, CudaGroup, CudaOp, PreMulSumOnDevice};
+pub use cuda::{
+    Cuda, CudaBuffer, CudaBufferMut, CudaCommunicator, CudaGroup, CudaOp, CudaWindow,
+    PreMulSumOnDevice,
+};
 pub use element::{Element, ReduceOp};
 pub use failure::AbortHandle;
 pub use host::{Host, HostCommunicator, HostGroup, HostWindow};

@@ -46,10 +46,14 @@ pub(crate) fn tuning(
     let chunk_bytes = bytes / plan.executable().shape.buffer_chunks();
     let budget = max_blocks.map_or(block_budget, |most| most.min(block_budget));
     let most = (budget / plan.executable().blocks_per_rank()).clamp(1, 256);
-    // LL wins while each thread has one vector to move, and each block a multiprocessor.
+    // LL wins while each thread has one vector to move, and each block a multiprocessor. Every
+    // count of instances needs its own tables, so they are powers of two, or the most that fit.
+    let most_for_ll = (most / 2).max(1);
     Some(match chunk_bytes.div_ceil(8 << 10).max(1) {
-        instances if instances <= (most / 2).max(1) => (instances, Protocol::LL),
-        _ => ((chunk_bytes / (16 << 10)).clamp(1, most), Protocol::Simple),
+        wanted if wanted <= most_for_ll => {
+            (wanted.next_power_of_two().min(most_for_ll), Protocol::LL)
+        }
+        _ => ((chunk_bytes / (16 << 10)).next_power_of_two().min(most), Protocol::Simple),
     })
 }
 

@@ -58,6 +58,14 @@ pub struct Queue {
     pub route: u64,
 }
 
+impl Queue {
+    /// As it lies in a list.
+    #[inline]
+    pub fn words(self) -> [u64; 5] {
+        [self.control, self.peer_control, self.slots, self.transfers, self.route]
+    }
+}
+
 /// A send or a receive.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -66,6 +74,14 @@ pub struct Transfer {
     pub address: u64,
     /// Its length and type.
     pub label: Label,
+}
+
+impl Transfer {
+    /// As it lies in a list.
+    #[inline]
+    pub fn words(self) -> [u64; 2] {
+        [self.address, self.label.0]
+    }
 }
 
 /// What the two ends of a transfer must agree on.

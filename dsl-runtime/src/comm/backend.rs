@@ -57,13 +57,14 @@ impl Region {
 /// One rank's part of a call that all ranks have agreed on.
 pub struct PlanCall<'a> {
     pub(crate) plan: &'a Plan,
+    /// Equal on all ranks, and for all copies of the plan.
+    pub(crate) fingerprint: u64,
     /// In place, both are the rank's one buffer.
     pub(crate) input: Region,
     pub(crate) output: Region,
     pub(crate) share_bytes: usize,
     pub(crate) reduction: Reduction,
     /// The most threads in a block, if the caller has set it.
-    #[allow(dead_code)]
     pub(crate) threads: Option<usize>,
 }
 
@@ -122,6 +123,15 @@ pub trait Executor<Place>: Sized + Send {
 
     /// The same on all ranks.
     fn machine(&self) -> Machine;
+
+    /// Whether its work queues up behind other communicators' and waits there for other processes,
+    /// which must therefore all start a group's communicators in the same order.
+    fn waits_for_processes(&self) -> bool {
+        false
+    }
+
+    /// The job has failed, and the loans are about to end: nothing may start using them now.
+    fn withdraw(&mut self) {}
 
     /// Copies `region` to memory of its own, which is good until the next such call.
     ///

@@ -10,7 +10,7 @@ use ringsmith_compiler::{Error, ErrorKind};
 use smallvec::SmallVec;
 
 use super::Backend;
-use super::backend::Progress;
+use super::backend::{Executor, Progress};
 use super::engine::Engine;
 use crate::job::LONGEST_NAP;
 
@@ -110,15 +110,26 @@ impl<'buf, B: Backend> Batch<'buf, B> {
                 "a native algorithm blocks, so it cannot be in a group of several communicators";
             return Err(Error::new(ErrorKind::InvalidUsage, message));
         }
+        let ordered = || claims.iter().filter(|engine| engine.executor.waits_for_processes());
+        if ordered().count() > 1 && ordered().any(|engine| !engine.transfers.is_empty()) {
+            let message = "between processes on GPUs, a group with sends or receives must keep to one communicator";
+            return Err(Error::new(ErrorKind::InvalidUsage, message));
+        }
         let nap = if claims.len() > 1 { NAP_AMONG_SEVERAL } else { LONGEST_NAP };
         let (mut outcome, mut idle) = (Ok(()), None);
         loop {
             let (mut is_pending, mut has_moved) = (false, false);
+            let mut is_turn_taken = false;
             for engine in claims.iter_mut() {
+                let takes_turns = engine.executor.waits_for_processes();
+                if takes_turns && is_turn_taken {
+                    continue;
+                }
                 // SAFETY: the engine's regions are on loan to this batch.
                 match unsafe { engine.advance(idle) } {
                     Ok(Progress::Done) => {}
                     Ok(Progress::Pending { moved, .. }) => {
+                        is_turn_taken |= takes_turns;
                         (is_pending, has_moved) = (true, has_moved | moved)
                     }
                     Err(error) => outcome = outcome.and(Err(error)),

@@ -102,7 +102,8 @@ impl CollectiveCall {
     fn as_plan<'a, B: Backend>(&'a self, chooser: &'a Chooser<B>) -> Option<PlanCall<'a>> {
         let Self { input, output, reduction, .. } = *self;
         let (plan, threads) = (chooser.plan(&self.chosen)?, self.options.threads());
-        Some(PlanCall { plan, input, output, share_bytes: self.share_bytes(), reduction, threads })
+        let (fingerprint, share_bytes) = (chooser.identify(&self.chosen).1, self.share_bytes());
+        Some(PlanCall { plan, fingerprint, input, output, share_bytes, reduction, threads })
     }
 }
 
@@ -145,6 +146,7 @@ impl<B: Backend> Engine<B> {
             self.member
                 .job()
                 .fail(Error::new(ErrorKind::InvalidUsage, "a panic interrupted a call"));
+            self.executor.withdraw();
         }
         self.queue.clear();
         self.transfers.clear();
@@ -171,6 +173,7 @@ impl<B: Backend> Engine<B> {
         });
         progress.map_err(|error| {
             let cause = self.member.job().fail(error);
+            self.executor.withdraw();
             self.phase = Phase::Idle;
             self.discard_calls();
             cause

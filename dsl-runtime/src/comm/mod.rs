@@ -64,6 +64,18 @@ impl<B: Backend> Communicator<B> {
         Ok(Self::new(member, place, executor))
     }
 
+    pub(crate) fn place(&self) -> &B::Place {
+        &self.place
+    }
+
+    /// Lets `change` alter the place and the executor together, between calls.
+    pub(crate) fn relocate(
+        &mut self,
+        change: impl FnOnce(&mut B::Place, &mut B::Executor) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        change(&mut self.place, &mut self.engine.claim()?.executor)
+    }
+
     /// This rank's number.
     pub fn rank(&self) -> usize {
         self.job.rank().index()

@@ -72,8 +72,7 @@ impl Lent<'_> {
     }
 }
 
-/// Makes `stream` wait for what is queued on the buffer's own. cudarc does so only in some modes.
-fn follow(stream: &Arc<CudaStream>, owner: &Arc<CudaStream>) -> Result<(), Error> {
+pub(super) fn check_context(stream: &CudaStream, owner: &CudaStream) -> Result<(), Error> {
     let (wanted, found) = (stream.context(), owner.context());
     if wanted.cu_ctx() != found.cu_ctx() {
         let (wanted, found) = (wanted.ordinal(), found.ordinal());
@@ -81,6 +80,12 @@ fn follow(stream: &Arc<CudaStream>, owner: &Arc<CudaStream>) -> Result<(), Error
             "a buffer on GPU {found} was given to a rank in the primary context of GPU {wanted}"
         )));
     }
+    Ok(())
+}
+
+/// Makes `stream` wait for what is queued on the buffer's own. cudarc does so only in some modes.
+pub(super) fn follow(stream: &CudaStream, owner: &CudaStream) -> Result<(), Error> {
+    check_context(stream, owner)?;
     if stream.cu_stream() == owner.cu_stream() {
         return Ok(());
     }

@@ -97,7 +97,7 @@ impl Devices {
 }
 
 impl Device {
-    fn open(ordinal: usize, purpose: Purpose) -> Result<Self, Error> {
+    pub(super) fn open(ordinal: usize, purpose: Purpose) -> Result<Self, Error> {
         let context = CudaContext::new(ordinal).doing(&format!("open GPU {ordinal}"))?;
         let name = context.name().doing("name a GPU")?;
         let (major, minor) = context.compute_capability().doing("describe a GPU")?;

@@ -1,6 +1,7 @@
 //! The CUDA backend: one cooperative grid on each GPU runs all of a process's ranks there.
 
 mod buffer;
+mod comm;
 mod device;
 mod driver;
 mod group;
@@ -9,6 +10,7 @@ mod launch;
 mod prepared;
 
 pub use buffer::{CudaBuffer, CudaBufferMut, CudaOp, PreMulSumOnDevice};
+pub use comm::{Cuda, CudaCommunicator, CudaWindow};
 pub(crate) use driver::Doing;
 pub use group::CudaGroup;
 

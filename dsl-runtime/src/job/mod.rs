@@ -77,6 +77,15 @@ impl Job {
         self.check().err().unwrap_or(error)
     }
 
+    pub(crate) fn is_in_this_process(&self, rank: Rank) -> bool {
+        self.processes[rank.index()].is_none()
+    }
+
+    /// Whether `rank` has dropped its communicator.
+    pub(crate) fn has_left(&self, rank: Rank) -> bool {
+        self.board.has_left(rank)
+    }
+
     /// If `rank` has left or died, the error for a call that still needs it.
     pub(crate) fn departure(&self, rank: Rank) -> Option<Error> {
         let has_died = |process: &&Process| {

@@ -1,0 +1,247 @@
+//! One rank's side of its site: it hands calls over, and says when they are on its stream.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cudarc::driver::result;
+use ringsmith_compiler::internal::{Choices, Rank};
+use ringsmith_compiler::{Collective, Error, Plan};
+
+use super::lock;
+use super::memory::{self, Growing};
+use super::native::Windows;
+use super::site::Site;
+use super::stream::{OutsideCapture, RankStream, Submission};
+use crate::ReduceOp;
+use crate::comm::backend::{Executor, PlanCall, Progress, Region, Transfer};
+use crate::cuda::driver::Doing;
+use crate::failure;
+use crate::job::{Job, Member};
+use crate::select::{Machine, select};
+
+/// How long kernels get to notice a failure, before their memory is left to them for good.
+const GRACE: Duration = Duration::from_secs(2);
+/// No plan's digest is likely to be this.
+const BARRIER_FINGERPRINT: u64 = 0;
+
+pub struct CudaExecutor {
+    job: Arc<Job>,
+    pub(super) stream: RankStream,
+    /// Dropped only once no kernel can use it.
+    pub(super) held: ManuallyDrop<Held>,
+    barrier: Option<Plan>,
+    /// Whether the barrier or the transfers being polled have been handed over.
+    has_posted: bool,
+}
+
+/// What a rank's kernels use.
+pub(super) struct Held {
+    pub(super) windows: Windows,
+    staging: Growing,
+    pub(super) site: Arc<Site>,
+}
+
+const WAITING: Progress = Progress::Pending { moved: false, stall: None };
+
+impl CudaExecutor {
+    pub(super) fn new(
+        member: &Member,
+        stream: &RankStream,
+        site: Arc<Site>,
+    ) -> Result<Self, Error> {
+        let stream = stream.duplicate()?;
+        let held = ManuallyDrop::new(Held {
+            windows: Windows::default(),
+            staging: Growing::default(),
+            site,
+        });
+        Ok(Self { job: member.job().clone(), stream, held, barrier: None, has_posted: false })
+    }
+
+    pub(super) fn site(&self) -> &Site {
+        &self.held.site
+    }
+
+    fn rank(&self) -> Rank {
+        self.job.rank()
+    }
+
+    pub(super) fn submission(&self, member: &Member) -> Result<Submission, Error> {
+        let is_captured = self.stream.captures_calls()?;
+        Ok(Submission { stream: self.stream.clone(), is_captured, timeout: member.timeout })
+    }
+
+    fn plan_progress(&self) -> Progress {
+        if lock(&self.site().plans).is_waiting(self.rank()) { WAITING } else { Progress::Done }
+    }
+
+    /// Waits for what is on the stream. A kernel bounds each of its waits, but not their sum, so
+    /// this has its own bound, after which it ends the job. Returns whether the work has ended.
+    pub(super) fn drain(&self, timeout: Duration) -> Result<bool, Error> {
+        let limit = timeout.saturating_add(GRACE);
+        if self.stream.finishes(|waited| waited < limit && self.job.check().is_ok())? {
+            return Ok(true);
+        }
+        self.job.fail(failure::timed_out(
+            &format!("rank {} waited for its stream", self.rank()),
+            timeout,
+        ));
+        self.site().watch.survey();
+        self.stream.finishes(|waited| waited < GRACE)
+    }
+}
+
+impl Executor<RankStream> for CudaExecutor {
+    fn open(member: &mut Member, stream: &RankStream) -> Result<Self, Error> {
+        let site = Site::join(member, stream.gpu())?;
+        Self::new(member, stream, site)
+    }
+
+    fn machine(&self) -> Machine {
+        Machine::Cuda { block_budget: self.site().block_budget }
+    }
+
+    fn waits_for_processes(&self) -> bool {
+        !self.site().has_all_ranks
+    }
+
+    unsafe fn stage(&mut self, Region { address, bytes }: Region) -> Result<Region, Error> {
+        let (Held { staging, site, .. }, stream) = (&mut *self.held, &self.stream.stream);
+        if !staging.holds(bytes) {
+            let (_outside, _turn) = (OutsideCapture::begin(), site.take_turn());
+            staging.reserve(site.devices.of(self.job.rank()), bytes)?;
+        }
+        let copy = Region { address: staging.address(), bytes };
+        if bytes > 0 {
+            stream.context().bind_to_thread().doing("select a GPU")?;
+            // SAFETY: the source is on loan, and the copy's last use is earlier on the stream.
+            let copied = unsafe {
+                result::memcpy_dtod_async(copy.address, address, bytes, stream.cu_stream())
+            };
+            copied.doing("copy on the GPU")?;
+        }
+        Ok(copy)
+    }
+
+    unsafe fn start_plan(&mut self, member: &mut Member, call: &PlanCall<'_>) -> Result<(), Error> {
+        if call.share_bytes == 0 {
+            return Ok(());
+        }
+        let submission = self.submission(member)?;
+        let mut plans = lock(&self.site().plans);
+        // A rank that has failed may have been the last to post, and then withdrawn.
+        self.job.check()?;
+        // SAFETY: the caller vouches for the call, until it is done or withdrawn.
+        unsafe { plans.post(self.site(), member, submission, call) }
+    }
+
+    unsafe fn poll_plan(&mut self, _: &mut Member, _: &PlanCall<'_>) -> Result<Progress, Error> {
+        Ok(self.plan_progress())
+    }
+
+    unsafe fn poll_transfers(
+        &mut self,
+        member: &mut Member,
+        transfers: &mut [Transfer],
+    ) -> Result<Progress, Error> {
+        let (site, rank) = (&*self.held.site, self.job.rank());
+        let mut all = lock(&site.transfers);
+        if !self.has_posted {
+            all.post(site, rank, self.submission(member)?, transfers)?;
+            self.has_posted = true;
+            // A thread that drives several ranks thus posts for all, and launches one grid.
+            return Ok(Progress::Pending { moved: true, stall: None });
+        }
+        if !all.waiting(rank).is_empty() {
+            self.job.check()?;
+            // SAFETY: every rank vouches for what it has posted, until that is done or withdrawn.
+            if unsafe { all.launch_matched(site) }? {
+                member.sleeper.wake(0..member.ranks());
+            }
+        }
+        let were_waiting = transfers.iter().filter(|transfer| !transfer.is_done).count();
+        let waiting = all.waiting(rank);
+        transfers.iter_mut().for_each(|transfer| transfer.is_done = true);
+        waiting.iter().for_each(|posted| transfers[posted.number].is_done = false);
+        self.has_posted = !waiting.is_empty();
+        Ok(match waiting.len() {
+            0 => Progress::Done,
+            left => Progress::Pending { moved: left < were_waiting, stall: None },
+        })
+    }
+
+    /// An allreduce of one word, which no rank's stream gets past before all have come to it.
+    fn poll_barrier(&mut self, member: &mut Member) -> Result<Progress, Error> {
+        if !self.has_posted {
+            let bytes = size_of::<u32>();
+            let plan = match self.barrier.take() {
+                Some(plan) => plan,
+                None => select(
+                    self.machine(),
+                    Collective::AllReduce,
+                    member.ranks(),
+                    &Choices::default(),
+                    bytes,
+                )?,
+            };
+            let [input, output] = self
+                .site()
+                .mesh
+                .barrier_words(self.rank())
+                .map(|address| Region { address, bytes });
+            let call = PlanCall {
+                plan: &plan,
+                fingerprint: BARRIER_FINGERPRINT,
+                input,
+                output,
+                share_bytes: bytes,
+                reduction: ReduceOp::<u32>::Sum.into(),
+                threads: None,
+            };
+            // SAFETY: all ranks make this call, on words that are theirs for it alone.
+            unsafe { self.start_plan(member, &call) }?;
+            self.barrier = Some(plan);
+        }
+        let progress = self.plan_progress();
+        self.has_posted = !matches!(progress, Progress::Done);
+        Ok(progress)
+    }
+
+    fn withdraw(&mut self) {
+        lock(&self.site().plans).withdraw(self.rank());
+        lock(&self.site().transfers).withdraw(self.rank());
+        self.site().watch.survey();
+    }
+
+    fn is_idle(&mut self, _: &mut Member) -> Result<bool, Error> {
+        let is_idle = !self.stream.is_capturing()? && self.stream.is_idle()?;
+        if is_idle {
+            self.site().watch.note_idle();
+        }
+        // After the query, so that work that has ended has also reported.
+        self.site().watch.survey();
+        self.job.check().map(|()| is_idle)
+    }
+}
+
+impl Drop for CudaExecutor {
+    fn drop(&mut self) {
+        let site = self.site();
+        let is_drained = self.stream.is_capturing().is_ok_and(|is_capturing| !is_capturing)
+            && self.drain(site.watch.timeout()).unwrap_or(false);
+        // The other processes learn of a kernel's failure only through this one.
+        site.watch.survey();
+        site.watch.note_leaving(self.rank(), site.devices.home(self.rank()));
+        if !is_drained {
+            return tracing::warn!(
+                rank = self.rank().0,
+                "a communicator's GPU memory may be in use, and is not freed"
+            );
+        }
+        let (_outside, _turn) = (OutsideCapture::begin(), site.take_turn());
+        // SAFETY: it is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.held) };
+        memory::free_orphans();
+    }
+}

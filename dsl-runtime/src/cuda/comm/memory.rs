@@ -1,0 +1,180 @@
+//! Device memory that every rank can reach: by its address within a process, and by IPC between them.
+
+use std::sync::{Arc, Mutex};
+
+use cudarc::driver::{CudaContext, sys};
+use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::Rank;
+
+use super::lock;
+use crate::cuda::device::{Device, Devices};
+use crate::cuda::driver::{Allocation, Doing};
+use crate::job::{Job, Member};
+
+/// The driver cuts smaller allocations from a block of this size, all of which a handle exposes.
+const EXPORT_BYTES: usize = 2 << 20;
+
+/// Shared memory whose owner has gone, and which a peer's kernel may still use.
+static ORPHANS: Mutex<Vec<(Arc<Job>, Vec<Allocation>)>> = Mutex::new(Vec::new());
+
+/// An allocation on each rank's GPU.
+pub(super) struct SharedMemory {
+    /// By rank, as kernels of this process reach them.
+    addresses: Vec<u64>,
+    imports: Vec<Import>,
+    own: Vec<Allocation>,
+    /// Set while ranks that do not own this value may use `own`.
+    lent_to: Option<Arc<Job>>,
+}
+
+/// A rank's bytes, and how many of them start as zeros.
+pub(super) type Extent = (usize, usize);
+
+fn allocate(device: &Device, (bytes, zeros): Extent) -> Result<Allocation, Error> {
+    let allocation = Allocation::uninitialised(&device.stream, bytes)?;
+    allocation.clear(zeros).map(|()| allocation)
+}
+
+impl SharedMemory {
+    /// For all the ranks of this process, on one's thread. Other processes call it at the same time.
+    pub(super) fn for_site(
+        devices: &Devices,
+        member: &mut Member,
+        extent: impl Fn(Rank) -> Extent,
+    ) -> Result<Self, Error> {
+        if devices.ranks() < member.ranks() {
+            return Self::for_rank(devices, member, extent(member.rank()));
+        }
+        let own = member.all_ranks().map(|rank| allocate(devices.of(rank), extent(rank)));
+        let own = own.collect::<Result<Vec<_>, _>>()?;
+        // A peer may write as soon as it has the address, so the zeros must be there by then.
+        devices.synchronize()?;
+        let addresses = own.iter().map(Allocation::address).collect();
+        Ok(Self { addresses, imports: Vec::new(), own, lent_to: None })
+    }
+
+    /// All ranks call this together.
+    pub(super) fn for_rank(
+        devices: &Devices,
+        member: &mut Member,
+        (bytes, zeros): Extent,
+    ) -> Result<Self, Error> {
+        let (device, is_exported) = (devices.of(member.rank()), devices.ranks() < member.ranks());
+        let unit = if is_exported { EXPORT_BYTES } else { 1 };
+        let bytes = bytes.max(1).checked_next_multiple_of(unit).unwrap_or(usize::MAX);
+        let own = allocate(device, (bytes, zeros))?;
+        device.stream.synchronize().doing("clear memory")?;
+        let (address, lent_to) = (own.address(), Some(member.job().clone()));
+        let mut this = Self { addresses: Vec::new(), imports: Vec::new(), own: vec![own], lent_to };
+        if !is_exported {
+            this.addresses = member.exchange_value(address)?;
+            return Ok(this);
+        }
+        let handles = member.exchange_value(export(device.context(), address)?)?;
+        for (rank, handle) in member.all_ranks().zip(handles) {
+            if rank == member.rank() {
+                this.addresses.push(address);
+            } else {
+                let import = Import::open(device.context(), rank, handle)?;
+                this.addresses.push(import.address);
+                this.imports.push(import);
+            }
+        }
+        Ok(this)
+    }
+
+    /// By rank.
+    pub(super) fn addresses(&self) -> &[u64] {
+        &self.addresses
+    }
+
+    /// All ranks call this together, each once its own kernels are done with the memory.
+    pub(super) fn free(mut self, member: &mut Member) -> Result<(), Error> {
+        self.imports.clear();
+        member.exchange(&[])?;
+        self.lent_to = None;
+        Ok(())
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        self.imports.clear();
+        if let Some(job) = self.lent_to.take() {
+            lock(&ORPHANS).push((job, std::mem::take(&mut self.own)));
+        }
+    }
+}
+
+/// Memory of one GPU that keeps its earlier sizes, which graphs and queued launches may still use.
+/// Since it doubles, they take less than the latest.
+#[derive(Default)]
+pub(super) struct Growing(Vec<Allocation>);
+
+impl Growing {
+    pub(super) fn holds(&self, bytes: usize) -> bool {
+        bytes <= self.0.last().map_or(0, Allocation::bytes)
+    }
+
+    pub(super) fn reserve(&mut self, device: &Device, bytes: usize) -> Result<(), Error> {
+        if !self.holds(bytes) {
+            let bytes = bytes.checked_next_power_of_two().unwrap_or(bytes);
+            self.0.push(Allocation::uninitialised(&device.stream, bytes)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.0.last().map_or(0, Allocation::address)
+    }
+}
+
+/// Frees what no peer can use any more. A rank leaves only after its kernels have ended.
+pub(super) fn free_orphans() {
+    let is_unused = |(job, _): &mut (Arc<Job>, _)| {
+        (0..job.ranks() as u32)
+            .map(Rank)
+            .all(|rank| rank == job.rank() || job.departure(rank).is_some())
+    };
+    let unused = Vec::from_iter(lock(&ORPHANS).extract_if(.., is_unused));
+    drop(unused);
+}
+
+type Handle = [u64; 8];
+
+fn export(context: &CudaContext, address: u64) -> Result<Handle, Error> {
+    context.bind_to_thread().doing("select a GPU")?;
+    let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
+    // SAFETY: the address is the start of a live allocation, and the answer goes to a local.
+    let exported = unsafe { sys::cuIpcGetMemHandle(&mut handle, address) };
+    exported.result().doing("share memory with other processes")?;
+    Ok(bytemuck::cast(handle.reserved))
+}
+
+/// Another process's allocation.
+struct Import {
+    context: Arc<CudaContext>,
+    address: u64,
+}
+
+impl Import {
+    fn open(context: &Arc<CudaContext>, rank: Rank, handle: Handle) -> Result<Self, Error> {
+        context.bind_to_thread().doing("select a GPU")?;
+        let (handle, mut address) = (sys::CUipcMemHandle { reserved: bytemuck::cast(handle) }, 0);
+        let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        // SAFETY: the driver checks the handle, and the answer goes to a local.
+        let opened = unsafe { sys::cuIpcOpenMemHandle_v2(&mut address, handle, flags) };
+        opened
+            .result()
+            .doing(&format!("map the memory of rank {rank}, which needs peer access to its GPU"))?;
+        Ok(Self { context: context.clone(), address })
+    }
+}
+
+impl Drop for Import {
+    fn drop(&mut self) {
+        let _ = self.context.bind_to_thread();
+        // SAFETY: its owner has waited for the kernels that use it.
+        let _ = unsafe { sys::cuIpcCloseMemHandle(self.address) };
+    }
+}

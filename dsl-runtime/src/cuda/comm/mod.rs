@@ -1,0 +1,159 @@
+//! Communicators whose buffers are on GPUs.
+//!
+//! Each rank's [`executor`] hands its calls to the [`site`] of its process, which launches them as
+//! [`plans`] or [`transfers`]. A [`watch`] turns what kernels report into the job's failure, and back.
+
+mod buffer;
+mod executor;
+mod memory;
+mod mesh;
+mod native;
+mod plans;
+mod site;
+mod stream;
+mod transfers;
+mod watch;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use cudarc::driver::CudaStream;
+pub use native::CudaWindow;
+use ringsmith_compiler::{Error, ErrorKind};
+
+use super::device::{Device, Purpose};
+use super::driver::{self, Doing};
+use crate::comm::backend::sealed;
+use crate::job::Member;
+use crate::layout::Tuning;
+use crate::{Backend, Communicator, Invitation, UniqueId};
+use executor::CudaExecutor;
+use site::Site;
+use stream::RankStream;
+
+/// The backend of GPU memory. Buffers are cudarc's `CudaSlice`s and their views, and a call returns
+/// once it is on the communicator's stream.
+#[derive(Debug)]
+pub enum Cuda {}
+
+/// A rank on a GPU of compute capability 8.0 or later.
+///
+/// A job's ranks are all in one process or each in its own. They may share GPUs, and different GPUs
+/// need peer access.
+pub type CudaCommunicator = Communicator<Cuda>;
+
+impl Backend for Cuda {}
+
+impl sealed::Backend for Cuda {
+    const NAME: &'static str = "CUDA";
+    type Place = RankStream;
+    type Executor = CudaExecutor;
+    type Loan<'a> = buffer::Loan<'a>;
+}
+
+impl CudaCommunicator {
+    /// All the ranks of a job within this process, one on each stream. Give each a thread, or drive
+    /// them in groups. A stream may appear several times.
+    pub fn from_streams(
+        streams: impl IntoIterator<Item = Arc<CudaStream>>,
+    ) -> Result<Vec<Self>, Error> {
+        let streams = streams.into_iter().map(RankStream::new).collect::<Result<Vec<_>, _>>()?;
+        let mut members = Member::for_threads(streams.len())?;
+        let site =
+            Site::for_all(&mut members[0], &Vec::from_iter(streams.iter().map(RankStream::gpu)))?;
+        let open = |(member, stream)| {
+            let executor = CudaExecutor::new(&member, &stream, site.clone())?;
+            Ok(Self::new(member, stream, executor))
+        };
+        members.into_iter().zip(streams).map(open).collect()
+    }
+
+    /// This process's rank of a job that `mpirun`, `srun` or `torchrun` launched, on a new stream.
+    ///
+    /// Its GPU is its local rank, modulo the number of GPUs that the process can see.
+    pub fn from_env() -> Result<Self, Error> {
+        let invitation = Invitation::from_env()?;
+        let gpu = invitation.local_rank() % driver::device_count()?;
+        Self::join(Device::open(gpu, Purpose::Calls)?.stream, &invitation)
+    }
+
+    /// Rank `rank` of the `ranks` that have `id`.
+    pub fn from_rank(
+        stream: Arc<CudaStream>,
+        id: UniqueId,
+        rank: usize,
+        ranks: usize,
+    ) -> Result<Self, Error> {
+        Self::join(stream, &Invitation::new(id, rank, ranks))
+    }
+
+    /// Returns once all ranks have joined, as do `from_env` and `from_rank`.
+    pub fn join(stream: Arc<CudaStream>, invitation: &Invitation) -> Result<Self, Error> {
+        Self::join_at(invitation, RankStream::new(stream)?)
+    }
+
+    /// The stream that its calls go on.
+    pub fn stream(&self) -> &Arc<CudaStream> {
+        &self.place().stream
+    }
+
+    /// Puts later calls on another stream of the same GPU, after all that this one has queued.
+    /// Neither may be in the middle of a capture.
+    pub fn set_stream(&mut self, stream: Arc<CudaStream>) -> Result<(), Error> {
+        self.relocate(|old, executor| {
+            let new = old.moved_to(stream)?;
+            if old.is_capturing()? || new.is_capturing()? {
+                let message = "a communicator cannot change streams during a capture";
+                return Err(Error::new(ErrorKind::InvalidUsage, message));
+            }
+            let own = executor.stream.moved_to(new.stream.clone())?;
+            own.follow(&executor.stream)?;
+            executor.stream = own;
+            *old = new;
+            Ok(())
+        })
+    }
+
+    /// Waits for the stream, and then [`check`](Self::check)s.
+    pub fn synchronize(&self) -> Result<(), Error> {
+        let waited = self.stream().synchronize().doing("finish its work");
+        self.check().and(waited)
+    }
+
+    /// Lets calls be made while the stream is being captured, here and in later splits.
+    ///
+    /// # Safety
+    ///
+    /// A graph keeps addresses, and borrows nothing. Whenever one is launched:
+    ///
+    /// - This communicator and the buffers of its captured calls must be alive, and stay so until
+    ///   the launch has finished. cudarc's events know nothing of it, so other uses of the buffers
+    ///   must be ordered by hand.
+    /// - It must go on this communicator's stream, or be ordered as if it did.
+    /// - All ranks must replay the same collective calls, at the same place among their other calls.
+    ///
+    /// A capture must not begin or end inside a group.
+    pub unsafe fn allow_capture(&mut self) -> Result<(), Error> {
+        self.relocate(|place, executor| {
+            (place.allows_capture, executor.stream.allows_capture) = (true, true);
+            Ok(())
+        })
+    }
+
+    /// # Safety
+    ///
+    /// All ranks must give the same, before their first call.
+    #[doc(hidden)]
+    pub unsafe fn set_tuning(&mut self, tuning: Tuning) -> Result<(), Error> {
+        self.relocate(|_, executor| {
+            let site = executor.site();
+            lock(&site.plans).tuning = tuning;
+            lock(&site.transfers).network = site.mesh.messages.limited_to(tuning.fifo_bytes);
+            Ok(())
+        })
+    }
+}
+
+/// A panic that leaves one of these half changed also ends the job, so nothing is launched from it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,251 @@
+//! Plan calls: the last rank of a process to hand one over launches it on all the process's GPUs.
+//!
+//! Nothing here is dropped before the communicator, since a graph may hold any of its addresses.
+//! All processes see the same calls, so all find the same things missing at the same call.
+
+use std::collections::hash_map::Entry;
+
+use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{Error, ErrorKind, Plan};
+use ringsmith_kernels::abi::{CONTROL_BYTES, MAX_THREADS, RankBuffers};
+use rustc_hash::FxHashMap;
+
+use super::memory::{Growing, SharedMemory};
+use super::site::Site;
+use super::stream::{OutsideCapture, Submission, launch_jointly};
+use crate::cache::Pool;
+use crate::comm::backend::PlanCall;
+use crate::cuda::DEFAULT_TUNING;
+use crate::cuda::kernel::WARP;
+use crate::cuda::launch::Arguments;
+use crate::cuda::prepared::{self, Connection, ConnectionKey, Modules, Prepared};
+use crate::element::Reduction;
+use crate::job::Member;
+use crate::layout::{Layout, Pipeline, Tuning};
+
+/// What may differ between the ranks of a call.
+struct Part {
+    submission: Submission,
+    buffers: RankBuffers,
+    reduction: Reduction,
+    most_threads: u32,
+}
+
+struct Ready {
+    plan: Plan,
+    prepared: Prepared,
+    status: u64,
+}
+
+pub(super) struct Plans {
+    pub(super) tuning: Tuning,
+    /// By rank.
+    parts: Vec<Option<Part>>,
+    /// By fingerprint.
+    ready: FxHashMap<u64, Ready>,
+    modules: Modules,
+    connections: FxHashMap<ConnectionKey, Connection>,
+    memory: Vec<SharedMemory>,
+    /// By device.
+    scratch: Vec<Growing>,
+}
+
+impl Plans {
+    pub(super) fn new(ranks: usize, devices: usize) -> Self {
+        Self {
+            tuning: DEFAULT_TUNING,
+            parts: (0..ranks).map(|_| None).collect(),
+            ready: FxHashMap::default(),
+            modules: Pool::new(),
+            connections: FxHashMap::default(),
+            memory: Vec::new(),
+            scratch: (0..devices).map(|_| Growing::default()).collect(),
+        }
+    }
+
+    pub(super) fn is_waiting(&self, rank: Rank) -> bool {
+        self.parts[rank.index()].is_some()
+    }
+
+    pub(super) fn withdraw(&mut self, rank: Rank) {
+        self.parts[rank.index()] = None;
+    }
+
+    /// # Safety
+    ///
+    /// All ranks must have agreed on `call`. Its regions must be as long as it implies, and stay on
+    /// loan until it is launched or withdrawn.
+    pub(super) unsafe fn post(
+        &mut self,
+        site: &Site,
+        member: &mut Member,
+        submission: Submission,
+        call: &PlanCall<'_>,
+    ) -> Result<(), Error> {
+        let rank = member.rank();
+        let buffers = RankBuffers {
+            rank: rank.0.into(),
+            input: call.input.address,
+            output: call.output.address,
+        };
+        let threads = call.threads.unwrap_or(usize::MAX).clamp(WARP as usize, MAX_THREADS as usize);
+        let most_threads = 1 << threads.ilog2();
+        self.parts[rank.index()] =
+            Some(Part { submission, buffers, reduction: call.reduction, most_threads });
+        if self.parts.iter().flatten().count() < site.devices.ranks() {
+            return Ok(());
+        }
+        let _turn = site.take_turn();
+        self.check_scalars(site)?;
+        self.prepare(site, member, call)?;
+        // SAFETY: it is prepared, and each rank has vouched for its part.
+        unsafe { self.launch(site, call) }?;
+        self.parts.fill_with(|| None);
+        member.sleeper.wake(0..member.ranks());
+        Ok(())
+    }
+
+    fn parts_of<'a>(&'a self, ranks: &'a [Rank]) -> impl Iterator<Item = &'a Part> + Clone {
+        ranks.iter().filter_map(|rank| self.parts[rank.index()].as_ref())
+    }
+
+    fn check_scalars(&self, site: &Site) -> Result<(), Error> {
+        for device in &site.devices.all {
+            let mut scalars = self.parts_of(&device.ranks).map(|part| part.reduction.scalar);
+            if scalars.next().is_some_and(|first| scalars.any(|other| other != first)) {
+                let message =
+                    "ranks of one process that share a GPU must pre-multiply by the same scalar";
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Does everything that may synchronise a GPU, on all ranks before any launches.
+    fn prepare(
+        &mut self,
+        site: &Site,
+        member: &mut Member,
+        call: &PlanCall<'_>,
+    ) -> Result<(), Error> {
+        let PlanCall { fingerprint, reduction, .. } = *call;
+        // A plan works out its executable form when first asked, so the ranks share one's copy.
+        let plan = &self.ready.get(&fingerprint).map_or(call.plan, |ready| &ready.plan).clone();
+        let devices = &site.devices;
+        let scratch_bytes = Layout::new(plan, call.share_bytes).scratch_bytes(plan);
+        let needs = devices
+            .all
+            .iter()
+            .map(|device| (device, scratch_bytes.saturating_mul(device.ranks.len())));
+        let is_loaded = |ready: &Ready| !ready.prepared.kernels(plan, reduction).is_empty();
+        if self.ready.get(&fingerprint).is_some_and(is_loaded)
+            && self
+                .scratch
+                .iter()
+                .zip(needs.clone())
+                .all(|(scratch, (_, bytes))| scratch.holds(bytes))
+        {
+            return Ok(());
+        }
+
+        tracing::debug!(rank = member.rank().0, %plan, "preparing the GPU");
+        let (_outside, pipeline) = (OutsideCapture::begin(), self.tuning.pipeline(plan));
+        prepared::check_may_fit(plan, devices)?;
+        self.connect(site, member, plan, pipeline)?;
+        let ready = match self.ready.entry(fingerprint) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(Ready {
+                plan: plan.clone(),
+                prepared: Prepared::new(plan, devices, pipeline, |key| Ok(self.connections[&key]))?,
+                status: site.watch.add_plan(plan, devices)?,
+            }),
+        };
+        ready.prepared.load_kernels(plan, devices, reduction, &mut self.modules)?;
+        for (scratch, (device, bytes)) in self.scratch.iter_mut().zip(needs) {
+            scratch.reserve(device, bytes)?;
+        }
+        site.wait_for_processes(member)
+    }
+
+    /// Gives memory to the plan's new connections, between any ranks. Each process works out the
+    /// same places, so only one handle for each rank has to be exchanged.
+    fn connect(
+        &mut self,
+        site: &Site,
+        member: &mut Member,
+        plan: &Plan,
+        pipeline: Pipeline,
+    ) -> Result<(), Error> {
+        let (mut ends, mut offsets) = (vec![0; member.ranks()], FxHashMap::default());
+        let mut take = |rank: Rank, bytes: usize| {
+            ends[rank.index()] += bytes;
+            (ends[rank.index()] - bytes) as u64
+        };
+        for (rank, blocks) in member.all_ranks().zip(&plan.executable().ranks) {
+            for (instance, block) in (0..plan.instances())
+                .flat_map(|instance| blocks.iter().map(move |block| (instance, block)))
+            {
+                let keys = ConnectionKey::of_block(plan, pipeline, (rank, instance), block);
+                for key in
+                    keys.into_iter().flatten().filter(|key| !self.connections.contains_key(key))
+                {
+                    let place = || {
+                        (take(key.to, key.receiver_bytes()), take(key.from, CONTROL_BYTES as usize))
+                    };
+                    offsets.entry(key).or_insert_with(place);
+                }
+            }
+        }
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let memory = SharedMemory::for_site(&site.devices, member, |rank| {
+            (ends[rank.index()], ends[rank.index()])
+        })?;
+        let base = |rank: Rank| memory.addresses()[rank.index()];
+        self.connections.extend(offsets.into_iter().map(|(key, (receiver, sender))| {
+            (
+                key,
+                Connection {
+                    receiver: base(key.to) + receiver,
+                    sender_control: base(key.from) + sender,
+                },
+            )
+        }));
+        self.memory.push(memory);
+        Ok(())
+    }
+
+    unsafe fn launch(&self, site: &Site, call: &PlanCall<'_>) -> Result<(), Error> {
+        let Ready { plan, prepared, status } = &self.ready[&call.fingerprint];
+        for (number, device) in site.devices.all.iter().enumerate() {
+            let parts = self.parts_of(&device.ranks);
+            launch_jointly(parts.clone().map(|part| &part.submission), |on| {
+                site.watch.note_launch(on.timeout);
+                site.watch.note_collective(on.is_captured);
+                if on.is_captured {
+                    site.mesh.count_replay(&site.watch, number, device.ranks[0], on)?;
+                }
+                let arguments = Arguments {
+                    share_bytes: call.share_bytes,
+                    reduction: parts.clone().next().map_or(call.reduction, |part| part.reduction),
+                    scalar_address: 0,
+                    scratch: self.scratch[number].address(),
+                    status: *status,
+                    timeout: on.timeout,
+                    most_threads: parts.clone().map(|part| part.most_threads).min().unwrap_or(WARP),
+                };
+                // SAFETY: the caller vouches for the buffers, and all the ranks' streams are joined.
+                unsafe {
+                    prepared.launch(
+                        plan,
+                        (number, &on.stream.stream),
+                        &arguments,
+                        parts.map(|part| part.buffers),
+                    )
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
