@@ -1,5 +1,6 @@
 //! The cases. Each makes its own groups, so they can run in any order or side by side.
 
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -11,7 +12,7 @@ use ringsmith_runtime::internal::{Sample, Sequence, Tuning, op_for, upload};
 use ringsmith_runtime::with_element_type;
 
 use crate::compare::{Backends, Size, download, ensure_same};
-use crate::{plans, random};
+use crate::{comm, plans, random};
 
 const PROTOCOLS: [Protocol; 2] = [Protocol::Simple, Protocol::LL];
 /// The built-ins that also run at full size, under sanitizers and on further schedules. The others
@@ -26,7 +27,7 @@ const THOROUGHLY_CHECKED: [&str; 7] = [
     "broadcast_chain",
 ];
 /// Makes a few kilobytes many tiles and many laps of a FIFO, and gives a warp its main loop.
-const TINY_FIFOS: Tuning = Tuning { fifo_bytes: 2048, fifo_tiles: 2 };
+pub(crate) const TINY_FIFOS: Tuning = Tuning { fifo_bytes: 2048, fifo_tiles: 2 };
 
 /// What the cases run on.
 #[derive(Clone, Debug)]
@@ -53,6 +54,13 @@ impl Rig {
         !self.name.contains("not a GPU")
     }
 
+    /// This program again, to run one case.
+    pub fn child(&self, case: &str) -> Result<Command> {
+        let mut child = Command::new(std::env::current_exe()?);
+        child.args(["--child", case]).args(self.small.then_some("--small"));
+        Ok(child)
+    }
+
     fn backends(&self, ranks: usize) -> Result<Backends> {
         Backends::new(ranks, self.gpus, Some(TINY_FIFOS))
     }
@@ -77,7 +85,10 @@ pub struct Case {
     pub check: Box<Check>,
 }
 
-fn case(name: impl Into<String>, check: impl Fn(&Rig) -> Result<()> + Sync + 'static) -> Case {
+pub(crate) fn case(
+    name: impl Into<String>,
+    check: impl Fn(&Rig) -> Result<()> + Sync + 'static,
+) -> Case {
     Case { name: name.into(), check: Box::new(move |rig| check(rig).map(|()| Outcome::Passed)) }
 }
 
@@ -135,6 +146,7 @@ pub fn all() -> Vec<Case> {
         case("failure/too-many-blocks", too_many_blocks),
         case("failure/abort", abort),
     ]);
+    cases.extend(comm::cases());
     cases
 }
 
@@ -298,7 +310,7 @@ fn over_4_gib(rig: &Rig) -> Result<()> {
     backends.compare(plan, Size { count: (1 << 29) + 100_003, skew: 0 }, ReduceOp::<u64>::Sum)
 }
 
-fn expect_failure<T>(
+pub(crate) fn expect_failure<T>(
     result: Result<T, ringsmith::Error>,
     kind: ErrorKind,
     words: &[&str],

@@ -2,7 +2,10 @@
 //! plans that they and the host's tests share.
 
 pub mod cases;
+mod comm;
 mod compare;
 pub mod plans;
 pub mod random;
 pub mod timings;
+
+pub use comm::CountingAllocator;

@@ -5,28 +5,35 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use ringsmith_kernels::PRIMITIVES;
+use ringsmith_kernels::{PRIMITIVES, TRANSFERS};
 
 use crate::executor::Executor;
 use crate::shell::{self, Profile};
 
-const CASES: [&str; 3] = ["ordering/", "builtin/", "random/"];
+/// Each template, and the cases that must notice its mutants.
+const TEMPLATES: [(&str, &[&str]); 2] =
+    [(PRIMITIVES, &["ordering/", "builtin/", "random/"]), (TRANSFERS, &["transfers/"])];
 const SEEDS: u32 = 6;
 
 struct Mutant {
     marker: &'static str,
     /// Empty to remove the instruction.
     replacement: String,
+    cases: &'static [&'static str],
 }
 
 pub(crate) fn run() -> Result<()> {
     let suite = shell::build("ringsmith-suite", Profile::Dev, "ringsmith-suite")?;
     let executor = Executor::build()?;
-    let control = Mutant { marker: "no line has this marker", replacement: String::new() };
-    if let Some(cause) = first_failure(&executor, &suite, &control, 1)? {
-        bail!("the cases fail without any mutation: {cause}");
+    let (mut mutants, mut survivors) = (Vec::new(), 0);
+    for (template, cases) in TEMPLATES {
+        let control =
+            Mutant { marker: "no line has this marker", replacement: String::new(), cases };
+        if let Some(cause) = first_failure(&executor, &suite, &control, 1)? {
+            bail!("the cases fail without any mutation: {cause}");
+        }
+        mutants.extend(mutants_of(template, cases)?);
     }
-    let (mutants, mut survivors) = (mutants()?, 0);
     for mutant in &mutants {
         let change =
             mutant.replacement.split([' ', ';']).next().filter(|opcode| !opcode.is_empty());
@@ -40,9 +47,9 @@ pub(crate) fn run() -> Result<()> {
     Ok(())
 }
 
-fn mutants() -> Result<Vec<Mutant>> {
+fn mutants_of(template: &'static str, cases: &'static [&'static str]) -> Result<Vec<Mutant>> {
     let mut opcodes = BTreeMap::new();
-    for line in PRIMITIVES.lines() {
+    for line in template.lines() {
         let opcode = line.split([' ', ';']).next().unwrap_or_default();
         let orders = ["bar", "fence", "membar", "atom", "red."]
             .iter()
@@ -54,14 +61,14 @@ fn mutants() -> Result<Vec<Mutant>> {
             Some((_, marker)) if marker.starts_with("sync:") => {
                 opcodes.insert(marker, opcode);
             }
-            // Only the status word is reached at this fixed scope. It orders nothing, and its other
-            // user is the host, which the executor does not watch.
+            // Only words in host memory are reached at this fixed scope. They order nothing, and their
+            // other user is the host, which the executor does not watch.
             _ if opcode.contains(".relaxed.sys.") => {}
             _ => ensure!(!orders, "`{line}` orders memory, but has no `// sync:` marker"),
         }
     }
     let with_marker = |(marker, opcode)| {
-        weakenings(opcode).into_iter().map(move |replacement| Mutant { marker, replacement })
+        weakenings(opcode).into_iter().map(move |replacement| Mutant { marker, replacement, cases })
     };
     Ok(opcodes.into_iter().flat_map(with_marker).collect())
 }
@@ -95,7 +102,7 @@ fn first_failure(
     std::fs::write(&mutation, format!("{}\n{}\n", mutant.marker, mutant.replacement))?;
     for seed in 0..seeds {
         let mut command = executor.command(suite)?;
-        command.arg("--fail-fast").args(CASES).env("PTX_EXEC_MUTATE", &mutation);
+        command.arg("--fail-fast").args(mutant.cases).env("PTX_EXEC_MUTATE", &mutation);
         command.envs([
             ("PTX_EXEC_DEVICES", "4"),
             ("PTX_EXEC_HANG_MS", "0"),

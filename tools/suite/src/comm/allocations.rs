@@ -1,0 +1,57 @@
+//! Calls allocate nothing once they have been made before.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use anyhow::{Result, ensure};
+use ringsmith::prelude::*;
+
+use super::job::{ensure_holds, own_pattern, total};
+use crate::cases::Rig;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The suite's global allocator, which counts each thread's allocations.
+#[derive(Debug)]
+pub struct CountingAllocator;
+
+// SAFETY: it passes every request on to the system's allocator.
+unsafe impl GlobalAlloc for CountingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+pub(super) fn steady_state(comm: CudaCommunicator, rig: &Rig) -> Result<()> {
+    let (input, peer) = (own_pattern(&comm, 200, 0)?, 1 - comm.rank());
+    let (mut sum, mut received) = (input.try_clone()?, input.try_clone()?);
+    let context = comm.stream().context();
+    let mut round = || -> Result<(usize, usize)> {
+        let before = ALLOCATIONS.get();
+        comm.all_reduce(&input, &mut sum, ReduceOp::Sum)?;
+        comm.group(|group| group.send(&input, peer).and(group.recv(&mut received, peer)))?;
+        comm.barrier()?;
+        comm.synchronize()?;
+        // On a GPU, other processes change what is free.
+        let free = if rig.is_hardware() { 0 } else { context.mem_get_info()?.0 };
+        Ok((ALLOCATIONS.get() - before, free))
+    };
+    let (first, free) = round()?;
+    ensure!(first > 0, "allocations are not being counted");
+    for _ in 0..5 {
+        let found = round()?;
+        ensure!(found == (0, free), "{found:?} allocations and free bytes, not 0 and {free}");
+    }
+    // No rank frees its buffers while another still looks.
+    comm.barrier()?;
+    ensure_holds(&comm, &sum, &total(2, 200, 0))
+}

@@ -1,0 +1,177 @@
+//! Makes jobs for the cases, and data that says where it came from.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ringsmith::cudarc::driver::{CudaContext, CudaSlice, CudaStream};
+use ringsmith::{CudaCommunicator, UniqueId};
+
+use super::calls;
+use crate::cases::{Case, Rig, TINY_FIFOS, case};
+use crate::compare::{download, ensure_same};
+
+/// What each rank does.
+pub(super) type Script = fn(CudaCommunicator, &Rig) -> Result<()>;
+
+const TIMEOUT: Duration = Duration::from_secs(50);
+/// Set in a process that is one rank of a case.
+const IS_RANK: &str = "RINGSMITH_SUITE_IS_RANK";
+
+/// A stream of its own for each rank, dealt round the GPUs.
+pub(super) fn streams(rig: &Rig, ranks: usize) -> Result<Vec<Arc<CudaStream>>> {
+    (0..ranks).map(|rank| Ok(CudaContext::new(rank % rig.gpus)?.new_stream()?)).collect()
+}
+
+fn tuned(mut comm: CudaCommunicator) -> Result<CudaCommunicator> {
+    comm.set_timeout(TIMEOUT)?;
+    // SAFETY: every rank of every case does this first.
+    unsafe { comm.set_tuning(TINY_FIFOS) }?;
+    Ok(comm)
+}
+
+pub(super) fn on_streams(streams: Vec<Arc<CudaStream>>) -> Result<Vec<CudaCommunicator>> {
+    CudaCommunicator::from_streams(streams)?.into_iter().map(tuned).collect()
+}
+
+/// Runs `rank` on a thread for each of `inputs`, and reports every failure.
+pub(super) fn side_by_side<T: Send>(
+    inputs: Vec<T>,
+    rank: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(inputs.into_iter().map(|input| scope.spawn(|| rank(input))));
+        report(
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("panicked")))),
+        )
+    })
+}
+
+fn report(outcomes: impl Iterator<Item = Result<()>>) -> Result<()> {
+    let describe =
+        |(rank, outcome): (_, Result<()>)| Some(format!("rank {rank}: {:#}", outcome.err()?));
+    let failures = Vec::from_iter(outcomes.enumerate().filter_map(describe));
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
+}
+
+pub(super) fn threads(name: &str, ranks: usize, script: Script) -> Case {
+    case(format!("threads/{name}"), move |rig| {
+        side_by_side(on_streams(streams(rig, ranks)?)?, |comm| script(comm, rig))
+    })
+}
+
+/// With the default FIFOs, and at full size on a GPU.
+pub(super) fn joined_by_id(rig: &Rig) -> Result<()> {
+    let id = UniqueId::new()?;
+    side_by_side(streams(rig, 2)?.into_iter().enumerate().collect(), |(rank, stream)| {
+        let comm = CudaCommunicator::from_rank(stream, id, rank, 2)?;
+        let count = if rig.small { 10_007 } else { 10_000_019 };
+        calls::check_all_reduce(&comm, count, 1)?;
+        calls::check_ring_exchange(&comm, count, 2)
+    })
+}
+
+pub(super) fn processes(name: &str, ranks: usize, script: Script) -> Case {
+    launched(name, ranks, script, false)
+}
+
+/// The last rank is killed when it calls [`await_death`].
+pub(super) fn processes_with_victim(name: &str, ranks: usize, script: Script) -> Case {
+    launched(name, ranks, script, true)
+}
+
+pub(super) fn await_death() -> Result<()> {
+    println!("ready");
+    std::thread::sleep(TIMEOUT);
+    bail!("it was not killed")
+}
+
+/// Each rank is this program again, with the variables that `srun` would give it.
+fn launched(name: &str, ranks: usize, script: Script, has_victim: bool) -> Case {
+    let name = format!("processes/{name}");
+    case(name.clone(), move |rig| {
+        if std::env::var_os(IS_RANK).is_some() {
+            return script(tuned(CudaCommunicator::from_env()?)?, rig);
+        }
+        let job = format!("{}-{}", std::process::id(), fastrand::u64(..));
+        let start = |rank: usize| {
+            let mut command = rig.child(&name)?;
+            for other_launcher in
+                ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_STEP_NUM_NODES"]
+            {
+                command.env_remove(other_launcher);
+            }
+            let seconds = TIMEOUT.as_secs() as usize;
+            let numbers = [
+                ("SLURM_PROCID", rank),
+                ("SLURM_LOCALID", rank),
+                ("SLURM_STEP_NUM_TASKS", ranks),
+                ("RINGSMITH_TIMEOUT", seconds),
+            ];
+            command.envs(numbers.map(|(name, number)| (name, number.to_string())));
+            command.env("SLURM_JOB_ID", &job).env(IS_RANK, "1");
+            Ok(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
+        };
+        let mut children = (0..ranks).map(start).collect::<Result<Vec<_>>>()?;
+        let killed = children.pop_if(|_| has_victim).map(kill_when_ready);
+        report(children.into_iter().map(finish).chain(killed))
+    })
+}
+
+fn finish(child: Child) -> Result<()> {
+    let output = child.wait_with_output()?;
+    ensure!(
+        output.status.success(),
+        "{}: {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(())
+}
+
+fn kill_when_ready(mut victim: Child) -> Result<()> {
+    let mut line = String::new();
+    BufReader::new(victim.stdout.take().context("no output")?).read_line(&mut line)?;
+    if line.is_empty() {
+        return finish(victim).and(Err(anyhow!("it ended before it could be killed")));
+    }
+    victim.kill()?;
+    Ok(victim.wait().map(drop)?)
+}
+
+/// Elements that differ by rank, place and `salt`.
+pub(super) fn pattern(rank: usize, length: usize, salt: usize) -> Vec<u32> {
+    let mut rng = fastrand::Rng::with_seed((salt << 16 | rank) as u64);
+    (0..length).map(|_| rng.u32(..)).collect()
+}
+
+/// The wrapping sum of all ranks' patterns.
+pub(super) fn total(ranks: usize, length: usize, salt: usize) -> Vec<u32> {
+    let add = |sum: Vec<u32>, part: Vec<u32>| {
+        sum.iter().zip(part).map(|(a, b)| a.wrapping_add(b)).collect()
+    };
+    (0..ranks).map(|rank| pattern(rank, length, salt)).fold(vec![0; length], add)
+}
+
+pub(super) fn own_pattern(
+    comm: &CudaCommunicator,
+    length: usize,
+    salt: usize,
+) -> Result<CudaSlice<u32>> {
+    Ok(comm.stream().clone_htod(&pattern(comm.rank(), length, salt))?)
+}
+
+/// Waits for the communicator, whose failure would explain a difference.
+pub(super) fn ensure_holds<T: ringsmith::Element>(
+    comm: &CudaCommunicator,
+    buffer: &CudaSlice<T>,
+    expected: &[T],
+) -> Result<()> {
+    comm.synchronize()?;
+    ensure_same(&download(buffer)?, expected)
+}

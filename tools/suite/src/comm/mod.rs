@@ -1,0 +1,62 @@
+//! The cases for communicators. Most are scripts that every rank runs, as threads or as processes.
+
+mod allocations;
+mod calls;
+mod failures;
+mod graphs;
+mod job;
+mod native;
+mod selection;
+mod transfers;
+
+pub use allocations::CountingAllocator;
+
+use crate::cases::{Case, case};
+use job::{Script, processes, processes_with_victim, threads};
+
+pub(crate) fn cases() -> Vec<Case> {
+    let everywhere: [(&str, usize, Script); 10] = [
+        ("every-call", 3, calls::every_call),
+        ("groups", 3, calls::groups),
+        ("queued-across-streams", 2, calls::queued_across_streams),
+        ("split", 4, calls::split),
+        ("changing-buffers", 2, calls::changing_buffers),
+        ("steady-state", 2, allocations::steady_state),
+        ("same-selection", 3, selection::is_the_same_on_every_rank),
+        ("mismatched-length", 2, failures::mismatched_length),
+        ("mismatched-type", 2, failures::mismatched_type),
+        ("too-many-blocks", 2, failures::too_many_blocks),
+    ];
+    let mut cases = Vec::new();
+    for (name, ranks, script) in everywhere {
+        cases.extend([threads(name, ranks, script), processes(name, ranks, script)]);
+    }
+    cases.extend([
+        threads("one-rank", 1, calls::every_call),
+        threads("options", 2, calls::options),
+        threads("registered-plan-runs", 3, selection::registered_plan_runs),
+        threads("range-edges", 2, selection::range_edges),
+        case("threads/joined-by-id", job::joined_by_id),
+        case("threads/native", native::on_threads),
+        case("threads/graph", graphs::in_one_thread),
+        case("threads/capture-refusals", graphs::refusals),
+        case("threads/foreign-stream-buffer", calls::foreign_stream_buffer),
+        case("transfers/lengths-and-alignments", transfers::lengths_and_alignments),
+        case("transfers/many-peers", transfers::many_peers),
+        case("transfers/long-list", transfers::long_list),
+        processes("graph", 3, graphs::replay),
+        processes("native", 3, native::all_reduce),
+        processes("native-abort", 2, native::abort),
+        processes("two-communicators-in-a-group", 2, calls::two_communicators_in_a_group),
+        processes("abort", 2, failures::abort),
+        processes("transfer-timeout", 2, failures::transfer_timeout),
+        processes("plan-timeout", 2, failures::plan_timeout),
+        processes("left-after-its-part", 2, failures::left_after_its_part),
+        processes("left-before-a-receive", 2, failures::left_before_a_receive),
+        processes("left-before-a-replay", 2, failures::left_before_a_replay),
+        processes_with_victim("killed-before-a-receive", 2, failures::killed_before_a_receive),
+        processes_with_victim("killed-in-a-collective", 3, failures::killed_in_a_collective),
+        processes_with_victim("killed-between-replays", 3, failures::killed_between_replays),
+    ]);
+    cases
+}
