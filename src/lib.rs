@@ -52,6 +52,8 @@ pub mod prelude {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/cuda.md")]
+    struct Cuda;
     #[doc = include_str!("../docs/formats.md")]
     struct Formats;
     #[doc = include_str!("../docs/language.md")]

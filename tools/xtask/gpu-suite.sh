@@ -3,7 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
-timeout 240 ./ringsmith-suite --hardware --jobs "$(nproc)"
+timeout 240 ./ringsmith-suite --hardware --jobs "$(nproc)" --skip processes/
+# Processes take turns on a GPU, so each step between two would wait for all the other cases.
+timeout 100 ./ringsmith-suite --hardware --jobs 3 processes/
 timeout 30 ./quickstart
 timeout 30 ./ringsmith run allreduce_ring --ranks 8 --count 1000003 --backend cuda
 
@@ -17,9 +19,9 @@ sanitize() {
 
 if command -v compute-sanitizer >/dev/null; then
   # Without the large cases, and the failures, whose waits depend on speed.
-  sanitize memcheck builtin/ ordering/ random/ api/ arithmetic/
+  sanitize memcheck builtin/ ordering/ random/ api/ arithmetic/ transfers/
   for tool in initcheck synccheck racecheck; do
-    sanitize "$tool" builtin/ ordering/through-peer
+    sanitize "$tool" builtin/ ordering/through-peer transfers/lengths
   done
 else
   echo "compute-sanitizer: skipped, not installed"

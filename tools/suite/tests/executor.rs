@@ -41,7 +41,7 @@ fn run_with(settings: &[(&str, &str)], filters: &[&str]) {
     });
 }
 
-const SCHEDULING: &[&str] = &["builtin/", "ordering/", "random/"];
+const SCHEDULING: &[&str] = &["builtin/", "ordering/", "random/", "transfers/"];
 
 #[test]
 fn every_case_on_one_modelled_gpu() {
@@ -55,14 +55,17 @@ fn every_case_on_a_modelled_gpu_for_each_rank() {
 
 #[test]
 fn ranks_that_share_two_modelled_gpus() {
-    run_with(&[("PTX_EXEC_DEVICES", "2"), ("PTX_EXEC_SEED", "2")], SCHEDULING);
+    run_with(
+        &[("PTX_EXEC_DEVICES", "2"), ("PTX_EXEC_SEED", "2")],
+        &[SCHEDULING, &["threads/"]].concat(),
+    );
 }
 
 #[test]
 fn blocks_shrink_to_one_warp_to_fit() {
     run_with(
         &[("PTX_EXEC_SMS", "24"), ("PTX_EXEC_THREADS_PER_SM", "32")],
-        &["builtin/", "ordering/"],
+        &["builtin/", "ordering/", "transfers/"],
     );
 }
 

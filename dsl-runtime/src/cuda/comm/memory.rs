@@ -75,7 +75,8 @@ impl SharedMemory {
             if rank == member.rank() {
                 this.addresses.push(address);
             } else {
-                let import = Import::open(device.context(), rank, handle)?;
+                let import = Import::open(device.context(), rank, handle)
+                    .map_err(|error| member.job().departure(rank).unwrap_or(error))?;
                 this.addresses.push(import.address);
                 this.imports.push(import);
             }

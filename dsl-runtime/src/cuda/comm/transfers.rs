@@ -99,9 +99,9 @@ impl Transfers {
             let all_queues = ranks.clone().flat_map(|(rank, pending)| {
                 queues(&pending.matched).map(move |queue| (rank, queue))
             });
-            // SAFETY: the caller vouches for the buffers, and all the ranks' streams are joined.
             launch_jointly(
                 ranks.filter_map(|(_, pending)| pending.submission.as_ref()),
+                // SAFETY: the caller vouches for the buffers, and the ranks' streams are joined.
                 |on| unsafe {
                     site.mesh.launch(
                         (self.network, &site.watch),

@@ -3,9 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ringsmith::prelude::*;
 
+use super::calls::check_all_reduce;
 use super::job::{ensure_holds, own_pattern, total};
 use crate::cases::Rig;
 
@@ -54,4 +55,20 @@ pub(super) fn steady_state(comm: CudaCommunicator, rig: &Rig) -> Result<()> {
     // No rank frees its buffers while another still looks.
     comm.barrier()?;
     ensure_holds(&comm, &sum, &total(2, 200, 0))
+}
+
+/// What a dropped communicator had lent to its peers is freed once they have left too.
+pub(super) fn splits_give_memory_back(comm: CudaCommunicator, rig: &Rig) -> Result<()> {
+    let mut free = Vec::new();
+    for salt in 0..4 {
+        let child = comm.split(Some(0), 0)?.context("no split")?;
+        check_all_reduce(&child, 50, salt)?;
+        child.synchronize()?;
+        free.push(comm.stream().context().mem_get_info()?.0);
+        drop(child);
+        comm.barrier()?;
+    }
+    // The first barrier connects the parent. On a GPU, other processes change what is free.
+    ensure!(rig.is_hardware() || free[1] == free[3], "free bytes: {free:?}");
+    Ok(comm.synchronize()?)
 }

@@ -1,11 +1,11 @@
 //! Every call, and the ways to combine them.
 
 use anyhow::{Context, Result, bail, ensure};
-use ringsmith::cudarc::driver::CudaContext;
+use ringsmith::cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut, result};
 use ringsmith::prelude::*;
 use ringsmith::{Activity, ErrorKind, Options};
 
-use super::job::{ensure_holds, on_streams, own_pattern, pattern, total};
+use super::job::{ensure_holds, on_streams, own_pattern, pattern, streams, total};
 use crate::cases::{Rig, expect_failure};
 use crate::compare::{download, ensure_same};
 
@@ -283,4 +283,33 @@ pub(super) fn foreign_stream_buffer(_: &Rig) -> Result<()> {
     let mut output = stream.alloc_zeros::<u32>(given.len())?;
     comm.all_reduce(&stream.clone_htod(&given)?, &mut output, SUM)?;
     ensure_same(&download(&output)?, &given)
+}
+
+/// Rank 1's stream reads what rank 0's has written, with nothing but the barrier between them.
+pub(super) fn barrier_orders_streams(rig: &Rig) -> Result<()> {
+    let comms = on_streams(streams(rig, 2)?)?;
+    let barrier = || comms[0].group(|group| group.barrier().and(group.on(&comms[1]).barrier()));
+    // The first one compiles a kernel, which may wait for the GPU.
+    barrier()?;
+    let (writer, reader) = (comms[0].stream(), comms[1].stream());
+    let (source, mut written) =
+        (own_pattern(&comms[0], 5000, 0)?, writer.alloc_zeros::<u32>(5000)?);
+    let mut read = reader.alloc_zeros::<u32>(5000)?;
+    let (from, to) = (written.device_ptr(writer).0, read.device_ptr_mut(reader).0);
+    writer.memcpy_dtod(&source, &mut written)?;
+    barrier()?;
+    let [from_context, to_context] = [writer, reader].map(|stream| stream.context().cu_ctx());
+    reader.context().bind_to_thread()?;
+    // SAFETY: both buffers are this long, and outlive the wait below.
+    unsafe {
+        result::memcpy_peer_async(
+            to_context,
+            to,
+            from_context,
+            from,
+            read.num_bytes(),
+            reader.cu_stream(),
+        )
+    }?;
+    ensure_holds(&comms[1], &read, &pattern(0, 5000, 0))
 }

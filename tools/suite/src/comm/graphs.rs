@@ -24,12 +24,18 @@ pub(super) fn allow_capture(comm: &mut CudaCommunicator) -> Result<()> {
     Ok(unsafe { comm.allow_capture() }?)
 }
 
-/// A graph for each stream. The global mode bars the most.
+/// A graph for each stream. The global mode bars the most, which may include making one graph while
+/// another is still being captured.
 pub(super) fn capture(
     streams: &[Arc<CudaStream>],
     calls: impl FnOnce() -> Result<(), Error>,
 ) -> Result<Vec<CudaGraph>> {
-    streams.iter().try_for_each(|stream| stream.begin_capture(CU_STREAM_CAPTURE_MODE_GLOBAL))?;
+    let mode = if streams.len() == 1 {
+        CU_STREAM_CAPTURE_MODE_GLOBAL
+    } else {
+        CU_STREAM_CAPTURE_MODE_RELAXED
+    };
+    streams.iter().try_for_each(|stream| stream.begin_capture(mode))?;
     let made = calls();
     let end = |stream: &Arc<CudaStream>| stream.end_capture(NO_FLAGS)?.context("no graph");
     let graphs = Vec::from_iter(streams.iter().map(end));
