@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cudarc::driver::result;
 use ringsmith_compiler::internal::{Choices, Rank};
-use ringsmith_compiler::{Collective, Error, Plan};
+use ringsmith_compiler::{Collective, Error, Plan, Protocol};
 
 use super::lock;
 use super::memory::{self, Growing};
@@ -175,15 +175,13 @@ impl Executor<RankStream> for CudaExecutor {
     fn poll_barrier(&mut self, member: &mut Member) -> Result<Progress, Error> {
         if !self.has_posted {
             let bytes = size_of::<u32>();
+            // LL's flags would order nothing but themselves.
+            let choices = Choices { protocol: Some(Protocol::Simple), ..Choices::default() };
             let plan = match self.barrier.take() {
                 Some(plan) => plan,
-                None => select(
-                    self.machine(),
-                    Collective::AllReduce,
-                    member.ranks(),
-                    &Choices::default(),
-                    bytes,
-                )?,
+                None => {
+                    select(self.machine(), Collective::AllReduce, member.ranks(), &choices, bytes)?
+                }
             };
             let [input, output] = self
                 .site()
