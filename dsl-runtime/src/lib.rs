@@ -36,7 +36,7 @@ pub use {cudarc, float8, half};
 pub mod internal {
     pub use crate::call::Sequence;
     pub use crate::layout::Tuning;
-    pub use crate::measure::{Group, Measurement, median_time, upload};
+    pub use crate::measure::{Group, Measurable, Measurement, Trial, median_time, upload};
     pub use crate::problem::{Problem, Sample, op_for};
     pub use crate::select::{Machine, select};
     pub use ringsmith_compiler::{DataType, Error};

@@ -169,6 +169,11 @@ impl<T: Sample> Problem<T> {
 
     /// How many elements are wrong in what [`outputs`](Self::outputs) gave, after the call.
     pub fn wrong(&self, outputs: &[Vec<T>]) -> usize {
+        outputs.iter().enumerate().map(|(rank, output)| self.wrong_on(rank, output)).sum()
+    }
+
+    /// The same, for one rank.
+    pub(crate) fn wrong_on(&self, rank: usize, output: &[T]) -> usize {
         let from_each_rank = |output: &[T], index: usize| -> usize {
             let inputs = self.inputs.iter().enumerate();
             inputs
@@ -182,7 +187,7 @@ impl<T: Sample> Problem<T> {
             differences(own, &whole[self.share(rank)])
         };
         let from_root = &self.inputs[self.shape.root().index()];
-        let wrong_on = |(rank, output): (usize, &Vec<T>)| match self.shape.collective() {
+        match self.shape.collective() {
             _ if !self.shape.has_output(Rank(rank as u32)) => 0,
             Collective::AllReduce | Collective::Reduce => differences(output, &self.reduced),
             Collective::AllGather | Collective::Gather => from_each_rank(output, 0),
@@ -190,12 +195,14 @@ impl<T: Sample> Problem<T> {
             Collective::ReduceScatter => own_share(rank, output, &self.reduced),
             Collective::Scatter => own_share(rank, output, from_root),
             Collective::Broadcast => differences(output, from_root),
-            _ => 0,
-        };
-        let broken_promises = self.promised.iter().map(|(Share { rank, index }, result)| {
-            differences(&outputs[rank.index()][self.share(*index as usize)], result)
-        });
-        outputs.iter().enumerate().map(wrong_on).chain(broken_promises).sum()
+            _ => {
+                let own = self.promised.iter().filter(|(share, _)| share.rank.index() == rank);
+                own.map(|(share, result)| {
+                    differences(&output[self.share(share.index as usize)], result)
+                })
+                .sum()
+            }
+        }
     }
 }
 
@@ -211,7 +218,7 @@ pub fn op_for<T>(operator: Operator, scalar: T) -> ReduceOp<T> {
     }
 }
 
-fn filled<T: Clone>(length: usize, value: T) -> Result<Vec<T>, Error> {
+pub(crate) fn filled<T: Clone>(length: usize, value: T) -> Result<Vec<T>, Error> {
     let mut values = Vec::new();
     let refusal = |_| Error::new(ErrorKind::System, format!("cannot allocate {length} elements"));
     values.try_reserve_exact(length).map_err(refusal)?;

@@ -24,14 +24,14 @@ pub struct Caller<'a, 'buf, B: Backend> {
 
 /// What a collective call runs.
 #[derive(Clone, Copy)]
-pub(super) enum What<'a> {
+pub(crate) enum What<'a> {
     Unrooted(Collective),
     Rooted(Collective, usize),
     Plan(&'a Plan),
 }
 
 impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
-    pub(super) fn new(communicator: &'a Communicator<B>) -> Self {
+    pub(crate) fn new(communicator: &'a Communicator<B>) -> Self {
         Self { communicator, options: &NO_OPTIONS, batch: None }
     }
 
@@ -97,7 +97,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         batch.with_engine(&self.communicator.engine, queue)
     }
 
-    pub(super) fn out_of_place<T: Element>(
+    pub(crate) fn out_of_place<T: Element>(
         &self,
         what: What<'_>,
         input: Option<&'buf (impl Source<B, T> + ?Sized)>,
@@ -119,7 +119,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         })
     }
 
-    pub(super) fn in_place<T: Element>(
+    pub(crate) fn in_place<T: Element>(
         &self,
         what: What<'_>,
         buffer: &'buf mut (impl Sink<B, T> + ?Sized),

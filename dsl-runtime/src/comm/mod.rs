@@ -16,6 +16,7 @@ use std::time::Duration;
 
 pub use backend::{Backend, Sink, Source};
 pub use caller::Caller;
+pub(crate) use caller::What;
 pub use calls::Calls;
 pub(crate) use options::NO_OPTIONS;
 pub use options::Options;
@@ -25,6 +26,7 @@ use self::backend::Executor;
 use self::batch::Home;
 use self::engine::Engine;
 use crate::job::{Invitation, Job, Member, UniqueId};
+use crate::select::Machine;
 use crate::selection::{Collection, Explanation, Request};
 use crate::{AbortHandle, Element};
 
@@ -138,6 +140,18 @@ impl<B: Backend> Communicator<B> {
             color.and(fellows.iter().position(|&rank| rank == self.rank())).map(join).transpose();
         engine.member.finish_call();
         child.map_err(|error| self.job.fail(error))
+    }
+
+    /// Blocks until every rank has given a value, and returns them by rank.
+    pub(crate) fn exchange<T: bytemuck::Pod>(&self, value: T) -> Result<Vec<T>, Error> {
+        let member = &mut self.engine.claim()?.member;
+        member.exchange_value(value).inspect(|_| member.finish_call())
+    }
+
+    /// What selection needs to know about it.
+    #[doc(hidden)]
+    pub fn machine(&self) -> Result<Machine, Error> {
+        self.engine.claim().map(|engine| engine.executor.machine())
     }
 
     /// The algorithms that calls choose from: at first, the built-ins.

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use ringsmith::internal::Shape;
-use ringsmith::{Collective, Plan};
-use ringsmith_runtime::internal::{Measurement, Problem, select};
+use ringsmith::internal::{Choices, Shape};
+use ringsmith::{Collective, Communicator, Error, HostCommunicator, Invitation, Plan};
+use ringsmith_runtime::internal::{Machine, Measurable, Measurement, Problem, Trial, select};
 use ringsmith_runtime::with_element_type;
 use serde_json::json;
 
@@ -44,29 +44,106 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
-    let Arguments { collective, ref overrides, arithmetic: Arithmetic { dtype, op }, .. } =
-        *arguments;
-    let unusable = |message: String| Failure::new(Status::Unusable, message);
     if arguments.min_bytes > arguments.max_bytes {
-        return Err(unusable(format!("-b is {}, more than -e", arguments.min_bytes)));
+        let message = format!("-b is {}, more than -e", arguments.min_bytes);
+        return Err(Failure::new(Status::Unusable, message));
     }
-    let ranks = overrides
-        .ranks
-        .ok_or_else(|| unusable("give `--ranks`: all ranks run in this process".into()))?;
-    let forced = arguments.algo.as_deref().map(|algo| overrides.load(algo)).transpose()?;
-    if let Some(plan) = forced.as_ref().filter(|plan| plan.collective() != collective) {
-        return Err(unusable(format!(
-            "`{}` implements {}, not {collective}",
-            plan.name(),
-            plan.collective()
-        )));
+    if let Some(ranks) = arguments.overrides.ranks {
+        return in_this_process(arguments, ranks, out);
     }
+    let invitation = Invitation::from_env().map_err(|error| {
+        let mut failure = Failure::from(error);
+        failure.messages[0] += "\nWith `--ranks`, all ranks run in this process.";
+        failure
+    })?;
+    let forced = arguments.forced_plan(invitation.ranks())?;
+    match arguments.backend {
+        Backend::Host => as_one_rank(
+            arguments,
+            forced,
+            &HostCommunicator::join(&invitation)?,
+            "host processes",
+            out,
+        ),
+        Backend::Cuda => Err(Failure::new(Status::Unusable, "give `--ranks`")),
+    }
+}
+
+impl Arguments {
+    fn forced_plan(&self, ranks: usize) -> Result<Option<Plan>, Failure> {
+        let Some(algo) = &self.algo else { return Ok(None) };
+        let mut overrides = self.overrides.clone();
+        overrides.ranks = Some(ranks);
+        let plan = overrides.load(algo)?;
+        if plan.collective() == self.collective {
+            return Ok(Some(plan));
+        }
+        let message =
+            format!("`{}` implements {}, not {}", plan.name(), plan.collective(), self.collective);
+        Err(Failure::new(Status::Unusable, message))
+    }
+
+    fn announce(&self, ranks: usize, place: &str) {
+        let Self { collective, arithmetic: Arithmetic { dtype, op }, .. } = self;
+        tell(format_args!("{collective}, {dtype} {op}, {ranks} ranks on {place}"));
+    }
+
+    fn calls(&self) -> Option<usize> {
+        self.iterations.map(|calls| calls as usize)
+    }
+}
+
+fn in_this_process(
+    arguments: &Arguments,
+    ranks: usize,
+    out: &mut dyn Write,
+) -> Result<(), Failure> {
+    let Arithmetic { dtype, op } = arguments.arithmetic;
+    let forced = arguments.forced_plan(ranks)?;
     let mut group = arguments.backend.open(ranks)?;
-    tell(format_args!(
-        "{collective}, {dtype} {op}, {ranks} ranks on {}",
-        backend::describe(&group)
-    ));
+    arguments.announce(ranks, &backend::describe(&group));
     forced.iter().for_each(|plan| backend::note_substitutions(&group, plan));
+    sweep(arguments, forced, ranks, group.machine(), out, |plan, count| {
+        with_element_type!(dtype, T => {
+            group.measure(plan, &Problem::<T>::new(plan, count, op, 0)?, arguments.calls())
+        })
+    })
+}
+
+/// Only rank 0 prints.
+fn as_one_rank<B: Measurable>(
+    arguments: &Arguments,
+    forced: Option<Plan>,
+    communicator: &Communicator<B>,
+    place: &str,
+    out: &mut dyn Write,
+) -> Result<(), Failure> {
+    let (Arithmetic { dtype, op: operator }, ranks) = (arguments.arithmetic, communicator.ranks());
+    let mut out = out;
+    let mut silence = std::io::sink();
+    match communicator.rank() {
+        0 => arguments.announce(ranks, place),
+        _ => out = &mut silence,
+    }
+    let choices = Choices { in_place: None, root: None, ..arguments.overrides.choices() };
+    let by_selection = forced.is_none() && choices == Choices::default();
+    sweep(arguments, forced, ranks, communicator.machine()?, out, |plan, count| {
+        let trial = Trial { plan, by_selection, count, operator, calls: arguments.calls() };
+        with_element_type!(dtype, T => trial.run::<B, T>(communicator))
+    })
+}
+
+/// Prints a row for each size. `measure` is given the plan and NCCL's `count`.
+fn sweep(
+    arguments: &Arguments,
+    forced: Option<Plan>,
+    ranks: usize,
+    machine: Machine,
+    out: &mut dyn Write,
+    mut measure: impl FnMut(&Plan, usize) -> Result<Measurement, Error>,
+) -> Result<(), Failure> {
+    let Arguments { collective, ref overrides, arithmetic: Arithmetic { dtype, .. }, .. } =
+        *arguments;
     if !arguments.json {
         writeln!(
             out,
@@ -74,7 +151,6 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
             "bytes", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong"
         )?;
     }
-
     let shares = match &forced {
         Some(plan) => plan.input_shares().max(plan.output_shares()),
         None => Shape::new(collective, ranks, 1, false)?.buffer_chunks(),
@@ -92,12 +168,9 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
         let bytes = count * bytes_per_count;
         let plan = match &forced {
             Some(plan) => plan.clone(),
-            None => select(group.machine(), collective, ranks, &overrides.choices(), bytes)?,
+            None => select(machine, collective, ranks, &overrides.choices(), bytes)?,
         };
-        let calls = arguments.iterations.map(|calls| calls as usize);
-        let measurement = with_element_type!(dtype, T => {
-            group.measure(&plan, &Problem::<T>::new(&plan, count, op, 0)?, calls)
-        })?;
+        let measurement = measure(&plan, count)?;
         write_row(&plan, bytes, measurement, arguments.json, out)?;
         wrong += measurement.wrong;
     }

@@ -1,8 +1,11 @@
 //! Checks and times a plan on either backend.
 
+mod rank;
+
 use std::time::Duration;
 
 use cudarc::driver::CudaSlice;
+pub use rank::{Measurable, Trial};
 use ringsmith_compiler::{Error, Plan};
 
 use crate::call::Sequence;
