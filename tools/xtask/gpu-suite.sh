@@ -9,6 +9,15 @@ timeout 100 ./ringsmith-suite --hardware --jobs 3 processes/
 timeout 30 ./quickstart
 timeout 30 ./ringsmith run allreduce_ring --ranks 8 --count 1000003 --backend cuda
 
+# One rank of a launched job. Two that share a GPU take turns, so their times mean nothing.
+bench_rank() {
+  SLURM_PROCID=$1 SLURM_LOCALID=$1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID="suite-$$" \
+    timeout 30 ./ringsmith bench allreduce --backend cuda -b 1K -e 1M -f 32 -n 2
+}
+bench_rank 1 &
+bench_rank 0
+wait $!
+
 sanitize() {
   local tool=$1
   shift

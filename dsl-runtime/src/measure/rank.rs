@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use cudarc::driver::CudaSlice;
 use ringsmith_compiler::{Error, Operator, Plan};
 
 use super::{Measurement, median_time};
 use crate::comm::What;
+use crate::cuda::Doing;
 use crate::problem::{Problem, Sample, filled};
-use crate::{Backend, Caller, Communicator, Element, Host, Sink, Source};
+use crate::{Backend, Caller, Communicator, Cuda, Element, Host, Sink, Source};
 
 /// Each share repeats this many elements, so that no rank has to hold all the others' data. A prime
 /// keeps misplaced tiles and chunks from looking right.
@@ -47,6 +49,29 @@ impl Measurable for Host {
 
     fn finish(_: &Communicator<Self>) -> Result<(), Error> {
         Ok(())
+    }
+}
+
+impl Measurable for Cuda {
+    type Buffer<T: Element> = CudaSlice<T>;
+
+    fn upload<T: Element>(
+        rank: &Communicator<Self>,
+        values: Vec<T>,
+    ) -> Result<CudaSlice<T>, Error> {
+        rank.stream().clone_htod(&values).doing("copy to the GPU")
+    }
+
+    fn download<T: Element>(
+        rank: &Communicator<Self>,
+        buffer: &CudaSlice<T>,
+    ) -> Result<Vec<T>, Error> {
+        let values = rank.stream().clone_dtoh(buffer).doing("copy from the GPU")?;
+        rank.synchronize().map(|()| values)
+    }
+
+    fn finish(rank: &Communicator<Self>) -> Result<(), Error> {
+        rank.synchronize()
     }
 }
 

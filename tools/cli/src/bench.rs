@@ -3,7 +3,9 @@
 use std::io::Write;
 
 use ringsmith::internal::{Choices, Shape};
-use ringsmith::{Collective, Communicator, Error, HostCommunicator, Invitation, Plan};
+use ringsmith::{
+    Collective, Communicator, CudaCommunicator, Error, HostCommunicator, Invitation, Plan,
+};
 use ringsmith_runtime::internal::{Machine, Measurable, Measurement, Problem, Trial, select};
 use ringsmith_runtime::with_element_type;
 use serde_json::json;
@@ -65,7 +67,12 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
             "host processes",
             out,
         ),
-        Backend::Cuda => Err(Failure::new(Status::Unusable, "give `--ranks`")),
+        Backend::Cuda => {
+            let communicator = CudaCommunicator::from_env()?;
+            // Only for the heading: a GPU that cannot be named fails the first call.
+            let gpu = communicator.stream().context().name().unwrap_or_default();
+            as_one_rank(arguments, forced, &communicator, &format!("{gpu}, a process each"), out)
+        }
     }
 }
 

@@ -25,6 +25,7 @@ fn main() {
         test("mpich", || under("mpirun.mpich")).with_ignored_flag(is_missing("mpirun.mpich")),
         test("torchrun_variables_with_the_master_port_taken_and_strays", torchrun),
         test("slurm_variables_for_every_collective", slurm),
+        test("cuda_on_the_ptx_executor", cuda_on_the_executor),
         test("unusable_variables_are_named", unusable_variables),
         test("doctor_says_what_works_and_why_not", doctor),
     ];
@@ -122,6 +123,21 @@ fn slurm() {
             |rank| start(&format!("bench {call} {SIZES}"), &format!("SLURM_PROCID={rank} {job}"));
         assert_measured(&finish((0..4).map(rank)));
     }
+}
+
+/// The executor stands in for the driver, so this is no run on a GPU.
+fn cuda_on_the_executor() {
+    let folder = tempfile::tempdir().unwrap();
+    let executor = std::env::current_exe().unwrap().with_file_name("libringsmith_ptx_exec.so");
+    std::os::unix::fs::symlink(executor, folder.path().join("libcuda.so")).unwrap();
+    let driver = format!("LD_LIBRARY_PATH={} PTX_EXEC_DEVICES=2", folder.path().display());
+    let job = format!("SLURM_NTASKS=2 SLURM_JOB_ID=cuda-{}", std::process::id());
+    let arguments = format!("bench allreduce --backend cuda {SIZES}");
+    let outputs = finish(
+        (0..2).map(|rank| start(&arguments, &format!("SLURM_PROCID={rank} {job} {driver}"))),
+    );
+    assert_measured(&outputs);
+    assert!(String::from_utf8_lossy(&outputs[0].stderr).contains("not a GPU"));
 }
 
 fn unusable_variables() {
