@@ -52,6 +52,8 @@ pub mod prelude {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/communicators.md")]
+    struct Communicators;
     #[doc = include_str!("../docs/cuda.md")]
     struct Cuda;
     #[doc = include_str!("../docs/formats.md")]
@@ -66,6 +68,8 @@ mod manual {
     struct Plans;
     #[doc = include_str!("../docs/running.md")]
     struct Running;
+    #[doc = include_str!("../docs/selection.md")]
+    struct Selection;
     #[doc = include_str!("../docs/tutorial.md")]
     struct Tutorial;
 }

@@ -6,7 +6,7 @@ use ringsmith::prelude::*;
 use ringsmith::selection::{
     Algorithm, BufferMode, Built, Collection, Description, Kind, Request, on_demand,
 };
-use ringsmith::{ErrorKind, Host, Options};
+use ringsmith::{DataType, ErrorKind, Host, Operator, Options};
 
 use crate::{data, on_threads, sums};
 
@@ -93,6 +93,22 @@ fn size_ranges_are_inclusive_and_of_the_larger_buffer_for_every_collective() {
             .map(|count| chosen(&c, c.request::<f32>(collective, count)) == "ranged");
         assert_eq!(runs, [false, true, true, false], "{collective}");
     }
+}
+
+#[test]
+fn an_algorithm_may_be_for_one_type_and_operator() {
+    let mut description = Description::new("narrow", Kind::Dsl, Collective::AllReduce);
+    (description.data_type, description.operator) = (Some(DataType::F32), Some(Operator::Max));
+    let mut collection = Collection::new();
+    collection
+        .register(on_demand(description, |request| allreduce_ring::algorithm().build(request)))
+        .unwrap();
+    let c = rank_0_of(2, &collection);
+    let mut request = c.request::<f32>(Collective::AllReduce, 1);
+    assert_eq!(reason(&c, in_place_sum(&c, 1), "narrow"), "it is for f32, not u8");
+    assert_eq!(reason(&c, request, "narrow"), "it is for max, not sum");
+    request.operator = Operator::Max;
+    assert_eq!(chosen(&c, request), "narrow");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use ringsmith_compiler::internal::Placement;
-use ringsmith_compiler::{Algorithm as DslAlgorithm, Collective, Error, Plan};
+use ringsmith_compiler::{Algorithm as DslAlgorithm, Collective, DataType, Error, Operator, Plan};
 
 use super::Request;
 use crate::Backend;
@@ -66,6 +66,10 @@ pub struct Description {
     pub ranks_per_node: Option<usize>,
     /// The root.
     pub root: Option<usize>,
+    /// The element type.
+    pub data_type: Option<DataType>,
+    /// The operator.
+    pub operator: Option<Operator>,
 }
 
 impl Description {
@@ -81,6 +85,8 @@ impl Description {
             ranks: None,
             ranks_per_node: None,
             root: None,
+            data_type: None,
+            operator: None,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ringsmith_compiler::Error;
+use ringsmith_compiler::{DataType, Error, Operator};
 
 use super::{BufferMode, Description, Request};
 
@@ -41,6 +41,8 @@ impl fmt::Display for Explanation {
 pub(super) enum Misfit<'a> {
     /// Words that go round a number, that number, and the request's.
     Constraint([&'static str; 2], usize, usize),
+    /// An element type or operator, and the request's.
+    Arithmetic(&'static str, &'static str),
     Placement {
         in_place: bool,
     },
@@ -55,6 +57,9 @@ impl<'a> Misfit<'a> {
                 .filter(|&wanted| wanted != found)
                 .map(|wanted| Self::Constraint(words, wanted, found))
         };
+        let arithmetic = |wanted: Option<&'static str>, found| {
+            wanted.filter(|&wanted| wanted != found).map(|wanted| Self::Arithmetic(wanted, found))
+        };
         let excluded = if request.in_place { BufferMode::OutOfPlace } else { BufferMode::InPlace };
         let bytes = request.bytes();
         constraint(["", " ranks"], description.ranks, request.ranks)
@@ -64,6 +69,12 @@ impl<'a> Misfit<'a> {
                 request.ranks_per_node,
             ))
             .or(constraint(["root ", ""], description.root, request.root))
+            .or_else(|| {
+                arithmetic(description.data_type.map(DataType::name), request.data_type.name())
+            })
+            .or_else(|| {
+                arithmetic(description.operator.map(Operator::name), request.operator.name())
+            })
             .or((description.buffer_mode == excluded)
                 .then_some(Self::Placement { in_place: request.in_place }))
             .or((!description.bytes.contains(&bytes)).then_some(Self::Size(description, bytes)))
@@ -76,6 +87,7 @@ impl fmt::Display for Misfit<'_> {
             Self::Constraint([before, after], wanted, found) => {
                 write!(f, "it is for {before}{wanted}{after}, not {found}")
             }
+            Self::Arithmetic(wanted, found) => write!(f, "it is for {wanted}, not {found}"),
             Self::Placement { in_place: true } => f.write_str("it runs out of place only"),
             Self::Placement { in_place: false } => f.write_str("it runs in place only"),
             Self::Size(Description { bytes, .. }, found) if found < *bytes.start() => {

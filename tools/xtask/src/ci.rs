@@ -19,6 +19,9 @@ pub(crate) fn run() -> Result<()> {
     primitives::check_fresh()?;
     assemble::check("")?;
     shell::run(&mut cargo("test --workspace"))?;
+    for example in ["native", "train"] {
+        shell::run(&mut cargo(&format!("run --example {example}")))?;
+    }
     mutate::run()?;
     shell::run(&mut cargo("run --release --example quickstart"))
 }

@@ -1,0 +1,153 @@
+//! Communicators whose ranks are processes: this program, run again with a role.
+//!
+//! `RINGSMITH_SOAK_CALLS` sets the length of the soak.
+
+mod mixed;
+mod roles;
+
+use std::fs;
+use std::io::{BufRead, BufReader, Lines};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use libtest_mimic::{Arguments, Trial};
+use ringsmith::UniqueId;
+
+/// Holds the role, the id, the rank and the number of ranks.
+const ROLE: &str = "RINGSMITH_TEST_ROLE";
+
+fn main() {
+    if let Ok(role) = std::env::var(ROLE) {
+        return roles::play(&role);
+    }
+    let tests: [(&str, fn()); 5] = [
+        ("a_rank_killed_at_start_up_is_named", killed_at_start_up),
+        ("a_rank_killed_in_any_call_is_named", killed_in_a_call),
+        ("a_rank_killed_at_tear_down_fails_only_those_who_need_it", killed_at_tear_down),
+        ("a_waiting_rank_sleeps", waiting),
+        ("a_soak_has_no_wrong_element_and_nothing_grows", soak),
+    ];
+    let trial = |(name, run): (&str, fn())| {
+        Trial::test(name, move || {
+            run();
+            Ok(())
+        })
+    };
+    libtest_mimic::run(&Arguments::from_args(), tests.map(trial).into()).exit();
+}
+
+struct Rank {
+    process: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Rank {
+    fn start(role: &str, id: UniqueId, rank: usize, ranks: usize) -> Self {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        let mut process = command
+            .env(ROLE, format!("{role} {id} {rank} {ranks}"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), process }
+    }
+
+    fn start_all(role: &str, ranks: usize) -> Vec<Self> {
+        let id = UniqueId::new().unwrap();
+        (0..ranks).map(|rank| Self::start(role, id, rank, ranks)).collect()
+    }
+
+    fn line(&mut self) -> String {
+        self.lines.next().expect("it ended without a word").unwrap()
+    }
+
+    /// Its last words, which it says after dropping its communicators.
+    fn finish(mut self) -> String {
+        let line = self.line();
+        assert!(self.process.wait().unwrap().success(), "{line}");
+        line
+    }
+}
+
+impl Drop for Rank {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// Kills `victim`, requires that all the others name it, and returns how long the last one took.
+fn kill(mut ranks: Vec<Rank>, victim: usize, latecomer: impl FnOnce() -> Option<Rank>) -> Duration {
+    let killed_at = Instant::now();
+    drop(ranks.remove(victim));
+    ranks.extend(latecomer());
+    for verdict in ranks.into_iter().map(Rank::finish) {
+        let names_it = verdict.starts_with(&format!("Remote Some({victim}) rank {victim} "));
+        assert!(names_it && verdict.contains("died"), "{verdict}");
+    }
+    killed_at.elapsed()
+}
+
+fn killed_at_start_up() {
+    for (victim, has_latecomer) in [(0, false), (1, false), (2, true)] {
+        let id = UniqueId::new().unwrap();
+        let three_of_four = (0..3).map(|rank| Rank::start("loop", id, rank, 4)).collect();
+        // The listener, and a connection for each of the two others.
+        let sockets =
+            || fs::read_to_string("/proc/net/unix").unwrap().matches(&id.to_string()[..32]).count();
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while sockets() < 3 {
+            assert!(Instant::now() < deadline, "the ranks did not connect");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        std::thread::sleep(Duration::from_millis(300));
+        let took =
+            kill(three_of_four, victim, || has_latecomer.then(|| Rank::start("loop", id, 3, 4)));
+        println!("rank {victim} killed at start-up: all had failed after {took:.2?}");
+    }
+}
+
+fn killed_in_a_call() {
+    let (mut rng, mut slowest) = (fastrand::Rng::with_seed(1), Duration::ZERO);
+    for round in 0..12 {
+        let mut ranks = Rank::start_all("loop", 4);
+        ranks.iter_mut().for_each(|rank| assert_eq!(rank.line(), "joined"));
+        std::thread::sleep(Duration::from_micros(rng.u64(..40_000)));
+        let maps = fs::read_to_string(format!("/proc/{}/maps", ranks[0].process.id())).unwrap();
+        let is_named = |line: &str| line.contains(" rw-s ") && !line.contains("/memfd:ringsmith");
+        assert!(maps.contains("/memfd:ringsmith") && !maps.lines().any(is_named), "{maps}");
+        slowest = slowest.max(kill(ranks, round % 4, || None));
+    }
+    println!("killed in a call: all had failed after at most {slowest:.2?}");
+}
+
+fn killed_at_tear_down() {
+    for victim in [0, 2] {
+        let mut ranks = Rank::start_all(&format!("outlive-{victim}"), 3);
+        assert_eq!(ranks[victim].line(), "finished");
+        let (killed_at, dead) = (Instant::now(), ranks.remove(victim));
+        drop(dead);
+        for mut rank in ranks {
+            assert_eq!(rank.line(), "finished");
+            assert_eq!(rank.line(), "talked");
+            assert!(rank.finish().starts_with(&format!("Remote Some({victim}) ")));
+        }
+        println!(
+            "rank {victim} killed at tear-down: all had ended after {:.2?}",
+            killed_at.elapsed()
+        );
+    }
+}
+
+fn waiting() {
+    let verdict =
+        Vec::from_iter(Rank::start_all("wait", 2).into_iter().map(Rank::finish)).remove(0);
+    println!("percent of its wait on a core: {verdict}");
+    assert!(verdict.parse::<f64>().unwrap() < 10.0);
+}
+
+fn soak() {
+    let verdicts = Vec::from_iter(Rank::start_all("soak", 8).into_iter().map(Rank::finish));
+    println!("{}", verdicts.join("\n"));
+    assert!(verdicts.iter().all(|verdict| verdict.starts_with("flat")));
+}

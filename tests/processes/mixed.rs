@@ -1,0 +1,93 @@
+//! Calls of every kind, size, root, placement and algorithm, with every element checked.
+
+use ringsmith::prelude::*;
+use ringsmith::{Error, Options, algorithms};
+
+/// Per share. A few calls are long enough to fill a FIFO.
+const MAX_COUNT: usize = 20_000;
+
+pub(crate) struct Mixed {
+    /// One for each built-in, in their order.
+    forced: Vec<Options>,
+    input: Vec<u32>,
+    output: Vec<u32>,
+}
+
+impl Mixed {
+    pub(crate) fn new(c: &HostCommunicator) -> Self {
+        let forced =
+            algorithms::ALL.iter().map(|algorithm| Options::new().with_algorithm(algorithm.name()));
+        let buffer = vec![1; c.ranks() * MAX_COUNT];
+        Self { forced: forced.collect(), input: buffer.clone(), output: buffer }
+    }
+
+    /// `kind` chooses the call and `salt` its data. It panics at a wrong element.
+    pub(crate) fn call(&mut self, c: &HostCommunicator, kind: u64, salt: u64) -> Result<(), Error> {
+        use Collective::*;
+        let (mut rng, rank, n) = (fastrand::Rng::with_seed(kind), c.rank(), c.ranks());
+        let count = if rng.u8(..100) == 0 { rng.usize(..=MAX_COUNT) } else { rng.usize(..64) };
+        let value = |rank: usize, at: usize| {
+            (salt as u32).wrapping_mul(2_654_435_761)
+                ^ ((rank << 24 | at) as u32).wrapping_mul(40_503)
+        };
+        let sum = |at: usize| (0..n).fold(0_u32, |sum, rank| sum.wrapping_add(value(rank, at)));
+        let (choice, root, op) =
+            (rng.usize(..algorithms::ALL.len() + 3), rng.usize(..n), ReduceOp::Sum);
+        let collective = algorithms::ALL.get(choice).map(|algorithm| algorithm.collective());
+        let [inputs, outputs] = match collective {
+            Some(AllReduce | Broadcast | Reduce) => [count; 2],
+            Some(AllGather | Gather) => [count, n * count],
+            Some(ReduceScatter | Scatter) => [n * count, count],
+            _ => [n * count; 2],
+        };
+        let (input, output) = (&mut self.input[..inputs], &mut self.output[..outputs]);
+        input.iter_mut().enumerate().for_each(|(at, element)| *element = value(rank, at));
+        let (input, unforced) = (&*input, Options::new());
+        // Sometimes all ranks, sometimes only some.
+        let in_place = inputs == outputs && (rng.u8(..) | rng.u8(..)) >> (rank % 2) & 1 == 1;
+        if in_place {
+            output.copy_from_slice(input);
+        }
+
+        let c = c.with_options(self.forced.get(choice).filter(|_| rng.bool()).unwrap_or(&unforced));
+        let share = |peer: usize| peer * count..(peer + 1) * count;
+        match collective {
+            Some(AllReduce) if in_place => c.all_reduce_in_place(&mut *output, op),
+            Some(AllToAll) if in_place => c.all_to_all_in_place(&mut *output),
+            Some(Broadcast) if in_place => c.broadcast_in_place(&mut *output, root),
+            Some(Reduce) if in_place => c.reduce_in_place(&mut *output, op, root),
+            Some(AllReduce) => c.all_reduce(input, &mut *output, op),
+            Some(AllGather) => c.all_gather(input, &mut *output),
+            Some(ReduceScatter) => c.reduce_scatter(input, &mut *output, op),
+            Some(AllToAll) => c.all_to_all(input, &mut *output),
+            Some(Broadcast) => c.broadcast(Some(input), &mut *output, root),
+            Some(Reduce) => c.reduce(input, Some(&mut *output), op, root),
+            Some(Gather) => c.gather(input, Some(&mut *output), root),
+            Some(Scatter) => c.scatter(Some(input), &mut *output, root),
+            _ if choice % 2 == 0 => {
+                let shares = Vec::from_iter((0..n).map(share));
+                c.all_to_all_v(input, &shares, &mut *output, &shares)
+            }
+            _ => c.group(|g| {
+                let mut parts = output.chunks_mut(count.max(1)).enumerate();
+                parts.try_for_each(|(peer, part)| {
+                    g.recv(part, peer).and(g.send(&input[share(peer)], peer))
+                })
+            }),
+        }?;
+
+        for (at, &found) in self.output[..outputs].iter().enumerate() {
+            let expected = match collective {
+                Some(Reduce | Gather) if rank != root => break,
+                Some(AllReduce | Reduce) => sum(at),
+                Some(AllGather | Gather) => value(at / count, at % count),
+                Some(ReduceScatter) => sum(rank * count + at),
+                Some(Broadcast) => value(root, at),
+                Some(Scatter) => value(root, rank * count + at),
+                _ => value(at / count, rank * count + at % count),
+            };
+            assert_eq!(found, expected, "call {salt}, {collective:?}, rank {rank}, element {at}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! What the child processes do. Each ends with one line that says how it went.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use ringsmith::prelude::*;
+use ringsmith::{Error, Invitation};
+
+use crate::mixed::Mixed;
+
+/// The soak repeats this many calls, so that after the first lap nothing is new.
+const LAP: u64 = 1000;
+
+pub(crate) fn play(role: &str) {
+    let [role, id, rank, ranks] = Vec::from_iter(role.split(' '))[..] else { panic!("{role}") };
+    let invitation =
+        Invitation::new(id.parse().unwrap(), rank.parse().unwrap(), ranks.parse().unwrap());
+    let outcome = HostCommunicator::join(&invitation.timeout(Duration::from_secs(60))).and_then(
+        |c| match role {
+            "loop" => call_for_ever(&c),
+            "wait" => wait(&c),
+            "soak" => soak(&c),
+            _ => outlive(&c, role["outlive-".len()..].parse().unwrap()),
+        },
+    );
+    println!(
+        "{}",
+        outcome.unwrap_or_else(|error| format!("{:?} {:?} {error}", error.kind(), error.rank()))
+    );
+}
+
+fn call_for_ever(c: &HostCommunicator) -> Result<String, Error> {
+    println!("joined");
+    let mut mixed = Mixed::new(c);
+    (0..).try_for_each(|call| mixed.call(c, call, call)).map(|()| String::new())
+}
+
+/// The victim is killed once it has done its part. The other two go on without it, and then need it.
+fn outlive(c: &HostCommunicator, victim: usize) -> Result<String, Error> {
+    let mut mixed = Mixed::new(c);
+    (0..20).try_for_each(|call| mixed.call(c, call, call))?;
+    println!("finished");
+    if c.rank() == victim {
+        std::thread::sleep(Duration::from_secs(60));
+    }
+    let other = 3 - victim - c.rank();
+    if c.rank() < other {
+        std::thread::sleep(Duration::from_millis(400));
+        c.send(&[1], other)?;
+    } else {
+        c.recv(&mut [0], other)?;
+    }
+    println!("talked");
+    let mut both_have_talked = [0];
+    c.group(|g| g.send(&[1], other).and(g.recv(&mut both_have_talked, other)))?;
+    c.barrier().map(|()| String::new())
+}
+
+fn wait(c: &HostCommunicator) -> Result<String, Error> {
+    let seconds_on_a_core = || {
+        let stat = fs::read_to_string("/proc/self/stat").unwrap();
+        // User and system time, in hundredths of a second.
+        stat.rsplit_once(") ")
+            .unwrap()
+            .1
+            .split(' ')
+            .skip(11)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
+            .sum::<f64>()
+    };
+    let (before, started) = (seconds_on_a_core(), Instant::now());
+    if c.rank() == 1 {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    c.barrier()?;
+    Ok(format!("{:.1}", 100.0 * (seconds_on_a_core() - before) / started.elapsed().as_secs_f64()))
+}
+
+fn soak(c: &HostCommunicator) -> Result<String, Error> {
+    let calls =
+        std::env::var("RINGSMITH_SOAK_CALLS").map_or(3 * LAP, |calls| calls.parse().unwrap());
+    let (mut mixed, mut after_a_lap) = (Mixed::new(c), [0; 4]);
+    for call in 0..calls {
+        if call == LAP {
+            after_a_lap = resources(c)?;
+        }
+        // Communicators come and go, too.
+        if call % LAP == LAP / 2 {
+            c.split(Some(c.rank() as u64 % 2), 0)?
+                .unwrap()
+                .all_reduce_in_place(&mut [1], ReduceOp::Sum)?;
+        }
+        mixed.call(c, call % LAP, call)?;
+    }
+    let at_the_end = resources(c)?;
+    // The allocator may touch a few more pages of what it already has.
+    let is_flat = at_the_end[1..] == after_a_lap[1..] && at_the_end[0] <= after_a_lap[0] + 256;
+    let verdict = if is_flat { "flat" } else { "growing" };
+    Ok(format!(
+        "{verdict} over {calls} calls: private KiB, shared KiB, mappings and descriptors went from {after_a_lap:?} to {at_the_end:?}"
+    ))
+}
+
+fn resources(c: &HostCommunicator) -> Result<[u64; 4], Error> {
+    use std::os::unix::fs::MetadataExt;
+    c.barrier()?;
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let private = status
+        .split("RssAnon:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    let descriptors =
+        Vec::from_iter(fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path()));
+    let is_shared = |path: &&std::path::PathBuf| {
+        fs::read_link(path).is_ok_and(|file| file.to_string_lossy().contains("memfd:"))
+    };
+    let shared = descriptors
+        .iter()
+        .filter(is_shared)
+        .map(|path| fs::metadata(path).unwrap().blocks() / 2)
+        .sum();
+    let mappings = fs::read_to_string("/proc/self/maps").unwrap().matches("memfd:").count();
+    c.barrier().map(|()| [private, shared, mappings as u64, descriptors.len() as u64])
+}
