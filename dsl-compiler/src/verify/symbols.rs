@@ -22,8 +22,8 @@ impl Value {
 struct Sum {
     parts: [Value; 2],
     contributions: u32,
-    /// The input chunk of which it is known to be all ranks' sum.
-    full_sum_of: Option<u32>,
+    /// Once it has been looked at: the input chunk, if any, of which it is all ranks' sum.
+    full_sum_of: Option<Option<u32>>,
 }
 
 pub(super) struct Symbols {
@@ -94,17 +94,19 @@ impl Symbols {
     fn is_full_sum(&mut self, value: Value, chunk: u32) -> bool {
         let ranks = self.shape.ranks();
         match self.sum(value) {
-            Some(Sum { full_sum_of: Some(known), .. }) => return *known == chunk,
+            Some(Sum { full_sum_of: Some(known), .. }) => return *known == Some(chunk),
             Some(sum) if sum.contributions as usize == ranks => {}
             _ => return false,
         }
         // With as many contributions as ranks, it is enough that no rank appears twice.
-        let mut seen = vec![false; ranks];
+        let (mut seen, mut first_chunk) = (vec![false; ranks], None);
         let is_full = self.leaves(value).all(|origin| {
-            origin.chunk == chunk && !std::mem::replace(&mut seen[origin.rank.index()], true)
+            origin.chunk == *first_chunk.get_or_insert(origin.chunk)
+                && !std::mem::replace(&mut seen[origin.rank.index()], true)
         });
-        self.sums[(value.0 - self.inputs) as usize].full_sum_of = is_full.then_some(chunk);
-        is_full
+        let full_sum_of = first_chunk.filter(|_| is_full);
+        self.sums[(value.0 - self.inputs) as usize].full_sum_of = Some(full_sum_of);
+        full_sum_of == Some(chunk)
     }
 
     /// Each contribution to `value`, as often as it is counted.
