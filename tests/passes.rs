@@ -183,6 +183,19 @@ fn hints_that_conflict_are_refused_with_both_lines() {
     );
 }
 
+#[collective(Broadcast, ranks = 2, chunks = 2, in_place, args(channel = 3))]
+fn joined(p: &Program, channel: usize) {
+    let both = p.input(0, 0).on_channel(3).join(p.input(0, 1).on_channel(channel));
+    both.copy_to(p.output(1, ..));
+}
+
+#[test]
+fn a_joined_handle_has_the_hints_of_both() {
+    assert_eq!(blocks(joined::plan(2).unwrap(), 0), ["3: send×2"]);
+    let error = joined::with(2).arg("channel", 4).compile().unwrap_err();
+    assert_eq!(lines(error)[0], "the two handles ask for different channels, 3 and 4");
+}
+
 /// Each rank starts with its own input if `own_first`, and otherwise with rank 0's.
 #[collective(AllReduce, ranks = 3, args(own_first = false, spare = false))]
 fn everyone_sums(p: &Program, own_first: bool, spare: bool) {

@@ -15,6 +15,8 @@ fn groups_and_routines() {
         for rail in 0..p.ranks_per_node() {
             p.ring_reduce_scatter(share(rail).collect::<Vec<_>>());
             p.ring_all_gather(share(rail));
+            let ranks = p.rail(rail);
+            assert_eq!(ranks.clone().rev().last(), ranks.min());
         }
         (0..p.nodes()).for_each(|node| p.ring_all_gather(whole(node)));
     }

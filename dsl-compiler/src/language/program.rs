@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::iter::StepBy;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, Location};
@@ -89,8 +90,8 @@ impl Program {
 
     /// The ranks that have the place `rail` on their node.
     #[track_caller]
-    pub fn rail(&self, rail: usize) -> impl Iterator<Item = usize> + use<> {
-        with_recorder(|recorder, site| recorder.rail(rail, site)).into_iter().flatten()
+    pub fn rail(&self, rail: usize) -> StepBy<Range<usize>> {
+        with_recorder(|recorder, site| recorder.rail(rail, site)).unwrap_or((0..0).step_by(1))
     }
 }
 
@@ -212,7 +213,7 @@ impl Chunk {
         with_recorder(|_, site| self.try_split(parts, site)).unwrap_or_default()
     }
 
-    /// One handle to these chunks and `next`, which must follow them directly.
+    /// One handle to these chunks and `next`, which must follow them directly. It has the hints of both.
     #[track_caller]
     #[must_use]
     pub fn join(self, next: Chunk) -> Chunk {

@@ -3,6 +3,7 @@
 //! The build-time evaluator calls this directly, and [`Program`](super::Program) does so for a
 //! function that runs as Rust.
 
+use std::fmt::Display;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::chunk::{channel_hint, checked_range};
@@ -123,7 +124,13 @@ impl Recorder {
                 format!("{first} cannot be joined to {second}, which would have to come next");
             return Err(Error::program(site, message));
         }
-        Ok(Chunk { count: first.count + second.count, ..self.refreshed(first) })
+        let (who, why) = ("the two handles", "a joined handle has the hints of both");
+        Ok(Chunk {
+            count: first.count + second.count,
+            channel: agree([first.channel, second.channel], who, "channels", why, site)?,
+            block: agree([first.block, second.block], who, "blocks", why, site)?,
+            ..self.refreshed(first)
+        })
     }
 
     /// Records `src.copy_to(dst)`.
@@ -261,8 +268,7 @@ impl Recorder {
             if read && written_at == 0 && !self.memory.starts_filled(one) {
                 let place = self.memory.describe(one);
                 let message = format!("{place} is read before anything is written to it");
-                return Err(Error::program(site, message)
-                    .with_hint("operations happen in program order: copy something there first"));
+                return Err(Error::program(site, message).with_hint(self.how_to_fill(one)));
             }
             if written_at > chunk.taken_at {
                 let place = self.memory.describe(one);
@@ -276,29 +282,31 @@ impl Recorder {
         Ok(())
     }
 
+    fn how_to_fill(&self, chunk: Chunk) -> String {
+        let shape = self.setup.shape;
+        let names_input = shape.in_place() && chunk.slot.buffer != Buffer::Scratch;
+        if names_input && !shape.has_input(chunk.rank) {
+            let (collective, root) = (shape.collective(), shape.root());
+            return format!(
+                "in a {collective}, only the root ({root}) starts with data: \
+                 read from `p.root()`, or copy something there first"
+            );
+        }
+        "operations happen in program order: copy something there first".to_owned()
+    }
+
     fn hints(&self, src: Chunk, dst: Chunk, site: Site) -> Result<Hints, Error> {
-        let conflict = |what: &str, a: u16, b: u16| {
-            let message =
-                format!("the two sides ask for {what} {a} and {what} {b}, but one step has one");
-            Err(Error::program(site, message))
-        };
         let Region { channel, instances } = self.region;
         let hints = Hints { channel: None, sender: None, block: None, instance: 0, instances };
+        let who = "source and destination";
         if src.rank == dst.rank {
-            return match (src.block, dst.block) {
-                (Some(a), Some(b)) if a != b => conflict("block", a, b),
-                (a, b) => Ok(Hints { block: a.or(b), ..hints }),
-            };
+            let why = "an operation within a rank runs in one block";
+            let block = agree([src.block, dst.block], who, "blocks", why, site)?;
+            return Ok(Hints { block, ..hints });
         }
-        match (src.channel, dst.channel) {
-            (Some(a), Some(b)) if a != b => conflict("channel", a.into(), b.into()),
-            (a, b) => Ok(Hints {
-                channel: a.or(b).or(channel),
-                sender: src.block,
-                block: dst.block,
-                ..hints
-            }),
-        }
+        let why = "a transfer uses the same channel at both ends";
+        let channel = agree([src.channel, dst.channel], who, "channels", why, site)?.or(channel);
+        Ok(Hints { channel, sender: src.block, block: dst.block, ..hints })
     }
 
     fn record(&mut self, src: Chunk, dst: Chunk, reduces: bool, site: Site) -> Result<(), Error> {
@@ -326,6 +334,23 @@ impl Recorder {
         self.areas.push([src.area, dst.area]);
         self.memory.write(dst, self.operations.len() as u32);
         Ok(())
+    }
+}
+
+/// The one value that two hints ask for, if either does.
+fn agree<T: Copy + PartialEq + Display>(
+    hints: [Option<T>; 2],
+    who: &str,
+    what: &str,
+    why: &str,
+    site: Site,
+) -> Result<Option<T>, Error> {
+    match hints {
+        [Some(a), Some(b)] if a != b => {
+            Err(Error::program(site, format!("{who} ask for different {what}, {a} and {b}"))
+                .with_hint(format!("{why}: drop one of the two hints")))
+        }
+        [a, b] => Ok(a.or(b)),
     }
 }
 
