@@ -101,9 +101,10 @@ impl<'a> Function<'a> {
 
     /// Checks every variant that the attribute lists.
     ///
-    /// Of several faults it gives the first that blames a line, or else the first.
+    /// Of several faults it gives the first of those that are surest of their line.
     pub fn build(&self) -> Result<Built> {
-        let (mut plans, mut warnings, mut vague_fault) = (Vec::new(), Vec::new(), None);
+        let (mut plans, mut warnings) = (Vec::new(), Vec::new());
+        let (mut doubtful, mut lineless) = (None, None);
         for (ranks, choices) in self.listed_variants() {
             match self.compile_listed(ranks, &choices) {
                 Ok((plan, setup)) => {
@@ -113,12 +114,16 @@ impl<'a> Function<'a> {
                     plans.extend(choices.root.is_none().then_some(plan));
                 }
                 Err(fault) if fault.cause == Cause::WholeFunction => {
-                    vague_fault.get_or_insert(fault);
+                    lineless.get_or_insert(fault);
+                }
+                // With two ranks, a loop that is one turn short may not run, and so escape blame.
+                Err(fault) if ranks <= 2 && !fault.findings.is_empty() => {
+                    doubtful.get_or_insert(fault);
                 }
                 Err(fault) => return Err(fault),
             }
         }
-        vague_fault.map_or(Ok(Built { plans, warnings }), Err)
+        doubtful.or(lineless).map_or(Ok(Built { plans, warnings }), Err)
     }
 
     pub(crate) fn listed_variants(&self) -> impl Iterator<Item = (usize, Choices)> {

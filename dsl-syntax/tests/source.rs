@@ -2,7 +2,7 @@
 
 use ringsmith_compiler::internal::Choices;
 use ringsmith_compiler::{Plan, Protocol};
-use ringsmith_syntax::{Request, SourceError};
+use ringsmith_syntax::{Attribute, Function, Module, Request, SourceError};
 
 const RING: &str = "\
 #[ringsmith::collective(AllReduce, ranks = [2, 8, 4], chunks = ranks, in_place)]
@@ -108,6 +108,44 @@ fn a_fault_has_its_line_and_column_whatever_the_line_ending() {
 fn a_wrong_result_comes_with_findings() {
     let result = compile_source(&RING.replace("2..=n", "2..n"), &Request::default());
     assert!(matches!(result, Err(SourceError::Faulty { findings, .. }) if !findings.is_empty()));
+}
+
+/// The line and message that `cargo build` gives for the ring with `from` changed to `to`.
+fn ring_fault(attribute: &str, from: &str, to: &str) -> (usize, String) {
+    let attribute = format!("AllReduce, chunks = ranks, {attribute}").parse().unwrap();
+    let attribute = Attribute::parse(attribute, proc_macro2::Span::call_site()).ok().unwrap();
+    let item = RING[RING.find('\n').unwrap()..].replace(from, to).parse().unwrap();
+    let function = Function::parse(&attribute, item, &Module::default()).ok().unwrap();
+    let fault = function.build().err().unwrap();
+    (fault.span.start().line, fault.message)
+}
+
+#[test]
+fn a_ring_that_lacks_a_hop_fails_in_the_loop_that_lacks_it() {
+    let mistakes = [
+        ("2..=n", "2..n", 7),
+        ("2..=n", "3..=n", 7),
+        ("1..n", "1..n - 1", 10),
+        ("1..n", "2..n", 10),
+        ("0..n", "1..n", 10),
+        ("0..n", "0..n - 1", 10),
+    ];
+    for ranks in ["[2, 4, 8]", "8", "3"] {
+        for (from, to, expected) in mistakes {
+            let (line, message) = ring_fault(&format!("ranks = {ranks}, in_place"), from, to);
+            assert_eq!(line, expected, "{to} with {ranks}: {message}");
+            assert!(
+                message.starts_with("rank ") && message.contains("'s output chunk "),
+                "{message}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_result_that_is_never_shared_fails_where_it_is_made() {
+    assert_eq!(ring_fault("ranks = 2, in_place", "1..n", "2..n").0, 7);
+    assert_eq!(ring_fault("ranks = 8, in_place", "1..n", "1..1").0, 7);
 }
 
 /// The mistake comes after the last of its two million operations, which spares compiling them.

@@ -38,15 +38,32 @@ struct Journey {
     replaced: Option<usize>,
 }
 
+/// A reduction of nothing but input chunks that the wrong output requires.
+#[derive(Clone, Copy)]
+struct Partial {
+    contributions: u32,
+    /// Whether the first of the missing ones is among them.
+    has_missing: bool,
+    /// The reduction that made it.
+    made_by: Option<u32>,
+}
+
+/// How near the program came to what the wrong output requires.
+#[derive(Default)]
+struct Progress {
+    /// The last operation that wrote the whole result anywhere.
+    last_whole: Option<usize>,
+    /// The reduction that made what the output holds, or else the fullest of all.
+    last_reduction: Option<usize>,
+}
+
 impl Dataflow<'_> {
     pub(super) fn explain(&self, error: Error) -> Error {
         if error.kind() != ErrorKind::Faulty {
             return error;
         }
-        // As in the verifier's message.
-        let outputs = || error.findings().iter().filter_map(Finding::wrong_output);
         let Some(wrong) =
-            outputs().find(|wrong| !wrong.is_unwritten()).or(outputs().next()).cloned()
+            Finding::leading(error.findings()).and_then(Finding::wrong_output).cloned()
         else {
             return error.with_hint("this is a fault in Ringsmith's compiler, not in the function");
         };
@@ -90,7 +107,35 @@ impl Dataflow<'_> {
                 "this line writes that chunk of rank {}, and none writes it on rank {}",
                 dst.rank, wrong.rank
             )),
-            (None, None) => error.with_hint("no rank's output has that chunk written"),
+            (None, None) => match self.progress(wrong) {
+                Progress { last_whole: Some(last), .. } => self.undelivered(error, wrong, last),
+                Progress { last_reduction: Some(last), .. } => error
+                    .at(self.operations[last].site)
+                    .with_hint("its reduction stops here, and is never written to the output"),
+                _ => self.untouched(error, wrong),
+            },
+        }
+    }
+
+    fn undelivered(&self, error: Error, wrong: &WrongOutput, last_whole: usize) -> Error {
+        let Operation { site, dst, .. } = self.operations[last_whole];
+        error.at(site).with_hint(format!(
+            "the whole result gets as far as rank {} here, but never to rank {}'s output",
+            dst.rank, wrong.rank
+        ))
+    }
+
+    /// No operation has to do with the chunk, so a loop round one for another has left it out.
+    fn untouched(&self, error: Error, wrong: &WrongOutput) -> Error {
+        let buffer = self.output(wrong.rank, wrong.chunk).slot.buffer;
+        let nearness = |Operation { dst, .. }: &&Operation| {
+            (dst.slot.buffer == buffer, dst.rank == wrong.rank)
+        };
+        match self.operations.iter().max_by_key(nearness) {
+            Some(nearest) => error
+                .at(nearest.site)
+                .with_hint("this line writes other chunks, and none writes that one"),
+            None => error.with_hint("the function moves no chunks"),
         }
     }
 
@@ -112,24 +157,35 @@ impl Dataflow<'_> {
     }
 
     fn missing(&self, error: Error, wrong: &WrongOutput, origin: Origin) -> Error {
-        match self.follow(origin, wrong) {
-            Journey { replaced: Some(copy), .. } => error.at(self.operations[copy].site).with_hint(
+        let Journey { replaced, last_move, .. } = self.follow(origin, wrong);
+        if let Some(copy) = replaced {
+            return error.at(self.operations[copy].site).with_hint(
                 "the chunk held it until this copy, which replaces where `reduce` would add",
-            ),
-            Journey { last_move: Some((last, rank)), .. } => self
-                .note(
-                    error,
-                    Some(last),
-                    format!("{origin} gets no further than here, to rank {rank}"),
-                )
-                .with_hint("it must be reduced into the chunk before that is passed on"),
-            Journey { last_move: None, .. } => {
-                let Origin { rank, chunk } = origin;
-                error.with_hint(format!(
-                    "nothing reads what rank {rank}'s input chunk {chunk} starts with"
-                ))
-            }
+            );
         }
+        let Progress { last_whole, last_reduction } = self.progress(wrong);
+        let last_write = self.last_writer(wrong.rank, wrong.chunk);
+        let is_copy = |at: usize| !self.operations[at].reduces;
+        let blamed = match (last_whole, last_write) {
+            (Some(whole), None) => return self.undelivered(error, wrong, whole),
+            (Some(whole), Some(write)) if is_copy(whole) && !is_copy(write) => {
+                return self.undelivered(error, wrong, whole);
+            }
+            (Some(_), write) => write,
+            // What is passed on was never whole, so the copies are not at fault.
+            (None, write) => last_reduction.or(write).or(last_move.map(|(last, _)| last)),
+        };
+        let Some(blamed) = blamed else { return self.untouched(error, wrong) };
+        let error = error.at(self.operations[blamed].site);
+        let Some((last, rank)) = last_move else {
+            let Origin { rank, chunk } = origin;
+            let ending = if is_copy(blamed) { "" } else { "the reduction ends here, and " };
+            return error.with_hint(format!(
+                "{ending}nothing reads what rank {rank}'s input chunk {chunk} starts with"
+            ));
+        };
+        self.note(error, Some(last), format!("{origin} gets no further than here, to rank {rank}"))
+            .with_hint("it must be reduced into the chunk before that is passed on")
     }
 
     fn note(&self, error: Error, operation: Option<usize>, note: String) -> Error {
@@ -148,11 +204,45 @@ impl Dataflow<'_> {
             && (dst.slot.index..dst.slot.index + count).contains(&chunk.slot.index)
     }
 
+    fn last_writer(&self, rank: Rank, chunk: u32) -> Option<usize> {
+        let output = self.output(rank, chunk);
+        self.operations.iter().rposition(|operation| self.covers(operation, output))
+    }
+
     fn last_write(&self, rank: Rank, chunk: u32) -> Option<Site> {
-        let mut operations = self.operations.iter().rev();
-        operations
-            .find(|operation| self.covers(operation, self.output(rank, chunk)))
-            .map(|last| last.site)
+        self.last_writer(rank, chunk).map(|last| self.operations[last].site)
+    }
+
+    fn progress(&self, wrong: &WrongOutput) -> Progress {
+        let mut held = ChunkTable::<Option<Partial>>::new(self.shape);
+        for origin in &wrong.expected {
+            let has_missing = wrong.missing.first() == Some(origin);
+            *held.at(origin.rank, Buffer::Input.at(origin.chunk)) =
+                Some(Partial { contributions: 1, has_missing, made_by: None });
+        }
+        let (mut last_whole, mut fullest) = (None, (0, None));
+        for (at, &Operation { src, dst, count, reduces, .. }) in (0..).zip(self.operations) {
+            for offset in 0..count {
+                let brought = *held.at(src.rank, src.slot.plus(offset));
+                let place = held.at(dst.rank, dst.slot.plus(offset));
+                let add = |(a, b): (Partial, Partial)| Partial {
+                    contributions: a.contributions.saturating_add(b.contributions),
+                    has_missing: a.has_missing || b.has_missing,
+                    made_by: Some(at),
+                };
+                *place = if reduces { place.zip(brought).map(add) } else { brought };
+                let Some(Partial { contributions, has_missing, made_by }) = *place else {
+                    continue;
+                };
+                fullest = fullest.max((contributions, made_by));
+                if has_missing && contributions as usize == wrong.expected.len() {
+                    last_whole = Some(at as usize);
+                }
+            }
+        }
+        let output = self.output(wrong.rank, wrong.chunk);
+        let made_by = held.at(output.rank, output.slot).and_then(|partial| partial.made_by);
+        Progress { last_whole, last_reduction: made_by.or(fullest.1).map(|at| at as usize) }
     }
 
     fn follow(&self, origin: Origin, wrong: &WrongOutput) -> Journey {

@@ -68,6 +68,11 @@ impl Finding {
         }
     }
 
+    /// The one that an error's message tells of. One that points at a step is the most use.
+    pub(crate) fn leading(findings: &[Self]) -> Option<&Self> {
+        findings.iter().find(|finding| !finding.steps().is_empty()).or(findings.first())
+    }
+
     /// A fault that a reader finds, since only its format can express it.
     pub(crate) fn of_file(kind: FindingKind, message: String, steps: Vec<StepAt>) -> Self {
         Self(Fault::OfFile { kind, message, steps }, None, Vec::new())
@@ -269,19 +274,14 @@ impl Findings {
     }
 
     pub(super) fn stop_if_any(&self) -> Result<(), Error> {
-        // One that points at a step is the most use.
-        let located =
-            self.kept.iter().find_map(|finding| Some((finding, *finding.steps().first()?)));
-        let Some(first) = located.map(|(finding, _)| finding).or(self.kept.first()) else {
-            return Ok(());
-        };
+        let Some(first) = Finding::leading(&self.kept) else { return Ok(()) };
         let message = match self.total - 1 {
             0 => first.to_string(),
             1 => format!("{first} (and 1 more fault)"),
             more => format!("{first} (and {more} more faults)"),
         };
         Err(Error::new(ErrorKind::Faulty, message)
-            .at(located.map_or(Site::Unknown, |(_, step)| step.site))
+            .at(first.steps().first().map_or(Site::Unknown, |step| step.site))
             .with_findings(self.kept.clone()))
     }
 }

@@ -76,7 +76,7 @@ fn a_faulty_function_is_reported_at_its_line_and_leaves_the_output_alone() {
     let (out, err) = folder.run("build short.rs --format json -o ring.rs", 1);
     assert!(
         out.is_empty()
-            && err.starts_with("error: short.rs:9:45: rank 0's output chunk 1 is missing rank 1's"),
+            && err.starts_with("error: short.rs:12:23: rank 0's output chunk 1 is missing rank 1's"),
         "{err}"
     );
     assert_eq!(fs::read_to_string(folder.0.path().join("ring.rs")).unwrap(), RING);
