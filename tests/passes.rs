@@ -139,6 +139,22 @@ fn instances_for_a_part_get_channels_of_their_own() {
     assert_eq!(blocks(plan, 2), ["0: recv×4"]);
 }
 
+#[collective(Broadcast, ranks = 2, args(length = 3), chunks = length)]
+fn wider_locally(p: &Program, length: usize) {
+    p.with_instances(3, || p.input(0, ..length).copy_to(p.output(0, ..)));
+    p.input(0, ..).copy_to(p.output(1, ..));
+}
+
+#[test]
+fn local_pieces_get_blocks_of_their_own_or_are_refused() {
+    let plan = wider_locally::plan(2).unwrap();
+    assert_eq!(blocks(plan, 0), ["1: copy×1", "2: copy×1", "0: send×3 copy×1"]);
+    let tight = wider_locally::with(2).max_blocks(2).compile().unwrap_err();
+    assert!(tight.to_string().ends_with("hints keep their channels and blocks"), "{tight}");
+    let fine = wider_locally::with(2).arg("length", 1 << 20).compile().unwrap_err();
+    assert!(lines(fine)[0].contains("every chunk is cut into 3"));
+}
+
 /// Rank 0 sends chunk 0 to rank 1 from block 5, and chunk 1 as the arguments say.
 #[collective(Custom, ranks = 3, inputs = 2, outputs = 2, args(to = 1, block = 2, channel = 9))]
 fn placed(p: &Program, to: usize, block: usize, channel: usize) {

@@ -3,6 +3,7 @@
 use super::explain::Dataflow;
 use super::recorder::check_work;
 use super::{Recorder, Setup, unused};
+use crate::error::Site;
 use crate::ir::Draft;
 use crate::passes::{self, Goal, Operation};
 use crate::postcondition::Postcondition;
@@ -67,11 +68,24 @@ impl Recorder {
                 check_work(operations, self.accesses * parts, operation.site)?;
                 if parts != before {
                     self.memory.check_refined(parts, operation.site)?;
+                    check_cut(self.setup.shape, parts, operation.site)?;
                 }
             }
         }
         Ok(parts as u32)
     }
+}
+
+fn check_cut(shape: Shape, parts: usize, site: Site) -> Result<(), Error> {
+    let chunks = shape.chunks().saturating_mul(parts);
+    shape.with_chunks(chunks).map(drop).map_err(|_| {
+        let message = format!(
+            "to share this among its instances, every chunk is cut into {parts}, \
+             and {chunks} chunks in a share are too many"
+        );
+        Error::program(site, message)
+            .with_hint("use a number of instances that divides the operation's length")
+    })
 }
 
 fn build(

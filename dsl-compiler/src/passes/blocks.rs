@@ -40,6 +40,7 @@ pub(super) fn assign(
         let ends: Vec<_> = nodes.iter().map(|node| ends_of(node, &transfers)).collect();
         let mut blocks = Blocks { channels, ..Blocks::default() };
         blocks.add_hinted(rank, hinted);
+        blocks.add_for_local_pieces(&nodes, &ends);
         blocks.add_for_ends(&nodes, &ends, budget);
         blocks.fill(&nodes, &ends, &mut hazards)
     };
@@ -91,6 +92,8 @@ struct Blocks {
     sending: BTreeMap<End, BlockId>,
     /// By instance and number.
     hinted: BTreeMap<(u16, u16), BlockId>,
+    /// By block.
+    instances: Vec<u16>,
 }
 
 impl Blocks {
@@ -100,6 +103,19 @@ impl Blocks {
             let HintedBlock { track, recv_from, send_to } = *block;
             let id = self.add(track, recv_from, send_to);
             self.hinted.insert((label.instance, label.number), id);
+        }
+    }
+
+    /// A block for each instance of `with_instances` that has local work and would get no other.
+    fn add_for_local_pieces(&mut self, nodes: &[&Node], ends: &[Ends]) {
+        let pieces = nodes.iter().filter(|node| node.hints.instances > 1);
+        let mut lacking = BTreeSet::from_iter(pieces.map(|node| node.hints.instance));
+        let tracks = ends.iter().filter_map(|&(incoming, outgoing)| incoming.or(outgoing));
+        for instance in tracks.map(|(track, _)| track.instance).chain(self.instances.clone()) {
+            lacking.remove(&instance);
+        }
+        for instance in lacking {
+            self.add(Track { instance, channel: Channel(0) }, None, None);
         }
     }
 
@@ -158,12 +174,17 @@ impl Blocks {
         self.receiving.extend(recv_from.map(|peer| ((track, peer), id)));
         self.sending.extend(send_to.map(|peer| ((track, peer), id)));
         let channel = Channel(u32::from(track.instance) * self.channels + track.channel.0);
+        self.instances.push(track.instance);
         self.blocks.push(Block { send_to, recv_from, channel, steps: Vec::new() });
         id
     }
 
     fn fill(self, nodes: &[&Node], ends: &[Ends], hazards: &mut Hazards) -> RankPlan {
-        let Self { mut blocks, receiving, sending, hinted, .. } = self;
+        let Self { mut blocks, receiving, sending, hinted, instances, .. } = self;
+        let mut first_blocks = BTreeMap::new();
+        for (id, &instance) in (0..).map(BlockId).zip(&instances) {
+            first_blocks.entry(instance).or_insert(id);
+        }
         let mut dependences = Dependences::new(blocks.len());
         let mut spare = (0..blocks.len() as u32).map(BlockId).cycle();
         let mut conflicts = Vec::new();
@@ -176,6 +197,10 @@ impl Blocks {
                 ((Some(end), _), ..) => receiving[&end],
                 ((_, Some(end)), ..) => sending[&end],
                 (_, Some(number), _) => hinted[&(hints.instance, number)],
+                (.., latest) if hints.instances > 1 => latest
+                    .map(|&latest| dependences.place(latest).block)
+                    .filter(|block| instances[block.index()] == hints.instance)
+                    .unwrap_or(first_blocks[&hints.instance]),
                 // Joining the last thing it waits for saves local work one dependence.
                 (.., Some(&latest)) => dependences.place(latest).block,
                 (.., None) => spare.next().unwrap_or(BlockId(0)),

@@ -79,8 +79,8 @@ pub(super) fn resolve(tasks: &mut [Task]) -> Result<HintedBlocks, Error> {
             labelled.extend(groups.add(task)?.map(|member| (position, member)));
         }
     }
-    let any_hints =
-        !groups.members.is_empty() || tasks.iter().any(|task| task.hints.channel.is_some());
+    let is_hinted = |task: &Task| task.hints.channel.is_some() || task.hints.instances > 1;
+    let any_hints = !groups.members.is_empty() || tasks.iter().any(is_hinted);
     let channels = groups.choose_channels()?;
     for (position, member) in labelled {
         tasks[position].hints.channel = Some(channels[member]);
