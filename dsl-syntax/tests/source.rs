@@ -143,6 +143,14 @@ fn a_ring_that_lacks_a_hop_fails_in_the_loop_that_lacks_it() {
 }
 
 #[test]
+fn a_copy_that_should_be_a_reduction_is_blamed() {
+    let hop = "p.input((i + hop) % n, i)";
+    for copy in [format!("{hop}.copy_to(sum)"), format!("sum.copy_to({hop})")] {
+        assert_eq!(ring_fault("ranks = 4, in_place", &format!("{hop}.reduce(sum)"), &copy).0, 7);
+    }
+}
+
+#[test]
 fn a_result_that_is_never_shared_fails_where_it_is_made() {
     assert_eq!(ring_fault("ranks = 2, in_place", "1..n", "2..n").0, 7);
     assert_eq!(ring_fault("ranks = 8, in_place", "1..n", "1..1").0, 7);

@@ -36,6 +36,8 @@ struct Journey {
     last_move: Option<(usize, Rank)>,
     /// The last copy that replaced it in the output chunk.
     replaced: Option<usize>,
+    /// The first copy that replaced it anywhere.
+    first_loss: Option<usize>,
 }
 
 /// A reduction of nothing but input chunks that the wrong output requires.
@@ -157,13 +159,18 @@ impl Dataflow<'_> {
     }
 
     fn missing(&self, error: Error, wrong: &WrongOutput, origin: Origin) -> Error {
-        let Journey { replaced, last_move, .. } = self.follow(origin, wrong);
+        let Journey { replaced, last_move, first_loss, .. } = self.follow(origin, wrong);
         if let Some(copy) = replaced {
             return error.at(self.operations[copy].site).with_hint(
                 "the chunk held it until this copy, which replaces where `reduce` would add",
             );
         }
         let Progress { last_whole, last_reduction } = self.progress(wrong);
+        if let (None, Some(copy)) = (last_reduction, first_loss) {
+            return error.at(self.operations[copy].site).with_hint(format!(
+                "nothing is reduced into it, and this copy replaces {origin} where `reduce` would add"
+            ));
+        }
         let last_write = self.last_writer(wrong.rank, wrong.chunk);
         let is_copy = |at: usize| !self.operations[at].reduces;
         let blamed = match (last_whole, last_write) {
@@ -250,7 +257,7 @@ impl Dataflow<'_> {
         let mut trails = vec![Trail::default()];
         let mut held = ChunkTable::<Option<u32>>::new(self.shape);
         *held.at(origin.rank, Buffer::Input.at(origin.chunk)) = Some(0);
-        let (mut last_move, mut replaced) = (None, None);
+        let (mut last_move, mut replaced, mut first_loss) = (None, None, None);
         for (at, &Operation { src, dst, count, reduces, .. }) in self.operations.iter().enumerate()
         {
             for offset in 0..count {
@@ -268,8 +275,11 @@ impl Dataflow<'_> {
                 };
                 if trail.is_some() {
                     last_move = Some((at, dst.rank));
-                } else if place == output && there.is_some_and(|trail| trail.picked_up.is_some()) {
-                    replaced = Some(at);
+                } else if let Some(lost) = there {
+                    first_loss.get_or_insert(at);
+                    if place == output && lost.picked_up.is_some() {
+                        replaced = Some(at);
+                    }
                 }
                 *held.at(place.rank, place.slot) = trail.map(|trail| {
                     let added = trail.added.or(reduces.then_some(at));
@@ -279,6 +289,6 @@ impl Dataflow<'_> {
             }
         }
         let in_output = held.at(output.rank, output.slot).map(|trail| trails[trail as usize]);
-        Journey { in_output, last_move, replaced }
+        Journey { in_output, last_move, replaced, first_loss }
     }
 }
