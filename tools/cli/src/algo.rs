@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ringsmith::internal::Choices;
+use ringsmith::internal::{Choices, Site};
 use ringsmith::{Algorithm, Argument, Error, Import, Plan, Protocol, algorithms};
 use ringsmith_syntax::{Diagnostic, Request, SourceError};
 
@@ -93,7 +93,11 @@ impl Overrides {
     fn built_in(&self, algorithm: Algorithm) -> Result<Plan, Failure> {
         let ranks = self.ranks.or(algorithm.built_ranks().into_iter().max()).unwrap_or(1);
         let variant = algorithm.with(ranks).choose(self.choices());
-        Ok(variant.plan().cloned().or_else(|_| variant.compile())?)
+        variant.plan().cloned().or_else(|_| variant.compile()).map_err(|error| match error.site() {
+            // A built-in's own settings are sound, so an option is at fault.
+            Site::Setting(_) => Failure { status: Status::Unusable, ..error.into() },
+            _ => error.into(),
+        })
     }
 
     fn source(
@@ -120,7 +124,9 @@ impl Overrides {
                     (Status::Failed, diagnostics, findings)
                 }
             };
-            Failure { status, messages: diagnostics.into_iter().map(place).collect(), findings }
+            // The first is the mistake, and the rest are other places in it.
+            let message = Vec::from_iter(diagnostics.into_iter().map(place)).join("\nnote: ");
+            Failure { findings, ..Failure::new(status, message) }
         })?;
         for warning in compiled.warnings {
             tell(format_args!("warning: {}", place(warning)));

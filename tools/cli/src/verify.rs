@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use ringsmith::internal::{Objection, Severity};
-use ringsmith::{Error, FindingKind, Import, Plan, Target};
+use ringsmith::{Collective, Error, FindingKind, Import, Plan, Target};
 use serde_json::json;
 
 use crate::algo::{self, ALGO_HELP, Overrides};
@@ -67,6 +67,14 @@ impl Verdict {
             Err(failure) => (None, Err(failure)),
         };
         verdict.plan = plan.map_err(|failure| verdict.fail(&failure)).ok();
+        let promises_nothing = |plan: &Plan| {
+            plan.collective() == Collective::Custom && plan.postcondition().is_empty()
+        };
+        if verdict.plan.as_ref().is_some_and(promises_nothing) {
+            tell(format_args!(
+                "warning: {algo}: the file does not say what it computes, so its result is unchecked"
+            ));
+        }
         if let Some(dialect) = arguments.dialect
             && let Err(error) = verdict.judge_for(dialect.into(), file.as_ref())
         {

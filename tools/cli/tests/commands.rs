@@ -76,7 +76,8 @@ fn a_faulty_function_is_reported_at_its_line_and_leaves_the_output_alone() {
     let (out, err) = folder.run("build short.rs --format json -o ring.rs", 1);
     assert!(
         out.is_empty()
-            && err.starts_with("error: short.rs:12:23: rank 0's output chunk 1 is missing rank 1's"),
+            && err
+                .starts_with("error: short.rs:12:23: rank 0's output chunk 1 is missing rank 1's"),
         "{err}"
     );
     assert_eq!(fs::read_to_string(folder.0.path().join("ring.rs")).unwrap(), RING);
@@ -99,6 +100,7 @@ fn unusable_arguments_and_files_exit_with_2() {
         ("verify bad.json", "line 2 column 3"),
         ("build allreduce_rnig", "ringsmith list"),
         ("build ring.rs:other", "other"),
+        ("build allreduce_allpairs --max-blocks 3", "`max_blocks` is 3"),
         ("build allreduce_ring --ranks 0", "from 1 to 4096"),
         ("build plan.json --ranks 3", "for 8 ranks"),
         ("build plan.json --in-place", "out of place"),
@@ -154,4 +156,16 @@ fn xml_for_both_placements_runs_in_either() {
         .unwrap();
     assert!(folder.run("run both.xml --count 7", 0).0.contains("out-of-place"));
     assert!(folder.run("run both.xml --count 7 --in-place", 0).0.contains("in-place"));
+}
+
+#[test]
+fn one_mistake_is_one_error_however_many_lines_it_involves() {
+    let folder = Folder::with(&[("stale.rs", include_str!("../../../tests/ui/stale_handle.rs"))]);
+    let (_, err) = folder.run("build stale.rs", 1);
+    assert!(
+        err.matches("error: ").count() == 1 && err.contains("\nnote: stale.rs:7:14: "),
+        "{err}"
+    );
+    let lines = folder.json_lines("verify stale.rs --json", 1);
+    assert_eq!(lines[0]["findings"].as_array().unwrap().len(), 1);
 }

@@ -174,3 +174,10 @@ fn a_rooted_plan_is_exported_only_with_its_root_confirmed() {
         );
     }
 }
+
+#[test]
+fn a_result_that_cannot_be_checked_is_a_warning() {
+    let text = SWAP.replace(r#"coll="allreduce""#, r#"coll="custom""#);
+    let (_, err) = folder_with("custom.xml", text).run("verify custom.xml", 0);
+    assert_has(&err, &["warning: custom.xml: ", "its result is unchecked"]);
+}
