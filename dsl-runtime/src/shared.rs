@@ -59,11 +59,12 @@ impl Segment {
         Mapping::own(start.trying(what)?, bytes)
     }
 
-    /// Gives back the memory of a part that is not used again.
+    /// Gives back the memory of a part that is not used again, up to the end of its last page.
     pub(crate) fn discard(&self, offset: u64, bytes: usize) {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        // If this fails, the memory goes with the file.
-        let _ = rustix::fs::fallocate(&self.0, flags, offset, bytes as u64);
+        // Part of a page would only be zeroed. If this fails, the memory goes with the file.
+        let _ =
+            rustix::fs::fallocate(&self.0, flags, offset, (bytes as u64).next_multiple_of(PAGE));
     }
 }
 
@@ -157,5 +158,20 @@ impl<T: Shareable> Deref for Table<T> {
 impl<T> Clone for Table<T> {
     fn clone(&self) -> Self {
         Self { mapping: self.mapping.clone(), ..*self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_discarded_part_takes_no_memory() {
+        let segment = Segment::new().unwrap();
+        let blocks = || rustix::fs::fstat(segment.descriptor()).unwrap().st_blocks;
+        let _mapping = segment.map(PAGE, 5000).unwrap();
+        assert!(blocks() > 0);
+        segment.discard(PAGE, 5000);
+        assert_eq!(blocks(), 0);
     }
 }

@@ -74,6 +74,16 @@ fn every_collective_works_for_any_ranks_count_root_and_mix_of_placements() {
 }
 
 #[test]
+fn many_ranks_work_on_their_smaller_fifos() {
+    on_threads(20, |c| {
+        every_collective(&c, 3, 7, false).unwrap();
+        let (own, mut received) = (data(c.rank(), 50_000), vec![0; 50_000]);
+        c.group(|g| g.send(&own, c.rank() ^ 1).and(g.recv(&mut received, c.rank() ^ 1))).unwrap();
+        assert!(received == data(c.rank() ^ 1, 50_000));
+    });
+}
+
+#[test]
 fn operators_scale_once_and_a_scalar_may_differ_between_ranks() {
     on_threads(4, |c| {
         let (input, mut output) = ([c.rank() as f32 + 1.0; 3], [0.0; 3]);

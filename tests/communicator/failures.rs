@@ -169,3 +169,15 @@ fn mistakes_at_start_up_are_told_to_all_who_came() {
         }
     });
 }
+
+#[test]
+fn a_watchdog_may_check_during_calls() {
+    let c = HostCommunicator::for_threads(1).unwrap().remove(0);
+    std::thread::scope(|scope| {
+        let calls = scope.spawn(|| (0..20_000).try_for_each(|_| c.barrier()));
+        while !calls.is_finished() {
+            c.check().unwrap();
+        }
+        calls.join().unwrap().unwrap();
+    });
+}

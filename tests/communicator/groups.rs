@@ -73,3 +73,38 @@ fn a_group_that_fails_or_panics_launches_nothing() {
     c.barrier().unwrap();
     assert_eq!(output, [0]);
 }
+
+#[test]
+fn an_all_to_all_v_keeps_its_place_and_never_meets_a_send() {
+    let shares = [0..1, 1..2];
+    on_threads(2, |c| {
+        let (input, [mut output, mut word, mut sum]) = ([c.rank() as i32; 2], [[9; 2]; 3]);
+        match c.rank() {
+            0 => c.group(|g| {
+                g.send(&[7], 1)?;
+                g.all_to_all_v(&input, &shares, &mut output, &shares)?;
+                g.all_reduce_in_place(&mut sum, ReduceOp::Sum)
+            }),
+            _ => (c.all_to_all_v(&input, &shares, &mut output, &shares))
+                .and_then(|()| c.all_reduce_in_place(&mut sum, ReduceOp::Sum))
+                .and_then(|()| c.recv(&mut word[..1], 0)),
+        }
+        .unwrap();
+        assert_eq!((output, sum, word[0]), ([0, 1], [18; 2], [9, 7][c.rank()]));
+
+        // A send that is small enough not to wait for its receive, which comes too late.
+        let early = if c.rank() == 0 { c.send(&[7], 1) } else { Ok(()) };
+        let outcome = early.and_then(|()| c.all_to_all_v(&input, &shares, &mut output, &shares));
+        let error = outcome.and_then(|()| c.barrier()).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "ranks 0 and 1 disagree on the order of an all_to_all_v and a send"
+        );
+    });
+}
+
+#[test]
+fn a_call_that_goes_round_its_group_is_refused() {
+    let c = HostCommunicator::for_threads(1).unwrap().remove(0);
+    assert_eq!(c.group(|_| c.barrier()).unwrap_err().kind(), ErrorKind::InvalidUsage);
+}

@@ -91,6 +91,7 @@ fn an_error_on_one_rank_reaches_the_others() {
         install(&c);
         let error = c.broadcast_in_place(&mut [0_i64], 0).unwrap_err();
         assert!(error.to_string().ends_with("the call is on i64, not u32"), "{error}");
+        assert!([ErrorKind::Aborted, ErrorKind::Remote].contains(&c.barrier().unwrap_err().kind()));
     });
 }
 
@@ -103,4 +104,43 @@ fn one_thread_cannot_drive_several_ranks_through_a_native_algorithm() {
         g.broadcast_in_place(&mut a, 0).and(g.on(&ranks[1]).broadcast_in_place(&mut b, 0))
     });
     assert_eq!(both.unwrap_err().kind(), ErrorKind::InvalidUsage);
+}
+
+/// Rank 0 asks for a window while rank 1 exchanges as many bytes.
+struct Confused;
+
+impl Native<Host> for Confused {
+    type Context = ();
+
+    fn context(
+        &mut self,
+        peers: &mut Peers<'_, Host>,
+        _: &NativeCall<'_, Host>,
+    ) -> Result<(), Error> {
+        if peers.rank() == 0 {
+            peers.window(8).map(drop)
+        } else {
+            peers.exchange(&[0; 8]).map(drop)
+        }
+    }
+
+    fn run(
+        &mut self,
+        (): &mut (),
+        _: &mut Peers<'_, Host>,
+        _: &mut NativeCall<'_, Host>,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+#[test]
+fn ranks_that_set_up_differently_are_stopped() {
+    let mut collection = Collection::new();
+    let description = Description::new("confused", Kind::Native, Collective::Broadcast);
+    collection.register(on_demand(description, |_| Ok(Built::native(Confused)))).unwrap();
+    on_threads(2, |c| {
+        c.set_algorithms(collection.clone()).unwrap();
+        assert_eq!(c.broadcast_in_place(&mut [0], 0).unwrap_err().kind(), ErrorKind::Mismatch);
+    });
 }

@@ -81,19 +81,35 @@ pub struct Transfer {
     pub(crate) peer: Rank,
     pub(crate) region: Region,
     pub(crate) data_type: DataType,
+    /// Whether it is part of an all-to-all-v, which must not meet a send or receive.
+    pub(crate) is_part: bool,
     /// Kept by the executor: the bytes moved since its header, and whether that is all of them.
     pub(crate) moved: Option<usize>,
     pub(crate) is_done: bool,
 }
 
 impl Transfer {
-    /// Checks that what the peer sends to `rank` is what this receives. The type is by its number.
-    pub(crate) fn check_sent(&self, rank: Rank, bytes: u64, data_type: u64) -> Result<(), Error> {
-        if (bytes, data_type) == (self.region.bytes as u64, self.data_type as u64) {
+    /// In place of a part's type, on which all ranks have already agreed.
+    const PART: u8 = 15;
+
+    /// The four bits on which its two ends must agree, besides their length.
+    pub(crate) fn type_number(&self) -> u8 {
+        if self.is_part { Self::PART } else { self.data_type as u8 }
+    }
+
+    /// Checks that what the peer sends to `rank` is what this receives.
+    pub(crate) fn check_sent(&self, rank: Rank, bytes: u64, type_number: u64) -> Result<(), Error> {
+        if (bytes, type_number) == (self.region.bytes as u64, self.type_number().into()) {
             return Ok(());
         }
-        let sent = DataType::ALL.get(data_type as usize).copied().unwrap_or(DataType::U8);
-        let Self { peer, data_type: own, region, .. } = *self;
+        let Self { peer, data_type: own, region, is_part, .. } = *self;
+        if is_part != (type_number == u64::from(Self::PART)) {
+            let message = format!(
+                "ranks {peer} and {rank} disagree on the order of an all_to_all_v and a send"
+            );
+            return Err(Error::new(ErrorKind::Mismatch, message).blaming(peer.index()));
+        }
+        let sent = DataType::ALL.get(type_number as usize).copied().unwrap_or(own);
         let what = if sent == own { "count" } else { "element type" };
         let message = format!(
             "ranks disagree on the {what}: rank {peer} sends {} {sent} to rank {rank}, which receives {} {own}",

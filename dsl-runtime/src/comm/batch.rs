@@ -43,6 +43,11 @@ impl<B: Backend> Home<B> {
         }
     }
 
+    /// Looks at the engine, unless it is claimed. A call that starts meanwhile waits for this.
+    pub(super) fn inspect<T>(&self, look: impl FnOnce(&mut Engine<B>) -> T) -> Option<T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_deref_mut().map(look)
+    }
+
     fn replace(&self, engine: Option<Box<Engine<B>>>) -> Option<Box<Engine<B>>> {
         std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), engine)
     }
@@ -104,6 +109,7 @@ impl<'buf, B: Backend> Batch<'buf, B> {
 
     /// Runs every engine until it has finished or failed, and returns the first failure.
     pub(super) fn launch(&mut self) -> Result<(), Error> {
+        self.claims.get_mut().retain(|engine| engine.has_calls());
         let claims = &mut self.claims.get_mut()[..];
         if claims.len() > 1 && claims.iter().any(|engine| engine.has_native_call()) {
             let message =
@@ -111,7 +117,7 @@ impl<'buf, B: Backend> Batch<'buf, B> {
             return Err(Error::new(ErrorKind::InvalidUsage, message));
         }
         let ordered = || claims.iter().filter(|engine| engine.executor.waits_for_processes());
-        if ordered().count() > 1 && ordered().any(|engine| !engine.transfers.is_empty()) {
+        if ordered().count() > 1 && ordered().any(|engine| engine.has_transfers()) {
             let message = "between processes on GPUs, a group with sends or receives must keep to one communicator";
             return Err(Error::new(ErrorKind::InvalidUsage, message));
         }

@@ -11,7 +11,6 @@ use super::engine::{CollectiveCall, Engine, request};
 use super::{Backend, Communicator, NO_OPTIONS, Options, Sink, Source};
 use crate::call::Call;
 use crate::element::Reduction;
-use crate::job::Operation;
 use crate::{Element, ReduceOp};
 
 /// A communicator inside a group, or with options. It has the same [`Calls`](super::Calls).
@@ -53,7 +52,11 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         &self,
         calls: impl FnOnce(&Caller<'_, 'buf, B>) -> Result<R, Error>,
     ) -> Result<R, Error> {
-        self.in_batch(|batch| calls(&Caller { batch: Some(batch), ..*self }))
+        self.in_batch(|batch| {
+            // From here on, a call that goes round the group is refused rather than run at once.
+            batch.with_engine(&self.communicator.engine, |_| Ok(()))?;
+            calls(&Caller { batch: Some(batch), ..*self })
+        })
     }
 
     fn in_batch<R>(
@@ -180,7 +183,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
     pub(super) fn queue_barrier(&self) -> Result<(), Error> {
         self.in_batch(|batch| {
             self.queue(batch, |engine| {
-                engine.queue_operation(Operation::Barrier);
+                engine.queue_barrier();
                 Ok(())
             })
         })
@@ -245,16 +248,14 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
             }
             check_disjoint(output_ranges)?;
             self.queue(batch, |engine| {
-                engine.queue_operation(Operation::AllToAllV(T::DATA_TYPE));
-                for (direction, _, region, ranges) in sides {
-                    let part = |range: &Range<usize>| {
-                        region.part(range.start * size_of::<T>(), range.len() * size_of::<T>())
-                    };
-                    let parts = ranges.iter().map(part).enumerate();
-                    engine
-                        .transfers
-                        .extend(parts.map(|(peer, part)| transfer::<T>(direction, peer, part)));
-                }
+                let parts = sides.into_iter().flat_map(|(direction, _, region, ranges)| {
+                    ranges.iter().enumerate().map(move |(peer, range)| {
+                        let part =
+                            region.part(range.start * size_of::<T>(), range.len() * size_of::<T>());
+                        transfer::<T>(direction, peer, part)
+                    })
+                });
+                engine.queue_all_to_all_v(T::DATA_TYPE, parts);
                 Ok(())
             })
         })
@@ -267,6 +268,7 @@ fn transfer<T: Element>(direction: Direction, peer: usize, region: Region) -> Tr
         peer: Rank(peer as u32),
         region,
         data_type: T::DATA_TYPE,
+        is_part: false,
         moved: None,
         is_done: false,
     }

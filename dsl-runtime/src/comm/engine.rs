@@ -4,10 +4,11 @@
 //! disagreement is found before anything is written. Sends and receives then advance together.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use ringsmith_compiler::internal::{Rank, Shape};
-use ringsmith_compiler::{Error, ErrorKind};
+use ringsmith_compiler::{DataType, Error, ErrorKind};
 use ringsmith_kernels::abi::Stall;
 
 use super::backend::{Direction, Executor, PlanCall, Progress, Region, Transfer};
@@ -25,6 +26,8 @@ pub(super) struct Engine<B: Backend> {
     pub(super) member: Member,
     queue: VecDeque<Queued>,
     pub(super) transfers: Vec<Transfer>,
+    /// Those of every queued all-to-all-v.
+    parts: Vec<Transfer>,
     phase: Phase,
 }
 
@@ -45,8 +48,8 @@ struct Queued {
 enum Work {
     Collective(CollectiveCall),
     Barrier,
-    /// Its data moves as transfers.
-    AllToAllV,
+    /// Which of the engine's `parts` are its own.
+    AllToAllV(Range<usize>),
 }
 
 pub(super) struct CollectiveCall {
@@ -116,6 +119,7 @@ impl<B: Backend> Engine<B> {
             member,
             queue: VecDeque::new(),
             transfers: Vec::new(),
+            parts: Vec::new(),
             phase: Phase::Idle,
         }
     }
@@ -127,10 +131,30 @@ impl<B: Backend> Engine<B> {
         });
     }
 
-    /// For one that has no algorithm.
-    pub(super) fn queue_operation(&mut self, operation: Operation) {
-        let work = if operation == Operation::Barrier { Work::Barrier } else { Work::AllToAllV };
-        self.queue.push_back(Queued { signature: Signature::new(operation, 0, false), work });
+    pub(super) fn queue_barrier(&mut self) {
+        self.queue.push_back(Queued {
+            signature: Signature::new(Operation::Barrier, 0, false),
+            work: Work::Barrier,
+        });
+    }
+
+    pub(super) fn queue_all_to_all_v(
+        &mut self,
+        data_type: DataType,
+        parts: impl Iterator<Item = Transfer>,
+    ) {
+        let (first, signature) =
+            (self.parts.len(), Signature::new(Operation::AllToAllV(data_type), 0, false));
+        self.parts.extend(parts.map(|part| Transfer { is_part: true, ..part }));
+        self.queue.push_back(Queued { signature, work: Work::AllToAllV(first..self.parts.len()) });
+    }
+
+    pub(super) fn has_calls(&self) -> bool {
+        !self.queue.is_empty() || !self.transfers.is_empty()
+    }
+
+    pub(super) fn has_transfers(&self) -> bool {
+        !self.transfers.is_empty() || !self.parts.is_empty()
     }
 
     pub(super) fn has_native_call(&self) -> bool {
@@ -150,6 +174,7 @@ impl<B: Backend> Engine<B> {
         }
         self.queue.clear();
         self.transfers.clear();
+        self.parts.clear();
     }
 
     /// `idle` is how long nothing has moved, if the thread has just slept. An error ends the job.
@@ -190,13 +215,16 @@ impl<B: Backend> Engine<B> {
     }
 
     fn describe_wait(&self, stall: Option<Stall>) -> String {
-        let plan = match self.queue.front() {
-            Some(Queued { work: Work::Collective(call), .. }) => self.chooser.plan(&call.chosen),
-            _ => None,
+        let (plan, transfers) = match (self.phase, self.queue.front().map(|queued| &queued.work)) {
+            (Phase::Running, Some(Work::Collective(call))) => {
+                (self.chooser.plan(&call.chosen), &[][..])
+            }
+            (Phase::Running, Some(Work::AllToAllV(own))) => (None, &self.parts[own.clone()]),
+            (Phase::Transferring, _) => (None, &self.transfers[..]),
+            _ => (None, &[][..]),
         };
-        let (rank, transfer) =
-            (self.member.rank(), self.transfers.iter().find(|transfer| !transfer.is_done));
-        match (stall.zip(plan), transfer.filter(|_| self.phase == Phase::Transferring)) {
+        let rank = self.member.rank();
+        match (stall.zip(plan), transfers.iter().find(|transfer| !transfer.is_done)) {
             (Some((stall, plan)), _) => failure::describe(stall, &[plan]),
             (_, Some(Transfer { direction: Direction::Send, peer, .. })) => {
                 format!("rank {rank} waited for rank {peer} to receive")
@@ -211,7 +239,7 @@ impl<B: Backend> Engine<B> {
     unsafe fn poll(&mut self) -> Result<Progress, Error> {
         let mut has_moved = false;
         loop {
-            let Self { chooser, executor, member, queue, transfers, phase } = self;
+            let Self { chooser, executor, member, queue, transfers, parts, phase } = self;
             let progress = match (*phase, queue.front()) {
                 (Phase::Idle, None) if transfers.is_empty() => return Ok(Progress::Done),
                 (Phase::Idle, first) => {
@@ -236,7 +264,11 @@ impl<B: Backend> Engine<B> {
                 (Phase::Running, Some(Queued { work: Work::Barrier, .. })) => {
                     executor.poll_barrier(member)?
                 }
-                (Phase::Running, _) => Progress::Done,
+                (Phase::Running, Some(Queued { work: Work::AllToAllV(own), .. })) => {
+                    // SAFETY: as above.
+                    unsafe { executor.poll_transfers(member, &mut parts[own.clone()]) }?
+                }
+                (Phase::Running, None) => Progress::Done,
                 // SAFETY: as above.
                 (Phase::Transferring, _) => unsafe { executor.poll_transfers(member, transfers) }?,
             };
@@ -271,8 +303,8 @@ impl<B: Backend> Engine<B> {
             }
         }
         *phase = Phase::Running;
-        let Work::Collective(call) = work else { return Ok(()) };
         tracing::trace!(rank = member.rank().0, call = %signature, "starting");
+        let Work::Collective(call) = work else { return Ok(()) };
         if let Some(call) = call.as_plan(chooser) {
             // SAFETY: as above; the lengths were checked when it was queued.
             return unsafe { executor.start_plan(member, &call) };

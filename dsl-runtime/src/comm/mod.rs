@@ -103,12 +103,12 @@ impl<B: Backend> Communicator<B> {
         AbortHandle(self.job.clone())
     }
 
-    /// The failure that has ended this communicator, on any rank, if one has. It never waits.
+    /// The failure that has ended this communicator, on any rank, if one has. Any thread may ask at
+    /// any time.
     pub fn check(&self) -> Result<Activity, Error> {
         self.job.check()?;
-        let Ok(mut claim) = self.engine.claim() else { return Ok(Activity::InProgress) };
-        let Engine { member, executor, .. } = &mut *claim;
-        let is_idle = executor.is_idle(member).map_err(|error| self.job.fail(error))?;
+        let is_idle = self.engine.inspect(|engine| engine.executor.is_idle(&mut engine.member));
+        let is_idle = is_idle.unwrap_or(Ok(false)).map_err(|error| self.job.fail(error))?;
         Ok(if is_idle { Activity::Idle } else { Activity::InProgress })
     }
 
@@ -131,15 +131,17 @@ impl<B: Backend> Communicator<B> {
             let id = UniqueId::from_bytes(bytemuck::cast(all[fellows[0]][1]));
             let invitation =
                 Invitation::new(id, rank, fellows.len()).timeout(engine.member.timeout);
-            let member =
-                Member::join(&invitation, B::NAME, &|| engine.member.check_present(&fellows))?;
-            let child = Self::open(member, self.place.clone())?;
+            let keep_waiting =
+                || engine.member.check_present(&fellows).map_err(|error| self.job.fail(error));
+            let child =
+                Self::open(Member::join(&invitation, B::NAME, &keep_waiting)?, self.place.clone())?;
             child.set_algorithms(engine.chooser.collection().clone()).map(|()| child)
         };
         let child =
             color.and(fellows.iter().position(|&rank| rank == self.rank())).map(join).transpose();
+        let child = child.map_err(|error| self.job.fail(renumbered(&error, &fellows)));
         engine.member.finish_call();
-        child.map_err(|error| self.job.fail(error))
+        child
     }
 
     /// Blocks until every rank has given a value, and returns them by rank.
@@ -190,6 +192,17 @@ impl<B: Backend> Communicator<B> {
             return Err(Error::invalid("the request is for another communicator"));
         }
         self.engine.claim()?.chooser.explain(request)
+    }
+}
+
+/// A new communicator's failure as its parent's. `fellows` has its ranks' numbers there.
+fn renumbered(error: &Error, fellows: &[usize]) -> Error {
+    match error.rank().and_then(|rank| Some((rank, *fellows.get(rank)?))) {
+        Some((new, old)) => {
+            let message = format!("rank {old} failed a split, in which it is rank {new}: {error}");
+            Error::new(error.kind(), message).blaming(old)
+        }
+        None => Error::new(error.kind(), format!("a split failed, by its own numbering: {error}")),
     }
 }
 

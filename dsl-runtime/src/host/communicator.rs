@@ -5,13 +5,13 @@ use std::sync::Arc;
 use ringsmith_compiler::Error;
 use rustc_hash::FxHashMap;
 
-use super::DEFAULT_TUNING;
 use super::arithmetic::Arithmetic;
 use super::fifo::{Fifo, FifoKey};
 use super::memory::Memory;
 use super::messages::Messages;
 use super::native::Signals;
 use super::rank::RankState;
+use super::tuning_for;
 use crate::comm::backend::{Executor, PlanCall, Progress, Region, Transfer, sealed};
 use crate::job::Member;
 use crate::select::Machine;
@@ -129,8 +129,9 @@ impl Executor<()> for HostExecutor {
 
     unsafe fn start_plan(&mut self, member: &mut Member, call: &PlanCall<'_>) -> Result<(), Error> {
         let PlanCall { plan, share_bytes, .. } = *call;
+        let tuning = tuning_for(plan.executable().blocks_per_rank());
         if !self.rank.is_prepared(plan) {
-            let capacity = DEFAULT_TUNING.pipeline(plan).fifo_bytes;
+            let capacity = tuning.pipeline(plan).fifo_bytes;
             for (from, blocks) in member.all_ranks().zip(&plan.executable().ranks) {
                 for key in blocks
                     .iter()
@@ -152,7 +153,7 @@ impl Executor<()> for HostExecutor {
             self.fifos.insert(key, fifo.clone());
             Ok(fifo)
         };
-        self.rank.prepare(plan, share_bytes, DEFAULT_TUNING, open)?;
+        self.rank.prepare(plan, share_bytes, tuning, open)?;
         self.rank.rewind(plan, share_bytes);
         (self.rank.input, self.rank.output) = (pointer(call.input), pointer(call.output));
         self.arithmetic = Some(Arithmetic::new(call.reduction, member.ranks())?);

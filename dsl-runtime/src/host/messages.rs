@@ -7,15 +7,12 @@ use std::sync::Arc;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
-use super::DEFAULT_TUNING;
 use super::communicator::pointer;
 use super::fifo::{Fifo, Receiver, Sender};
+use super::{DEFAULT_TUNING, tuning_for};
 use crate::comm::backend::{Direction, Progress, Transfer};
 use crate::job::Member;
 use crate::shared::PAGE;
-
-const CAPACITY: usize = DEFAULT_TUNING.fifo_bytes;
-const TILE_BYTES: usize = CAPACITY / DEFAULT_TUNING.fifo_tiles;
 
 /// The bytes, and the number of the element type.
 type Header = [u64; 2];
@@ -24,6 +21,7 @@ pub(super) struct Messages {
     /// Where in the job's memory the FIFOs are, by sender and then receiver. Each is allocated when
     /// first used.
     start: u64,
+    capacity: usize,
     /// By peer.
     links: Vec<Link>,
     rounds: u64,
@@ -37,14 +35,20 @@ struct Link {
     blocked_in: [u64; 2],
 }
 
-fn stride() -> usize {
-    Fifo::bytes(CAPACITY).next_multiple_of(PAGE as usize)
+fn stride(capacity: usize) -> usize {
+    Fifo::bytes(capacity).next_multiple_of(PAGE as usize)
 }
 
 impl Messages {
     pub(super) fn new(member: &mut Member) -> Self {
-        let start = member.reserve(member.ranks().pow(2) * stride());
-        Self { start, links: member.all_ranks().map(|_| Link::default()).collect(), rounds: 0 }
+        let capacity = tuning_for(member.ranks()).fifo_bytes;
+        let start = member.reserve(member.ranks().pow(2) * stride(capacity));
+        Self {
+            start,
+            capacity,
+            links: member.all_ranks().map(|_| Link::default()).collect(),
+            rounds: 0,
+        }
     }
 
     /// # Safety
@@ -56,11 +60,13 @@ impl Messages {
         transfers: &mut [Transfer],
     ) -> Result<Progress, Error> {
         self.rounds += 1;
+        let tile_bytes = self.capacity / DEFAULT_TUNING.fifo_tiles;
         let (mut moved, mut is_done) = (false, true);
         let open = |from: Rank, to: Rank| {
-            let offset =
-                self.start + ((from.index() * member.ranks() + to.index()) * stride()) as u64;
-            Fifo::new(CAPACITY, |bytes| member.job().segment().map(offset, bytes)).map(Arc::new)
+            let offset = self.start
+                + ((from.index() * member.ranks() + to.index()) * stride(self.capacity)) as u64;
+            Fifo::new(self.capacity, |bytes| member.job().segment().map(offset, bytes))
+                .map(Arc::new)
         };
         for transfer in transfers.iter_mut().filter(|transfer| !transfer.is_done) {
             let (Transfer { peer, direction, moved: before, .. }, rank) =
@@ -74,7 +80,7 @@ impl Messages {
                     let sender =
                         link.sender.take().map_or_else(|| open(rank, peer).map(Sender::new), Ok)?;
                     // SAFETY: the caller vouches for the region.
-                    unsafe { send(link.sender.insert(sender), transfer) };
+                    unsafe { send(link.sender.insert(sender), transfer, tile_bytes) };
                 }
                 Direction::Receive => {
                     let receiver = link
@@ -82,7 +88,7 @@ impl Messages {
                         .take()
                         .map_or_else(|| open(peer, rank).map(Receiver::new), Ok)?;
                     // SAFETY: as above.
-                    unsafe { receive(link.receiver.insert(receiver), rank, transfer) }?;
+                    unsafe { receive(link.receiver.insert(receiver), rank, transfer, tile_bytes) }?;
                 }
             }
             if transfer.moved != before {
@@ -99,24 +105,25 @@ impl Messages {
 }
 
 /// The next tile's start and length, once the header has passed.
-fn next_tile(transfer: &Transfer) -> Option<(*mut u8, usize)> {
+fn next_tile(transfer: &Transfer, tile_bytes: usize) -> Option<(*mut u8, usize)> {
     let moved = transfer.moved.filter(|&moved| moved < transfer.region.bytes)?;
-    let tile = pointer(transfer.region.part(moved, TILE_BYTES.min(transfer.region.bytes - moved)));
+    let tile = pointer(transfer.region.part(moved, tile_bytes.min(transfer.region.bytes - moved)));
     Some((tile.cast(), tile.len()))
 }
 
-unsafe fn send(sender: &mut Sender, transfer: &mut Transfer) {
+unsafe fn send(sender: &mut Sender, transfer: &mut Transfer, tile_bytes: usize) {
     if transfer.moved.is_none()
         && let Some(room) = sender.room(size_of::<Header>())
     {
         // SAFETY: the FIFO has lent that much, at the start of a cache line.
         unsafe {
-            room.cast::<Header>().write([transfer.region.bytes as u64, transfer.data_type as u64])
+            room.cast::<Header>()
+                .write([transfer.region.bytes as u64, transfer.type_number().into()])
         };
         sender.publish(size_of::<Header>());
         transfer.moved = Some(0);
     }
-    while let Some((tile, bytes)) = next_tile(transfer)
+    while let Some((tile, bytes)) = next_tile(transfer, tile_bytes)
         && let Some(room) = sender.room(bytes)
     {
         // SAFETY: the tile is within the region, and the FIFO has lent as much.
@@ -130,17 +137,18 @@ unsafe fn receive(
     receiver: &mut Receiver,
     rank: Rank,
     transfer: &mut Transfer,
+    tile_bytes: usize,
 ) -> Result<(), Error> {
     if transfer.moved.is_none()
         && let Some(arrived) = receiver.arrival(size_of::<Header>())
     {
         // SAFETY: the FIFO has lent that much.
-        let [bytes, data_type] = unsafe { arrived.cast::<Header>().read_unaligned() };
-        transfer.check_sent(rank, bytes, data_type)?;
+        let [bytes, type_number] = unsafe { arrived.cast::<Header>().read_unaligned() };
+        transfer.check_sent(rank, bytes, type_number)?;
         receiver.release(size_of::<Header>());
         transfer.moved = Some(0);
     }
-    while let Some((tile, bytes)) = next_tile(transfer)
+    while let Some((tile, bytes)) = next_tile(transfer, tile_bytes)
         && let Some(arrived) = receiver.arrival(bytes)
     {
         // SAFETY: the tile is within the region, and the FIFO has lent as much.

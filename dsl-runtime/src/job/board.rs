@@ -112,6 +112,10 @@ impl Board {
     pub(super) fn report(&self, rank: Rank, error: &Error) -> bool {
         let seat = &self.seats[rank.index()];
         if seat.is_failing.swap(1, Relaxed) != 0 {
+            // Another thread of this rank is a few stores from publishing its own.
+            while self.first_failure[0].load(Acquire) == 0 {
+                std::thread::yield_now();
+            }
             return false;
         }
         let bytes = wire::encode_error(error, MAX_FAILURE_BYTES);
@@ -129,12 +133,14 @@ impl Board {
         ));
         let concerns_all =
             [ErrorKind::Remote, ErrorKind::Mismatch, ErrorKind::Timeout, ErrorKind::Aborted];
-        if rank == reader.index() || concerns_all.contains(&error.kind()) {
-            return Some(error);
-        }
-        Some(
-            Error::new(ErrorKind::Remote, format!("rank {rank} has failed: {error}")).blaming(rank),
-        )
+        let kind = match error.kind() {
+            kind if concerns_all.contains(&kind) => return Some(error),
+            _ if rank != reader.index() => ErrorKind::Remote,
+            // These would say that the call may be tried again.
+            ErrorKind::InvalidArgument | ErrorKind::InvalidUsage => ErrorKind::Aborted,
+            _ => return Some(error),
+        };
+        Some(Error::new(kind, format!("rank {rank} has failed: {error}")).blaming(rank))
     }
 }
 

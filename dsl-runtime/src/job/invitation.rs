@@ -114,9 +114,13 @@ impl Invitation {
             launcher.ranks.iter().find(|name| text(name).is_some()).unwrap_or(&launcher.ranks[0]);
         let (rank, ranks) = (required(launcher.rank)?, required(size)?);
         check_ranks(rank, ranks)?;
-        let has_several_hosts = number::<usize>(launcher.local_ranks)?
-            .is_some_and(|local| local < ranks)
-            || (launcher.name == "Slurm" && number::<usize>("SLURM_STEP_NUM_NODES")? > Some(1));
+        let has_several_hosts = match number::<usize>(launcher.local_ranks)? {
+            Some(local) => local < ranks,
+            // `srun` may also set MPICH's variables.
+            None => {
+                launcher.name != "torchrun" && number::<usize>("SLURM_STEP_NUM_NODES")? > Some(1)
+            }
+        };
         if has_several_hosts {
             return Err(several_hosts());
         }

@@ -56,10 +56,10 @@ impl Member {
     ) -> Result<Self, Error> {
         let (rank, ranks) = (invitation.rank(), invitation.ranks());
         check_ranks(rank, ranks)?;
-        let (segment, processes) = meeting::attend(invitation, backend, keep_waiting)?;
-        let elsewhere = |process: Process| (process.id != std::process::id()).then_some(process);
-        let (board, processes) =
-            (Board::map(&segment, ranks)?, processes.into_iter().map(elsewhere).collect());
+        let (segment, board, processes) = meeting::attend(invitation, backend, keep_waiting)?;
+        let own = processes[rank].id;
+        let elsewhere = |process: Process| (process.id != own).then_some(process);
+        let processes = processes.into_iter().map(elsewhere).collect();
         let mut member = Self::new(Job {
             rank: Rank(rank as u32),
             segment: Arc::new(segment),
@@ -189,7 +189,9 @@ impl Member {
     /// that it `needs` was already gone before that poll.
     pub(crate) fn check_worth_waiting(&self, needs: impl Fn(Rank) -> bool) -> Result<(), Error> {
         self.job.check()?;
-        match self.departed.iter().find(|(rank, _)| needs(*rank)) {
+        // One that left may have done so because of one that died.
+        let needed = self.departed.iter().filter(|(rank, _)| needs(*rank));
+        match needed.min_by_key(|(rank, _)| self.job.has_left(*rank)) {
             Some((_, departure)) => Err(self.job.fail(departure.clone())),
             None => Ok(()),
         }
@@ -259,17 +261,24 @@ impl Member {
 
     /// Blocks until all ranks have given a value, and returns whether it is the same.
     pub(crate) fn all_give(&mut self, value: usize) -> Result<bool, Error> {
-        let own = Signature::new(Operation::Exchange, value, false);
+        let own = Signature::new(Operation::Vote, value, false);
         self.announce(&own);
         self.wait(Self::has_heard_all, Self::describe_silence)?;
+        self.check_agreement(Signature::is_same_operation)?;
         Ok(self.signatures().all(|other| other == own))
     }
 
     /// Fails if the job has, or if one of `ranks` has gone in the middle of the latest call.
     pub(crate) fn check_present(&self, ranks: &[usize]) -> Result<(), Error> {
         self.job.check()?;
-        let departure = |rank| self.job.departure(rank).filter(|_| self.call_needs(rank));
-        ranks.iter().find_map(|&rank| departure(Rank(rank as u32))).map_or(Ok(()), Err)
+        let needed =
+            ranks.iter().map(|&rank| Rank(rank as u32)).filter(|&rank| self.call_needs(rank));
+        // It may have finished, and only then gone.
+        let gone = needed.filter_map(|rank| {
+            Some((rank, self.job.departure(rank).filter(|_| self.call_needs(rank))?))
+        });
+        gone.min_by_key(|(rank, _)| self.job.has_left(*rank))
+            .map_or(Ok(()), |(_, departure)| Err(departure))
     }
 
     /// [`exchange`](Self::exchange) of one plain value from each rank.

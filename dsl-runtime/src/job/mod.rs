@@ -7,6 +7,7 @@ mod board;
 mod door;
 mod id;
 mod invitation;
+mod lobby;
 mod meeting;
 mod member;
 mod signature;
@@ -41,9 +42,12 @@ pub(crate) struct Job {
     processes: Vec<Option<Process>>,
 }
 
+/// Its number, and that of its namespace: containers may each have a process 1.
+type ProcessId = [u32; 2];
+
 #[derive(Debug)]
 struct Process {
-    id: u32,
+    id: ProcessId,
     /// Readable once the process has ended.
     descriptor: OwnedFd,
 }
@@ -96,7 +100,7 @@ impl Job {
         let dead = self.processes[rank.index()].as_ref().filter(has_died);
         let message = match (self.board.has_left(rank), dead) {
             (true, _) => format!("rank {rank} has left the communicator"),
-            (false, Some(process)) => format!("rank {rank} (process {}) has died", process.id),
+            (false, Some(process)) => format!("rank {rank} (process {}) has died", process.id[0]),
             (false, None) => return None,
         };
         Some(Error::new(ErrorKind::Remote, message).blaming(rank.index()))

@@ -22,6 +22,8 @@ pub(crate) enum Operation {
     Barrier,
     /// Part of a split, or of setting up an algorithm.
     Exchange,
+    /// Setting up an algorithm too; its count is a value on which ranks may differ.
+    Vote,
 }
 
 /// The operation and placement, the count, the algorithm's fingerprint, and the start of its name.
@@ -37,6 +39,7 @@ impl Signature {
             Operation::AllToAllV(data_type) => [1, 0, data_type as u8, 0, 0, 0, 0, 0],
             Operation::Barrier => [2, 0, 0, 0, 0, 0, 0, 0],
             Operation::Exchange => [3, 0, 0, 0, 0, 0, 0, 0],
+            Operation::Vote => [4, 0, 0, 0, 0, 0, 0, 0],
         };
         let mut words = [0; WORDS];
         words[0] = u64::from_le_bytes(fields) | if in_place { IN_PLACE } else { 0 };
@@ -54,7 +57,11 @@ impl Signature {
 
     /// Whether it is the same call, whatever its placement and algorithm.
     pub(crate) fn is_same_call(&self, other: &Self) -> bool {
-        (self.0[0] | IN_PLACE, self.0[1]) == (other.0[0] | IN_PLACE, other.0[1])
+        self.is_same_operation(other) && self.0[1] == other.0[1]
+    }
+
+    pub(crate) fn is_same_operation(&self, other: &Self) -> bool {
+        self.0[0] | IN_PLACE == other.0[0] | IN_PLACE
     }
 
     pub(crate) fn is_in_place(&self) -> bool {
@@ -82,7 +89,8 @@ impl fmt::Display for Signature {
             (0, Some(&collective)) => collective,
             (1, _) => return write!(f, "all_to_all_v of {data_type}"),
             (2, _) => return f.write_str("barrier"),
-            _ => return f.write_str("split, or sets up an algorithm"),
+            (3, _) => return f.write_str("split, or an exchange of bytes"),
+            _ => return f.write_str("for a window or context"),
         };
         write!(f, "{collective} of {} {data_type}", self.0[1])?;
         if collective.reduces() || collective == Collective::Custom {

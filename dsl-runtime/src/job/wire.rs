@@ -3,16 +3,21 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use ringsmith_compiler::{Error, ErrorKind};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
+use super::ProcessId;
 use crate::shared::Trying;
 
+/// How often a wait looks at its time-out, or tries again to reach rank 0.
+pub(super) const TICK: Duration = Duration::from_millis(10);
 pub(super) const MAX_SECRET_BYTES: usize = 512;
 /// In one message.
 pub(super) const MAX_DESCRIPTORS: usize = 128;
@@ -57,14 +62,16 @@ pub(super) enum Message {
     Hello {
         rank: u32,
         ranks: u32,
-        process: u32,
+        process: ProcessId,
         build: String,
         secret: Vec<u8>,
     },
     /// From rank 0, with the shared memory.
     Memory,
     /// The ids of the next ranks' processes, with their descriptors.
-    Processes(Vec<u32>),
+    Processes(Vec<ProcessId>),
+    /// From a rank that has taken all that.
+    Ready,
     Refusal(Error),
 }
 
@@ -79,10 +86,11 @@ impl Message {
     fn encode(&self) -> Vec<u8> {
         match self {
             Self::Hello { rank, ranks, process, build, secret } => {
-                let numbers = [*rank, *ranks, *process, build.len() as u32];
+                let numbers = [*rank, *ranks, process[0], process[1], build.len() as u32];
                 [b"H", bytemuck::cast_slice(&numbers), build.as_bytes(), secret].concat()
             }
             Self::Memory => b"M".to_vec(),
+            Self::Ready => b"Y".to_vec(),
             Self::Processes(ids) => [b"P", bytemuck::cast_slice(ids)].concat(),
             Self::Refusal(error) => {
                 [&b"R"[..], &encode_error(error, MAX_MESSAGE_BYTES - 1)].concat()
@@ -93,17 +101,24 @@ impl Message {
     fn decode(bytes: &[u8]) -> Option<Self> {
         Some(match bytes.split_first()? {
             (b'H', rest) => {
-                let (numbers, rest) = rest.split_first_chunk::<16>()?;
-                let [rank, ranks, process, length]: [u32; 4] =
+                let (numbers, rest) = rest.split_first_chunk::<20>()?;
+                let [rank, ranks, number, namespace, length]: [u32; 5] =
                     bytemuck::pod_read_unaligned(numbers);
                 let (build, secret) = rest.split_at_checked(length as usize)?;
                 let build = String::from_utf8_lossy(build).into_owned();
-                Self::Hello { rank, ranks, process, build, secret: secret.to_vec() }
+                Self::Hello {
+                    rank,
+                    ranks,
+                    process: [number, namespace],
+                    build,
+                    secret: secret.to_vec(),
+                }
             }
             (b'M', []) => Self::Memory,
-            (b'P', rest) => Self::Processes(
-                rest.as_chunks().0.iter().map(|&id| u32::from_ne_bytes(id)).collect(),
-            ),
+            (b'Y', []) => Self::Ready,
+            (b'P', rest) => {
+                Self::Processes(rest.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect())
+            }
             (b'R', rest) => Self::Refusal(decode_error(rest)),
             _ => return None,
         })
@@ -159,4 +174,13 @@ pub(super) fn socket(name: &str) -> Result<(OwnedFd, SocketAddrUnix), Error> {
 
 pub(super) fn is_same_user(socket: &OwnedFd) -> bool {
     net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+}
+
+/// Waits up to a tick for any of them to have news.
+pub(super) fn watch<'a>(sockets: impl IntoIterator<Item = BorrowedFd<'a>>) {
+    let mut watched = Vec::from_iter(
+        sockets.into_iter().map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)),
+    );
+    // Whatever the outcome, the caller looks at them all.
+    let _ = rustix::event::poll(&mut watched, TICK.try_into().ok().as_ref());
 }

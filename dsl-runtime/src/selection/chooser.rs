@@ -120,6 +120,8 @@ impl<B: Backend> Chooser<B> {
 
     pub(crate) fn explain(&mut self, request: &Request<'_>) -> Result<Explanation, Error> {
         request.check()?;
+        // One rank may ask alone, so nothing that is built here may decide a later call.
+        let before = (self.built.clone(), self.ready.len());
         let choice =
             self.choose_and_build(request).map(|(ready, by)| (self.ready[ready].entry, by));
         let reason = |entry: usize| match (self.misfit(entry, request), &choice) {
@@ -132,10 +134,10 @@ impl<B: Backend> Chooser<B> {
             .entries_for(request)
             .map(|entry| (self.description(entry).name.clone(), reason(entry)));
         let reasons = reasons.collect();
-        Ok(Explanation {
-            reasons,
-            chosen: choice.map(|(entry, _)| self.description(entry).name.clone()),
-        })
+        let chosen = choice.map(|(entry, _)| self.description(entry).name.clone());
+        self.built = before.0;
+        self.ready.truncate(before.1);
+        Ok(Explanation { reasons, chosen })
     }
 
     fn description(&self, entry: usize) -> &Description {

@@ -63,7 +63,7 @@ impl Transfers {
             sends: transfer.direction == Direction::Send,
             number,
             address: transfer.region.address,
-            label: Label::new(transfer.data_type as u8, transfer.region.bytes as u64),
+            label: Label::new(transfer.type_number(), transfer.region.bytes as u64),
         }));
         pending.waiting.sort_unstable_by_key(|transfer| (queue_of(transfer), transfer.number));
         // Which transfers meet when depends on timing, and must not decide what is allocated.

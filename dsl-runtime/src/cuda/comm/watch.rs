@@ -158,6 +158,7 @@ impl Watch {
                 Error::new(ErrorKind::Remote, format!("rank {peer} has left the communicator"))
             }),
             Cause::Mismatch(sent) => {
+                // The parts of an all-to-all-v have no type of their own, and are told in bytes.
                 let data_type =
                     DataType::ALL.get(usize::from(sent.type_number())).unwrap_or(&DataType::U8);
                 let bound = if sent.bytes() == Fault::LONGEST_REPORTED { "at least " } else { "" };
