@@ -5,7 +5,7 @@
 //! default `runtime` feature. [`algorithms`] has ready-made ones.
 
 pub use ringsmith_compiler::{
-    Algorithm, Argument, At, Chunk, Collective, DataType, Error, ErrorKind, Export, Finding,
+    Argument, At, Chunk, Collective, DataType, DslAlgorithm, Error, ErrorKind, Export, Finding,
     FindingKind, Import, MscclXml, Operator, Plan, PlanBuilder, Program, Protocol, Target, Variant,
     Warning,
 };

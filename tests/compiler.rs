@@ -5,7 +5,7 @@ use ringsmith::algorithms::{
 };
 use ringsmith::internal::{Declaration, Definition, Embedded, Placement};
 use ringsmith::prelude::*;
-use ringsmith::{Algorithm, DataType, ErrorKind, Operator};
+use ringsmith::{DataType, DslAlgorithm, ErrorKind, Operator};
 use serde_json::Value;
 
 fn rank_0(plan: &Plan) -> Value {
@@ -167,7 +167,7 @@ fn what_claims_to_be_embedded_is_not_trusted() {
             body: |p, _| only_for_two(p),
             embedded: vec![Embedded::new(2, true, json.leak(), "trap;")].leak(),
         };
-        Algorithm::new(Box::leak(Box::new(definition))).with(2).plan()
+        DslAlgorithm::new(Box::leak(Box::new(definition))).with(2).plan()
     };
     let sound = only_for_two::plan(2).unwrap().to_json();
     assert_eq!(

@@ -2,12 +2,12 @@
 
 use ringsmith::algorithms::{self, allreduce_hierarchical, alltoall_three_step, alltoall_two_step};
 use ringsmith::prelude::*;
-use ringsmith::{Algorithm, Operator};
+use ringsmith::{DslAlgorithm, Operator};
 use ringsmith_runtime::internal::Problem;
 use serde_json::Value;
 
 /// Every placement and, where there is one, the first, a middle and the last root.
-fn plans(algorithm: Algorithm, ranks: usize) -> Vec<Plan> {
+fn plans(algorithm: DslAlgorithm, ranks: usize) -> Vec<Plan> {
     let mut variants = vec![algorithm.with(ranks)];
     if algorithm.collective().is_rooted() {
         variants.extend([ranks / 2, ranks - 1].map(|root| algorithm.with(ranks).root(root)));
@@ -78,7 +78,7 @@ fn between_nodes(plan: &Plan) -> (usize, u64) {
 #[test]
 fn hierarchical_algorithms_spare_the_network_at_any_node_size() {
     for (nodes, size) in [(2, 8), (3, 4), (16, 8), (5, 1), (1, 6)] {
-        let plan = |algorithm: Algorithm| {
+        let plan = |algorithm: DslAlgorithm| {
             algorithm.with(nodes * size).ranks_per_node(size).compile().unwrap()
         };
         let (pairs, shares) = (nodes * (nodes - 1), (nodes * (nodes - 1) * size * size) as u64);

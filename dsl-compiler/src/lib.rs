@@ -22,7 +22,7 @@ mod verify;
 
 pub use error::{Error, ErrorKind};
 pub use formats::{Export, Import, MscclXml, Target};
-pub use language::{Algorithm, Argument, At, Chunk, PlanBuilder, Program, Variant, Warning};
+pub use language::{Argument, At, Chunk, DslAlgorithm, PlanBuilder, Program, Variant, Warning};
 pub use plan::Plan;
 pub use reduction::{DataType, Operator};
 pub use shape::{Collective, Protocol};

@@ -12,10 +12,10 @@ pub use alltoall::*;
 pub use reducescatter::*;
 pub use rooted::*;
 
-use ringsmith_compiler::Algorithm;
+use ringsmith_compiler::DslAlgorithm;
 
 /// Every built-in algorithm.
-pub const ALL: &[Algorithm] = &[
+pub const ALL: &[DslAlgorithm] = &[
     allreduce_ring::algorithm(),
     allreduce_allpairs::algorithm(),
     allreduce_oneshot::algorithm(),

@@ -54,7 +54,7 @@ fn algorithm(
     let algorithm = quote! {
         static RINGSMITH_PLANS: [#root::internal::Embedded; #count] = [#(#embedded),*];
         static RINGSMITH_DEFINITION: #root::internal::Definition = #definition;
-        #root::Algorithm::new(&RINGSMITH_DEFINITION)
+        #root::DslAlgorithm::new(&RINGSMITH_DEFINITION)
     };
     Ok((algorithm, warnings))
 }
@@ -99,7 +99,7 @@ fn companion(header: &Header, root: &TokenStream, algorithm: &TokenStream) -> To
 
             /// The collective as a value.
             #[must_use]
-            #visibility const fn algorithm() -> #root::Algorithm {
+            #visibility const fn algorithm() -> #root::DslAlgorithm {
                 #algorithm
             }
         }

@@ -3,7 +3,7 @@
 //! The thresholds are from sweeps on two CPU cores, and with all ranks on one H200.
 
 use ringsmith_compiler::internal::Choices;
-use ringsmith_compiler::{Algorithm, Collective, Error, Plan, Protocol};
+use ringsmith_compiler::{Collective, DslAlgorithm, Error, Plan, Protocol};
 use ringsmith_library as library;
 
 /// Where the ranks run.
@@ -62,7 +62,7 @@ pub(crate) fn algorithm(
     collective: Collective,
     ranks: usize,
     bytes: usize,
-) -> Result<Algorithm, Error> {
+) -> Result<DslAlgorithm, Error> {
     let (oneshot_up_to, allpairs_up_to) = match machine {
         Machine::Host if ranks == 2 => (usize::MAX, 0),
         Machine::Host => (4 << 10, 256 << 10),

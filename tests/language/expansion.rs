@@ -27,7 +27,7 @@ use ringsmith as renamed;
 
 #[test]
 fn the_algorithm_is_a_constant() {
-    const ALGORITHM: ringsmith::Algorithm = shadowed::r#move::algorithm();
+    const ALGORITHM: ringsmith::DslAlgorithm = shadowed::r#move::algorithm();
     let _ = (shadowed::Result, shadowed::Plan, shadowed::Error);
     assert_eq!(ALGORITHM.name(), "move");
     assert_eq!(ALGORITHM.summary(), "Copies the only rank's input to its output.");

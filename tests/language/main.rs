@@ -52,7 +52,7 @@ mod mutation;
 mod operations;
 mod program;
 
-fn assert_agree(algorithm: ringsmith::Algorithm) {
+fn assert_agree(algorithm: ringsmith::DslAlgorithm) {
     for ranks in algorithm.built_ranks() {
         let variant = algorithm.with(ranks);
         let (built, run) = (variant.plan().unwrap(), variant.compile().unwrap());

@@ -50,9 +50,9 @@ pub struct Definition {
 
 /// A `#[collective]` function as a value, from its `algorithm()`.
 #[derive(Clone, Copy, Debug)]
-pub struct Algorithm(&'static Definition);
+pub struct DslAlgorithm(&'static Definition);
 
-impl Algorithm {
+impl DslAlgorithm {
     #[doc(hidden)]
     pub const fn new(definition: &'static Definition) -> Self {
         Self(definition)
@@ -171,7 +171,7 @@ impl Variant {
             None => Err(Error::invalid(format!(
                 "`{name}` was built for {:?} ranks, not {ranks}: \
                  add {ranks} to its attribute or call `{name}::compile({ranks})`",
-                Algorithm(self.definition).built_ranks(),
+                DslAlgorithm(self.definition).built_ranks(),
                 ranks = self.ranks,
             ))),
         }

@@ -13,7 +13,7 @@ mod routines;
 mod setup;
 mod unused;
 
-pub use algorithm::{Algorithm, Definition, Embedded, Variant};
+pub use algorithm::{Definition, DslAlgorithm, Embedded, Variant};
 pub use builder::PlanBuilder;
 pub use chunk::{At, Chunk};
 pub use program::Program;

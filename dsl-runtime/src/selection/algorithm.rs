@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use ringsmith_compiler::internal::Placement;
-use ringsmith_compiler::{Algorithm as DslAlgorithm, Collective, DataType, Error, Operator, Plan};
+use ringsmith_compiler::{Collective, DataType, DslAlgorithm, Error, Operator, Plan};
 
 use super::Request;
 use crate::Backend;

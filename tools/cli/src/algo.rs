@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ringsmith::internal::{Choices, Site};
-use ringsmith::{Algorithm, Argument, Error, Import, Plan, Protocol, algorithms};
+use ringsmith::{Argument, DslAlgorithm, Error, Import, Plan, Protocol, algorithms};
 use ringsmith_syntax::{Diagnostic, Request, SourceError};
 
 use crate::failure::{Failure, Status, tell};
@@ -90,7 +90,7 @@ impl Overrides {
         Choices { in_place, root, ranks_per_node, instances, protocol, max_blocks, arguments }
     }
 
-    fn built_in(&self, algorithm: Algorithm) -> Result<Plan, Failure> {
+    fn built_in(&self, algorithm: DslAlgorithm) -> Result<Plan, Failure> {
         let ranks = self.ranks.or(algorithm.built_ranks().into_iter().max()).unwrap_or(1);
         let variant = algorithm.with(ranks).choose(self.choices());
         variant.plan().cloned().or_else(|_| variant.compile()).map_err(|error| match error.site() {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use ringsmith::algorithms::{self, allreduce_allpairs, allreduce_oneshot, allreduce_ring};
 use ringsmith::cudarc::driver::{CudaContext, CudaSlice};
 use ringsmith::prelude::*;
-use ringsmith::{Algorithm, DataType, ErrorKind, Operator, PreMulSumOnDevice};
+use ringsmith::{DataType, DslAlgorithm, ErrorKind, Operator, PreMulSumOnDevice};
 use ringsmith_runtime::internal::{Sample, Sequence, Tuning, op_for, upload};
 use ringsmith_runtime::with_element_type;
 
@@ -163,7 +163,7 @@ fn compare_small_sizes(backends: &mut Backends, plan: &Plan) -> Result<()> {
         .try_for_each(|size| backends.compare(plan, size, ReduceOp::<f32>::Sum))
 }
 
-fn built_in(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> {
+fn built_in(rig: &Rig, algorithm: DslAlgorithm, protocol: Protocol) -> Result<()> {
     for (ranks, instances, in_place) in [(2, 1, false), (3, 2, true), (4, 1, false)] {
         let variant = algorithm.with(ranks);
         let rooted = algorithm.collective().is_rooted();
@@ -178,7 +178,7 @@ fn built_in(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> {
 }
 
 /// Eight ranks and the default FIFOs, with enough instances that blocks have to shrink.
-fn full_size(rig: &Rig, algorithm: Algorithm, protocol: Protocol) -> Result<()> {
+fn full_size(rig: &Rig, algorithm: DslAlgorithm, protocol: Protocol) -> Result<()> {
     let mut backends = Backends::new(8, rig.gpus, None)?;
     for (instances, in_place) in [(1, true), (6, false)] {
         let plan = algorithm

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringsmith::prelude::*;
-use ringsmith::{ErrorKind, Finding, FindingKind, Operator};
+use ringsmith::{ErrorKind, Finding, FindingKind, Operator, Target};
 use ringsmith_runtime::internal::{Group, Problem, Tuning};
 use ringsmith_suite::random::{RandomProgram, Verdict};
 use ringsmith_suite::{plans, random};
@@ -107,7 +107,7 @@ fn instances_written_out_for_msccl_give_the_same_bits() {
     let mut compared = 0;
     for seed in 0..200 {
         let plan = random::plan(seed, Protocol::LL).unwrap();
-        let exported = match plan.to_msccl_xml() {
+        let exported = match plan.export(Target::Azure).fixed_root().ignore_limits().msccl_xml() {
             Err(error) if error.kind() == ErrorKind::Unsupported => continue,
             xml => Plan::from_msccl_xml(xml.unwrap().text())
                 .unwrap_or_else(|error| panic!("seed {seed}: {error}")),

@@ -183,6 +183,8 @@ struct Attribute<'a> {
     value: Option<&'a str>,
 }
 
+/// Inlined, it compares each name as a constant.
+#[inline(always)]
 fn attributes<'a, const N: usize>(
     tag: &'a BytesStart<'_>,
     names: [&'static str; N],
@@ -208,7 +210,7 @@ fn attributes<'a, const N: usize>(
 }
 
 /// If `text` starts with ` name="value"`: the value, and what follows.
-#[inline]
+#[inline(always)]
 fn plain_attribute<'a>(text: &'a str, name: &str) -> Option<(&'a str, &'a str)> {
     let value = text.strip_prefix(' ')?.strip_prefix(name)?.strip_prefix("=\"")?;
     let end = value.bytes().position(|byte| byte == b'"')?;

@@ -13,7 +13,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Arguments, Trial};
 use ringsmith::internal::Rank;
-use ringsmith::{Algorithm, Collective, ErrorKind, Operator, Plan, Protocol, Target, algorithms};
+use ringsmith::{
+    Collective, DslAlgorithm, ErrorKind, Operator, Plan, Protocol, Target, algorithms,
+};
 use ringsmith_runtime::internal::Problem;
 use ringsmith_suite::random;
 use serde_json::Value;
@@ -91,7 +93,7 @@ fn buffers(plan: &Plan, rank: usize, input: &[u64], mut memory: Vec<u64>, count:
     Buffers { memory, input, output: shape.has_output(rank).then_some(0) }
 }
 
-fn built_in(algorithm: Algorithm) -> Result<()> {
+fn built_in(algorithm: DslAlgorithm) -> Result<()> {
     let variant = algorithm.with(8);
     let variant = if algorithm.collective().is_rooted() { variant.root(5) } else { variant };
     let placed = |in_place| variant.clone().in_place(in_place).compile();
