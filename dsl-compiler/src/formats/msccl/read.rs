@@ -1,10 +1,10 @@
 //! Text to a [`Document`], for any well-formed XML, however it was saved.
 
 use std::borrow::Cow;
+use std::io::BufRead;
 use std::str::FromStr;
 
 use quick_xml::Reader;
-use quick_xml::events::attributes::Attributes;
 use quick_xml::events::{BytesStart, Event};
 
 use super::document::{Algo, BUFFERS, Document, Gpu, Kind, Line, ThreadBlock, letter};
@@ -28,7 +28,8 @@ type Refusal = String;
 pub(super) fn read(text: Text<'_>) -> Result<Document, Error> {
     let refuse =
         |at: usize, reason: &str| text.malformed(at, format!("not an MSCCL plan: {reason}"));
-    let mut reader = Reader::from_str(text.body());
+    let body = text.body();
+    let mut reader = Reader::from_str(body);
     reader.config_mut().trim_text_start = true;
     reader.config_mut().allow_dangling_amp = true;
     let mut tree = Tree::default();
@@ -50,6 +51,12 @@ pub(super) fn read(text: Text<'_>) -> Result<Document, Error> {
                 }
                 if open > MAX_DEPTH {
                     return Err(refuse(at, &format!("elements nest more than {MAX_DEPTH} deep")));
+                }
+                if (open, known) == (3, 3) {
+                    let rest = &body[body.len() - reader.get_ref().len()..];
+                    let read =
+                        tree.add_plain_steps(text, rest).map_err(|(at, why)| refuse(at, &why))?;
+                    reader.stream().consume(read);
                 }
             }
             Event::End(_) => {
@@ -79,10 +86,7 @@ impl Tree {
     fn add(&mut self, tag: &BytesStart<'_>, depth: usize, site: Site) -> Result<bool, Refusal> {
         let name = tag.local_name().into_inner();
         match (name, depth, self.gpus.last_mut()) {
-            ("step", 3, Some(gpu)) => {
-                let line = read_line(tag, site)?;
-                gpu.blocks.last_mut().into_iter().for_each(|block| block.lines.push(line));
-            }
+            ("step", 3, _) => self.add_step(attributes(tag, STEP_ATTRIBUTES)?, site)?,
             ("tb", 2, Some(gpu)) => gpu.blocks.push(read_block(tag, site)?),
             ("gpu", 1, _) => self.gpus.push(read_gpu(tag, site)?),
             ("algo", 0, _) if self.algo.is_none() => self.algo = Some(read_algo(tag, site)?),
@@ -95,6 +99,31 @@ impl Tree {
             }
         }
         Ok(true)
+    }
+
+    fn add_step(&mut self, attributes: [Attribute<'_>; 10], site: Site) -> Result<(), Refusal> {
+        let (line, block) = (
+            read_line(attributes, site)?,
+            self.gpus.last_mut().and_then(|gpu| gpu.blocks.last_mut()),
+        );
+        block.into_iter().for_each(|block| block.lines.push(line));
+        Ok(())
+    }
+
+    /// Reads the steps that `rest` starts with, for as long as they are spelt as tools write them.
+    /// They are nearly all of a large file, and the general reader takes three times as long.
+    /// Returns how many bytes they took.
+    fn add_plain_steps(&mut self, text: Text<'_>, rest: &str) -> Result<usize, (usize, Refusal)> {
+        let mut unread = rest;
+        loop {
+            let element = unread.trim_ascii_start();
+            let Some((attributes, after)) = plain_step(element) else {
+                return Ok(rest.len() - unread.len());
+            };
+            let at = text.offset_of(element);
+            self.add_step(attributes, Text::site(at)).map_err(|why| (at, why))?;
+            unread = after;
+        }
     }
 }
 
@@ -150,9 +179,8 @@ fn read_block(tag: &BytesStart<'_>, site: Site) -> Result<ThreadBlock, Refusal> 
     })
 }
 
-fn read_line(tag: &BytesStart<'_>, site: Site) -> Result<Line, Refusal> {
-    let [number, kind, srcbuf, srcoff, dstbuf, dstoff, count, depid, deps, hasdep] =
-        attributes(tag, STEP_ATTRIBUTES)?;
+fn read_line(attributes: [Attribute<'_>; 10], site: Site) -> Result<Line, Refusal> {
+    let [number, kind, srcbuf, srcoff, dstbuf, dstoff, count, depid, deps, hasdep] = attributes;
     let name = kind.text()?;
     let known = Kind::ALL.into_iter().find(|kind| kind.name() == name);
     let kind =
@@ -183,20 +211,12 @@ struct Attribute<'a> {
     value: Option<&'a str>,
 }
 
-/// Inlined, it compares each name as a constant.
-#[inline(always)]
 fn attributes<'a, const N: usize>(
     tag: &'a BytesStart<'_>,
     names: [&'static str; N],
 ) -> Result<[Attribute<'a>; N], Refusal> {
     let mut found = names.map(|name| Attribute { name, value: None });
-    // Most of a large file is in the one spelling that tools write, which is quick to scan.
-    let mut rest = tag.attributes_raw();
-    for attribute in &mut found {
-        let Some((value, after)) = plain_attribute(rest, attribute.name) else { break };
-        (attribute.value, rest) = (Some(value.trim_ascii()), after);
-    }
-    for attribute in Attributes::new(rest, 0).with_checks(false) {
+    for attribute in tag.attributes().with_checks(false) {
         let attribute = attribute.map_err(|_| "an attribute is not of the form name=\"value\"")?;
         let key = attribute.key.into_inner();
         if let Some(known) = found.iter_mut().find(|known| known.name == key)
@@ -209,12 +229,17 @@ fn attributes<'a, const N: usize>(
     Ok(found)
 }
 
-/// If `text` starts with ` name="value"`: the value, and what follows.
-#[inline(always)]
-fn plain_attribute<'a>(text: &'a str, name: &str) -> Option<(&'a str, &'a str)> {
-    let value = text.strip_prefix(' ')?.strip_prefix(name)?.strip_prefix("=\"")?;
-    let end = value.bytes().position(|byte| byte == b'"')?;
-    Some((&value[..end], &value[end + 1..]))
+/// If `text` starts with an empty `step` that has exactly its attributes, in order, with single
+/// spaces and double quotes: those, and what follows.
+fn plain_step(text: &str) -> Option<([Attribute<'_>; 10], &str)> {
+    let mut found = STEP_ATTRIBUTES.map(|name| Attribute { name, value: None });
+    let mut rest = text.strip_prefix("<step")?;
+    for Attribute { name, value } in &mut found {
+        let quoted = rest.strip_prefix(' ')?.strip_prefix(*name)?.strip_prefix("=\"")?;
+        let end = quoted.bytes().position(|byte| byte == b'"')?;
+        (*value, rest) = (Some(quoted[..end].trim_ascii()), &quoted[end + 1..]);
+    }
+    Some((found, rest.strip_prefix("/>")?))
 }
 
 impl<'a> Attribute<'a> {
