@@ -40,7 +40,8 @@ impl Native<Host> for Logged {
         peers: &mut Peers<'_, Host>,
         call: &mut NativeCall<'_, Host>,
     ) -> Result<(), Error> {
-        self.0.lock().unwrap().push('r');
+        let is_symmetric = call.request().options.has_symmetric_memory();
+        self.0.lock().unwrap().push_str(if is_symmetric { "rs" } else { "r" });
         let (root, word) = (call.request().root, &mut call.buffers::<u32>()?.1[0]);
         if peers.rank() == root {
             window.words(root)[0].store(*word, Relaxed);
@@ -82,6 +83,16 @@ fn init_runs_once_and_contexts_are_bounded_and_never_stale() {
         assert_eq!(call(1), "cr");
         assert!((10..18).all(|key| call(key) == "cr"));
         assert_eq!([call(10), call(1)], ["r", "cr"]);
+    });
+}
+
+#[test]
+fn the_symmetric_memory_flag_reaches_only_the_calls_that_set_it() {
+    on_threads(2, |c| {
+        let (log, options) = (install(&c), Options::new().with_symmetric_memory());
+        c.with_options(&options).broadcast_in_place(&mut [0_u32], 0).unwrap();
+        c.broadcast_in_place(&mut [0_u32], 1).unwrap();
+        assert_eq!(*log.lock().unwrap(), "icrsr");
     });
 }
 
