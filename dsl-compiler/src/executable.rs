@@ -63,7 +63,7 @@ impl ExecutableBlock {
     }
 
     /// How many chunks it receives for each tile.
-    pub fn chunks_received(&self) -> u32 {
+    pub(crate) fn chunks_received(&self) -> u32 {
         self.instructions.iter().filter(|i| i.receives).map(|i| i.count).sum()
     }
 }

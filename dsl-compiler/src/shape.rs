@@ -101,7 +101,7 @@ impl Shape {
     }
 
     /// The same with another number of chunks in a share.
-    pub fn with_chunks(self, chunks: usize) -> Result<Self, Error> {
+    pub(crate) fn with_chunks(self, chunks: usize) -> Result<Self, Error> {
         let (inputs, outputs) = (self.input_shares(), self.output_shares());
         let most_chunks = (MAX_BUFFER_CHUNKS / inputs.max(outputs))
             .min(MAX_TOTAL_CHUNKS / (self.ranks() * (inputs + outputs)));

@@ -13,7 +13,7 @@ pub enum Machine {
     Host,
     /// On GPUs that can keep this many full-sized blocks of each rank resident.
     Cuda {
-        /// See [`CudaGroup::block_budget`](crate::CudaGroup::block_budget).
+        /// How many blocks each rank can have before they must shrink to fit.
         block_budget: usize,
     },
 }

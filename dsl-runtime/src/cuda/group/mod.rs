@@ -133,8 +133,7 @@ impl CudaGroup {
     }
 
     /// How many blocks each rank can have before they must shrink to fit.
-    #[doc(hidden)]
-    pub fn block_budget(&self) -> usize {
+    pub(crate) fn block_budget(&self) -> usize {
         let budgets =
             self.devices.all.iter().map(|device| 2 * device.multiprocessors / device.ranks.len());
         budgets.min().unwrap_or(0)
