@@ -8,7 +8,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "../nccl-tuner/tests/dlopen/tuner_abi.h"
+#include "../tools/nccl-tuner/tests/dlopen/tuner_abi.h"
 
 enum { CELLS = NCCL_NUM_ALGORITHMS * NCCL_NUM_PROTOCOLS, BATCH = 256 };
 

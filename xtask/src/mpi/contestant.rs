@@ -117,7 +117,7 @@ pub(super) fn compile(mpi: &str, name: &str, more: &[&str], folder: &Path) -> Re
     std::fs::create_dir_all(folder)?;
     let program = folder.join(format!("{mpi}-{name}"));
     let mut compiler = Command::new(format!("mpicc.{mpi}"));
-    compiler.current_dir(shell::root().join("tools/xtask/mpi"));
+    compiler.current_dir(shell::root().join("xtask/mpi"));
     compiler.args(["-O3", "-march=native", &format!("{name}.c")]).args(more);
     shell::run(compiler.arg("-o").arg(&program))
         .with_context(|| format!("{name}.c needs Debian's lib{mpi}-dev"))?;

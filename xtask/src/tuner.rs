@@ -49,7 +49,7 @@ pub(crate) fn time(peer: Option<&Path>) -> Result<()> {
     let plugin = shell::build("ringsmith-nccl-tuner", Profile::Release, library)?;
     let folder = tempfile::tempdir()?;
     let [caller, file] = ["tuner_calls", "rules.csv"].map(|name| folder.path().join(name));
-    let source = shell::root().join("tools/xtask/tuner_calls.c");
+    let source = shell::root().join("xtask/tuner_calls.c");
     shell::run(Command::new("cc").args(["-O2", "-o"]).args([&caller, &source]).arg("-ldl"))?;
 
     println!("| Case | v6 (ns) | v2 (ns) | `init` (ms) | Peer, v6 (ns) | Speed-up |");

@@ -19,7 +19,7 @@ pub(crate) fn run(bundle_only: bool) -> Result<()> {
         release.join("ringsmith"),
         release.join("ringsmith-suite"),
         release.join("examples/quickstart"),
-        shell::root().join("tools/xtask/gpu-suite.sh"),
+        shell::root().join("xtask/gpu-suite.sh"),
     ];
     let mut bytes = 0;
     for file in files {
