@@ -37,7 +37,7 @@ pub use ringsmith_macros::{collective, collectives, include_plan};
 pub use ringsmith_runtime::{
     AbortHandle, Activity, Backend, Caller, Calls, Communicator, Cuda, CudaBuffer, CudaBufferMut,
     CudaCommunicator, CudaGroup, CudaOp, CudaRegistered, Element, Host, HostCommunicator,
-    HostGroup, HostRegistered, Invitation, Options, PreMulSumOnDevice, ReduceOp, Sink, Source,
+    HostGroup, HostRegistered, Invitation, Op, Options, PreMulSumOnDevice, ReduceOp, Sink, Source,
     UniqueId, cudarc, float8, half,
 };
 

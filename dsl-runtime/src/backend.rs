@@ -3,11 +3,13 @@
 //! The public traits are sealed, since the engine trusts the addresses that they give. Their
 //! supertraits are private, which also keeps generic code in other crates from calling those.
 
-use ringsmith_compiler::internal::Rank;
-use ringsmith_compiler::{DataType, Error, ErrorKind, Lowering, Plan};
+use std::ops::DerefMut;
 
-use crate::element::Reduction;
-use crate::failure::Waiting;
+use ringsmith_compiler::{DataType, Error};
+
+use crate::call::{Call, Region, Transfer};
+use crate::candidate::{Candidate, Facts};
+use crate::element::{Element, ReduceOp, Reduction};
 use crate::job::Member;
 use crate::policy::Machine;
 
@@ -24,19 +26,33 @@ pub trait Source<B: Backend, T>: sealed::Source<B, T> {}
 #[expect(private_bounds, reason = "it is sealed")]
 pub trait Sink<B: Backend, T>: sealed::Sink<B, T> {}
 
+/// The operator of a call on backend `B`: a [`ReduceOp`], or on GPUs a
+/// [`PreMulSumOnDevice`](crate::PreMulSumOnDevice), which is borrowed for `'buf`. It is sealed.
+#[expect(private_bounds, reason = "it is sealed")]
+pub trait Op<'buf, B: Backend, T>: sealed::Op<'buf, B, T> {}
+
+impl<B: Backend, T: Element> Op<'_, B, T> for ReduceOp<T> {}
+
+impl<'buf, B: Backend, T: Element> sealed::Op<'buf, B, T> for ReduceOp<T> {
+    #[inline(always)]
+    fn lend(self, _: &B::Place) -> Result<(Reduction, Option<B::Loan<'buf>>), Error> {
+        Ok((self.into(), None))
+    }
+}
+
 /// ```compile_fail,E0624
 /// fn address<S: ringsmith::Source<ringsmith::Host, u8>>(buffer: &S) {
 ///     let _ = buffer.lend(&());
 /// }
 /// ```
 pub(crate) mod sealed {
-    use super::{Error, Executor, Region};
+    use super::{Error, Executor, Reduction, Region};
 
     pub(crate) trait Backend: Sized + 'static {
         const NAME: &'static str;
         /// What a rank's communicators have in common, and buffers are lent to.
         type Place: Clone + Send + Sync;
-        type Executor: Executor<Self::Place>;
+        type Executor: Executor<Self>;
         /// Keeps a buffer's [`Region`] usable until its call has been launched.
         type Loan<'a>;
     }
@@ -45,190 +61,86 @@ pub(crate) mod sealed {
         fn lend<'a>(&'a self, place: &B::Place) -> Result<(Region, B::Loan<'a>), Error>;
     }
 
+    pub(crate) trait Op<'buf, B: Backend, T> {
+        fn lend(self, place: &B::Place) -> Result<(Reduction, Option<B::Loan<'buf>>), Error>;
+    }
+
     pub(crate) trait Sink<B: Backend, T> {
         fn lend_mut<'a>(&'a mut self, place: &B::Place) -> Result<(Region, B::Loan<'a>), Error>;
     }
 }
 
-/// Bytes in a backend's memory.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Region {
-    pub(crate) address: u64,
-    pub(crate) bytes: usize,
+/// What one rank of a communicator uses in its calls. The order is that of dropping: algorithms use
+/// the executor, which needs the rank to be there.
+pub(crate) struct Engine<B: sealed::Backend, A> {
+    pub(crate) algorithms: A,
+    pub(crate) executor: B::Executor,
+    pub(crate) member: Member,
 }
 
-impl Region {
-    /// `start` and `bytes` must lie within it.
-    pub(crate) fn part(self, start: usize, bytes: usize) -> Self {
-        Self { address: self.address + start as u64, bytes }
-    }
+/// What an executor asks of selection.
+pub(crate) trait Algorithms<B: sealed::Backend>: Send {
+    /// What runs `call`, given what all ranks are known to have in common.
+    fn choose(&mut self, call: &Call, facts: Facts) -> Result<Candidate, Error>;
+
+    /// Whether another call like `call` is sure to get the same choice.
+    fn repeats(&self, call: &Call) -> bool;
+
+    /// Runs a candidate that has no plan. All ranks call this together.
+    fn run_native(
+        &mut self,
+        candidate: &Candidate,
+        call: &Call,
+        facts: Facts,
+        peers: (&mut Member, &mut B::Executor),
+    ) -> Result<(), Error>;
 }
 
-/// One rank's part of a call.
-pub(crate) struct PlanCall<'a> {
-    pub(crate) plan: &'a Plan,
-    /// Equal on all ranks, and for all copies of the plan.
-    pub(crate) fingerprint: u64,
-    pub(crate) lowering: Lowering,
-    /// Whether every rank has [exposed](Executor::expose) its buffers.
-    pub(crate) is_registered: bool,
-    /// For [`Lowering::Direct`], once all ranks have agreed: the tokens of each rank's input and
-    /// output, or their addresses if they are not registered.
-    pub(crate) peers: &'a [[u64; 2]],
-    /// In place, both are the rank's one buffer.
-    pub(crate) input: Region,
-    pub(crate) output: Region,
-    pub(crate) share_bytes: usize,
-    pub(crate) reduction: Reduction,
-    /// The most threads in a block, if the caller has set it.
-    pub(crate) threads: Option<usize>,
-    /// The most blocks of a direct form, likewise.
-    pub(crate) blocks: Option<usize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
-    Send,
-    Receive,
-}
-
-/// A send or a receive. Those of one peer and direction meet that peer's in order.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Transfer {
-    pub(crate) direction: Direction,
-    pub(crate) peer: Rank,
-    pub(crate) region: Region,
-    pub(crate) data_type: DataType,
-    /// Whether it is part of an all-to-all-v, which must not meet a send or receive.
-    pub(crate) is_part: bool,
-    /// Kept by the executor: the bytes moved since its header, and whether that is all of them.
-    pub(crate) moved: Option<usize>,
-    pub(crate) is_done: bool,
-}
-
-impl Transfer {
-    /// In place of a part's type, on which all ranks have already agreed.
-    const PART: u8 = 15;
-
-    /// The four bits on which its two ends must agree, besides their length.
-    pub(crate) fn type_number(&self) -> u8 {
-        if self.is_part { Self::PART } else { self.data_type as u8 }
-    }
-
-    /// Checks that what the peer sends to `rank` is what this receives.
-    pub(crate) fn check_sent(&self, rank: Rank, bytes: u64, type_number: u64) -> Result<(), Error> {
-        if (bytes, type_number) == (self.region.bytes as u64, self.type_number().into()) {
-            return Ok(());
-        }
-        let Self { peer, data_type: own, region, is_part, .. } = *self;
-        if is_part != (type_number == u64::from(Self::PART)) {
-            let message = format!(
-                "ranks {peer} and {rank} disagree on the order of an all_to_all_v and a send"
-            );
-            return Err(Error::new(ErrorKind::Mismatch, message).blaming(peer.index()));
-        }
-        let sent = DataType::ALL.get(type_number as usize).copied().unwrap_or(own);
-        let what = if sent == own { "count" } else { "element type" };
-        let message = format!(
-            "ranks disagree on the {what}: rank {peer} sends {} {sent} to rank {rank}, which receives {} {own}",
-            bytes / sent.size() as u64,
-            region.bytes / own.size(),
-        );
-        Err(Error::new(ErrorKind::Mismatch, message).blaming(peer.index()))
-    }
-}
-
-/// What a poll came to. On a GPU, work is done once it is on the stream.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Progress {
-    Done,
-    Pending {
-        moved: bool,
-        /// The part of a plan that waits, if it is one.
-        stall: Option<Waiting>,
-    },
-}
-
-impl Progress {
-    /// Of a plan, which is done unless it waits.
-    #[inline]
-    pub(crate) fn of(moved: bool, stall: Option<Waiting>) -> Self {
-        stall.map_or(Self::Done, |_| Self::Pending { moved, stall })
-    }
-}
-
-/// One rank's means of moving data. Only `open` may block: one thread may be polling several ranks.
-/// Whoever lets a rank go on must wake it, through its [`Member`]. Any error ends the job.
-pub(crate) trait Executor<Place>: Sized + Send {
+/// One rank's means of carrying out calls. It queues those of a group, and then launches them.
+///
+/// An error in queueing is local and changes nothing.
+pub(crate) trait Executor<B: sealed::Backend>: Sized + Send {
     /// All ranks call this together.
-    fn open(member: &mut Member, place: &Place) -> Result<Self, Error>;
+    fn open(member: &mut Member, place: &B::Place) -> Result<Self, Error>;
 
     /// The same on all ranks.
     fn machine(&self) -> Machine;
 
-    /// Whether its work queues up behind other communicators' and waits there for other processes,
-    /// which must therefore all start a group's communicators in the same order.
-    fn waits_for_processes(&self) -> bool {
-        false
-    }
-
-    /// A token by which peers can find a region that is not empty, if they can address it.
-    fn expose(&self, _: Region) -> Option<u64> {
-        None
-    }
-
-    /// The job has failed, and the loans are about to end: nothing may start using them now.
-    fn withdraw(&mut self) {}
-
-    /// Copies `region` to memory of its own, which is good until the next such call.
-    ///
-    /// # Safety
-    ///
-    /// Here and below, every region must be on loan until the work on it is done.
-    unsafe fn stage(&mut self, region: Region) -> Result<Region, Error>;
-
-    /// This rank is about to announce `call`. Until all agree, it may write no buffer of any rank.
-    ///
-    /// # Safety
-    ///
-    /// The regions must also be as long as the plan and `share_bytes` imply.
-    unsafe fn offer_plan(&mut self, _: &Member, _: &PlanCall<'_>) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// This rank is about to look for the other ranks' announcements of a call with packets.
-    fn expect_packets(&self) {}
-
-    /// All ranks have agreed on `call`.
-    ///
-    /// # Safety
-    ///
-    /// As for `offer_plan`, to which it must have been given last.
-    unsafe fn start_plan(&mut self, member: &mut Member, call: &PlanCall<'_>) -> Result<(), Error>;
-
-    /// # Safety
-    ///
-    /// `call` must be the one that was last started.
-    unsafe fn poll_plan(
+    /// Chooses how to run `call`, and queues it.
+    fn queue_collective(
         &mut self,
-        member: &mut Member,
-        call: &PlanCall<'_>,
-    ) -> Result<Progress, Error>;
+        call: Call,
+        member: &Member,
+        algorithms: &mut impl Algorithms<B>,
+    ) -> Result<(), Error>;
 
-    /// Advances them all together.
+    fn queue_barrier(&mut self) -> Result<(), Error>;
+
+    /// `parts` has a send and a receive for each rank.
+    fn queue_all_to_all_v(
+        &mut self,
+        data_type: DataType,
+        parts: impl Iterator<Item = Transfer>,
+    ) -> Result<(), Error>;
+
+    fn queue_transfer(&mut self, transfer: Transfer) -> Result<(), Error>;
+
+    /// Carries out what the engines of a group have queued, and returns the first failure.
     ///
     /// # Safety
     ///
-    /// As for `stage`.
-    unsafe fn poll_transfers(
-        &mut self,
-        member: &mut Member,
-        transfers: &mut [Transfer],
-    ) -> Result<Progress, Error>;
+    /// Every queued region must be on loan until the calls are discarded, and be as long as its
+    /// call implies.
+    unsafe fn launch<A: Algorithms<B>>(
+        engines: &mut [impl DerefMut<Target = Engine<B, A>> + Send],
+    ) -> Result<(), Error>;
 
-    /// All ranks have called the barrier.
-    fn poll_barrier(&mut self, member: &mut Member) -> Result<Progress, Error>;
+    /// Forgets what is queued: the loans are about to end.
+    fn discard_calls(&mut self, member: &Member);
 
-    /// Whether work that was done, in the sense above, has also finished.
+    /// What selection would choose has changed.
+    fn forget_choices(&mut self);
+
+    /// Whether all that was launched has finished.
     fn is_idle(&mut self, member: &mut Member) -> Result<bool, Error>;
 }

@@ -1,114 +1,164 @@
-//! Checks a call against its plan, before anything is written.
+//! A call as its entry makes it, and the checks on its lengths.
 
 use ringsmith_compiler::internal::{Rank, Shape};
-use ringsmith_compiler::{Error, Operator, Plan};
+use ringsmith_compiler::{DataType, Error, ErrorKind, Plan};
 
-/// Calls made back to back on the same buffers, each rank going on as soon as it can.
-#[derive(Clone, Copy, Debug)]
-pub struct Sequence<'a> {
-    /// One call each, all with the same buffers.
-    pub plans: &'a [&'a Plan],
-    /// How many times to go through them.
-    pub repeats: usize,
+use crate::element::Reduction;
+use crate::options::Options;
+
+/// One rank's collective call, checked. Every entry makes one, and it is handed down unchanged.
+#[derive(Clone)]
+pub(crate) struct Call {
+    /// Its placement is this rank's own.
+    pub(crate) shape: Shape,
+    /// NCCL's `count`.
+    pub(crate) count: usize,
+    pub(crate) reduction: Reduction,
+    /// In place, both are the rank's one buffer. Otherwise one that it has no use for is empty.
+    pub(crate) input: Region,
+    pub(crate) output: Region,
+    /// What the caller wants run, with no selection.
+    pub(crate) plan: Option<Plan>,
+    pub(crate) options: Options,
 }
-
-impl<'a> Sequence<'a> {
-    pub(crate) fn once(plan: &'a &'a Plan) -> Self {
-        Self { plans: std::slice::from_ref(plan), repeats: 1 }
-    }
-
-    /// Checks what can be checked without looking at buffers. In place, there are no `inputs`.
-    pub(crate) fn check(
-        self,
-        ranks: usize,
-        inputs: Option<usize>,
-        outputs: usize,
-        operator: Operator,
-    ) -> Result<Call, Error> {
-        let first = self.plans.first().ok_or_else(|| Error::invalid("there is no plan to run"))?;
-        let call = Call::of(first, ranks, inputs.is_none())?;
-        let buffers = |plan: &Plan| {
-            (plan.collective(), plan.root(), plan.input_shares(), plan.output_shares())
-        };
-        for plan in self.plans {
-            Call::of(plan, ranks, inputs.is_none())?;
-            plan.effective_operator(operator)?;
-            if buffers(plan) != buffers(first) {
-                let (name, collective) = (plan.name(), first.collective());
-                return Err(Error::invalid(format!(
-                    "`{name}` is not the same {collective} as the plans before it"
-                )));
-            }
-        }
-        match [inputs.unwrap_or(ranks), outputs].into_iter().find(|&buffers| buffers != ranks) {
-            Some(buffers) => {
-                Err(Error::invalid(format!("{buffers} buffers were given for {ranks} ranks")))
-            }
-            None => Ok(call),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Call(pub(crate) Shape);
 
 impl Call {
-    /// Checks that `plan` is for so many ranks and this placement.
-    pub(crate) fn of(plan: &Plan, ranks: usize, in_place: bool) -> Result<Self, Error> {
-        let problem = if plan.ranks() != ranks {
-            format!("is for {} ranks, but the group has {ranks}", plan.ranks())
-        } else if plan.in_place() && !in_place {
-            "is an in-place plan: use `run_in_place`".to_owned()
-        } else if !plan.in_place() && in_place {
-            "is an out-of-place plan: use `run`, or build it in place".to_owned()
-        } else {
-            return Ok(Self(plan.executable().shape));
-        };
-        Err(Error::invalid(format!("`{}` {problem}", plan.name())))
+    pub(crate) fn share_bytes(&self) -> usize {
+        self.count * self.reduction.data_type.size()
     }
 
-    /// NCCL's `count`, from each rank's (input, output) lengths. In place, both are its one buffer's.
-    /// Out of place, a buffer that the rank has no use for may have any length.
-    pub(crate) fn count(
-        self,
-        lengths: impl Iterator<Item = (usize, usize)>,
-    ) -> Result<usize, Error> {
-        self.count_on((0..).map(Rank).zip(lengths))
-    }
-
-    /// The same, from some ranks' lengths.
-    pub(crate) fn count_on(
-        self,
-        lengths: impl IntoIterator<Item = (Rank, (usize, usize))>,
-    ) -> Result<usize, Error> {
-        let Self(shape) = self;
-        let (inputs, outputs) = (shape.input_shares(), shape.output_shares());
-        let mut count = None;
-        for (rank, (input, output)) in lengths {
-            let buffers = match shape.in_place() {
-                true => [Some(("buffer", inputs.max(outputs), output)), None],
-                false => [
-                    shape.has_input(rank).then_some(("input", inputs, input)),
-                    shape.has_output(rank).then_some(("output", outputs, output)),
-                ],
-            };
-            for (role, shares, length) in buffers.into_iter().flatten() {
-                let need = match count.replace(length / shares) {
-                    None if !length.is_multiple_of(shares) => {
-                        format!("needs a multiple of {shares}")
-                    }
-                    Some(count) if Some(length) != count.checked_mul(shares) => {
-                        format!("with a count of {count} needs {}", count.saturating_mul(shares))
-                    }
-                    _ => continue,
-                };
-                return Err(Error::invalid(format!(
-                    "rank {rank}'s {role} has {length} elements, but {} on {} ranks {need}",
-                    shape.collective(),
-                    shape.ranks(),
-                )));
-            }
+    /// Where `rank`'s input and output are, also within an in-place buffer.
+    pub(crate) fn sides(&self, rank: Rank) -> [Region; 2] {
+        let (shape, share_bytes) = (self.shape, self.share_bytes());
+        if !shape.in_place() {
+            return [self.input, self.output];
         }
-        Ok(count.unwrap_or(0))
+        let most_shares = shape.input_shares().max(shape.output_shares());
+        let side = |is_used: bool, shares: usize| match (is_used, shares < most_shares) {
+            (false, _) => Region::default(),
+            (true, true) => self.output.part(rank.index() * share_bytes, share_bytes),
+            (true, false) => self.output,
+        };
+        let apart = shape.out_of_place();
+        [
+            side(apart.has_input(rank), shape.input_shares()),
+            side(apart.has_output(rank), shape.output_shares()),
+        ]
     }
+}
+
+/// Bytes in a backend's memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Region {
+    pub(crate) address: u64,
+    pub(crate) bytes: usize,
+}
+
+impl Region {
+    /// `start` and `bytes` must lie within it.
+    pub(crate) fn part(self, start: usize, bytes: usize) -> Self {
+        Self { address: self.address + start as u64, bytes }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Send,
+    Receive,
+}
+
+/// A send or a receive. Those of one peer and direction meet that peer's in order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    pub(crate) direction: Direction,
+    pub(crate) peer: Rank,
+    pub(crate) region: Region,
+    pub(crate) data_type: DataType,
+    /// Whether it is part of an all-to-all-v, which must not meet a send or receive.
+    pub(crate) is_part: bool,
+    /// Kept by the executor: the bytes moved since its header, and whether that is all of them.
+    pub(crate) moved: Option<usize>,
+    pub(crate) is_done: bool,
+}
+
+impl Transfer {
+    /// In place of a part's type, on which all ranks have already agreed.
+    const PART: u8 = 15;
+
+    /// The four bits on which its two ends must agree, besides their length.
+    pub(crate) fn type_number(&self) -> u8 {
+        if self.is_part { Self::PART } else { self.data_type as u8 }
+    }
+
+    /// Checks that what the peer sends to `rank` is what this receives.
+    pub(crate) fn check_sent(&self, rank: Rank, bytes: u64, type_number: u64) -> Result<(), Error> {
+        if (bytes, type_number) == (self.region.bytes as u64, self.type_number().into()) {
+            return Ok(());
+        }
+        let Self { peer, data_type: own, region, is_part, .. } = *self;
+        if is_part != (type_number == u64::from(Self::PART)) {
+            let message = format!(
+                "ranks {peer} and {rank} disagree on the order of an all_to_all_v and a send"
+            );
+            return Err(Error::new(ErrorKind::Mismatch, message).blaming(peer.index()));
+        }
+        let sent = DataType::ALL.get(type_number as usize).copied().unwrap_or(own);
+        let what = if sent == own { "count" } else { "element type" };
+        let message = format!(
+            "ranks disagree on the {what}: rank {peer} sends {} {sent} to rank {rank}, which receives {} {own}",
+            bytes / sent.size() as u64,
+            region.bytes / own.size(),
+        );
+        Err(Error::new(ErrorKind::Mismatch, message).blaming(peer.index()))
+    }
+}
+
+/// Checks that `plan` is for so many ranks and this placement.
+pub(crate) fn shape_of(plan: &Plan, ranks: usize, in_place: bool) -> Result<Shape, Error> {
+    let problem = if plan.ranks() != ranks {
+        format!("is for {} ranks, but the group has {ranks}", plan.ranks())
+    } else if plan.in_place() && !in_place {
+        "is an in-place plan: use `run_in_place`".to_owned()
+    } else if !plan.in_place() && in_place {
+        "is an out-of-place plan: use `run`, or build it in place".to_owned()
+    } else {
+        return Ok(plan.executable().shape);
+    };
+    Err(Error::invalid(format!("`{}` {problem}", plan.name())))
+}
+
+/// NCCL's `count`, from some ranks' (input, output) lengths. In place, both are its one buffer's.
+/// Out of place, a buffer that the rank has no use for may have any length.
+pub(crate) fn count_of(
+    shape: Shape,
+    lengths: impl IntoIterator<Item = (Rank, (usize, usize))>,
+) -> Result<usize, Error> {
+    let (inputs, outputs) = (shape.input_shares(), shape.output_shares());
+    let mut count = None;
+    for (rank, (input, output)) in lengths {
+        let buffers = match shape.in_place() {
+            true => [Some(("buffer", inputs.max(outputs), output)), None],
+            false => [
+                shape.has_input(rank).then_some(("input", inputs, input)),
+                shape.has_output(rank).then_some(("output", outputs, output)),
+            ],
+        };
+        for (role, shares, length) in buffers.into_iter().flatten() {
+            let need = match count.replace(length / shares) {
+                None if !length.is_multiple_of(shares) => {
+                    format!("needs a multiple of {shares}")
+                }
+                Some(count) if Some(length) != count.checked_mul(shares) => {
+                    format!("with a count of {count} needs {}", count.saturating_mul(shares))
+                }
+                _ => continue,
+            };
+            return Err(Error::invalid(format!(
+                "rank {rank}'s {role} has {length} elements, but {} on {} ranks {need}",
+                shape.collective(),
+                shape.ranks(),
+            )));
+        }
+    }
+    Ok(count.unwrap_or(0))
 }

@@ -1,5 +1,7 @@
 //! Element types and reductions as callers name them.
 
+use std::num::NonZeroU64;
+
 use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 use ringsmith_compiler::{DataType, Error, Operator, Plan};
 
@@ -91,13 +93,19 @@ pub struct Reduction {
     pub(crate) operator: Operator,
     /// The scalar's bytes, then zeros.
     pub(crate) scalar: [u8; 8],
+    /// Where a GPU reads the scalar instead.
+    pub(crate) scalar_address: Option<NonZeroU64>,
 }
 
 impl Reduction {
     /// A plan that only moves data ignores the operator, and so its scalar too.
     pub(crate) fn as_applied_by(self, plan: &Plan) -> Result<Self, Error> {
         let operator = plan.effective_operator(self.operator)?;
-        Ok(if operator == self.operator { self } else { Self { operator, scalar: [0; 8], ..self } })
+        Ok(if operator == self.operator {
+            self
+        } else {
+            Self { operator, scalar: [0; 8], scalar_address: None, ..self }
+        })
     }
 }
 
@@ -115,6 +123,6 @@ impl<T: Element> From<ReduceOp<T>> for Reduction {
                 Operator::PreMulSum
             }
         };
-        Self { data_type: T::DATA_TYPE, operator, scalar }
+        Self { data_type: T::DATA_TYPE, operator, scalar, scalar_address: None }
     }
 }

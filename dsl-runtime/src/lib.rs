@@ -3,6 +3,7 @@
 mod backend;
 mod cache;
 mod call;
+mod candidate;
 mod comm;
 mod cuda;
 mod element;
@@ -20,11 +21,15 @@ mod policy;
 mod request;
 #[forbid(unsafe_code)]
 mod selection;
+mod sequence;
 mod shared;
+mod stepping;
 mod sync;
 mod trying;
+#[allow(dead_code)]
+mod window;
 
-pub use backend::{Backend, Sink, Source};
+pub use backend::{Backend, Op, Sink, Source};
 pub use comm::{Activity, Caller, Calls, Communicator};
 pub use cuda::{
     Cuda, CudaBuffer, CudaBufferMut, CudaCommunicator, CudaGroup, CudaOp, CudaRegistered,
@@ -46,7 +51,6 @@ pub use {cudarc, float8, half};
 /// What Ringsmith's own tools need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::call::Sequence;
     pub use crate::element::op_for;
     pub use crate::fabric::assertions as libfabric_assertions;
     pub use crate::job::Cluster;
@@ -57,6 +61,7 @@ pub mod internal {
     pub use crate::policy::{Gpus, Load, Machine, lowering, select};
     pub use crate::request::Series;
     pub use crate::selection::{Candidate, Choice, TUNING_VARIABLE};
+    pub use crate::sequence::Sequence;
     pub use ringsmith_compiler::internal::Tuning;
     pub use ringsmith_compiler::{DataType, Error};
 }

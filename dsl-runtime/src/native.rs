@@ -5,7 +5,8 @@ use std::marker::PhantomData;
 
 use ringsmith_compiler::Error;
 
-use crate::backend::{Backend, Region};
+use crate::backend::Backend;
+use crate::call::Region;
 use crate::element::{Element, ReduceOp, Reduction, op_for};
 use crate::job::Member;
 use crate::request::Request;

@@ -6,7 +6,7 @@ use ringsmith_compiler::{Collective, Error, Plan};
 
 use super::caller::What;
 use super::{Caller, Communicator};
-use crate::{Backend, Element, Options, ReduceOp, Sink, Source};
+use crate::{Backend, Element, Op, Options, ReduceOp, Sink, Source};
 
 trait Calling<'buf, B: Backend> {
     fn caller(&self) -> Caller<'_, 'buf, B>;
@@ -50,7 +50,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
         &self,
         input: &'buf (impl Source<B, T> + ?Sized),
         output: &'buf mut (impl Sink<B, T> + ?Sized),
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
         self.caller().out_of_place(
             What::Unrooted(Collective::AllReduce),
@@ -64,7 +64,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
     fn all_reduce_in_place<T: Element>(
         &self,
         buffer: &'buf mut (impl Sink<B, T> + ?Sized),
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
         self.caller().in_place(What::Unrooted(Collective::AllReduce), buffer, op)
     }
@@ -96,7 +96,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
         &self,
         input: &'buf (impl Source<B, T> + ?Sized),
         output: &'buf mut (impl Sink<B, T> + ?Sized),
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
         self.caller().out_of_place(
             What::Unrooted(Collective::ReduceScatter),
@@ -110,7 +110,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
     fn reduce_scatter_in_place<T: Element>(
         &self,
         buffer: &'buf mut (impl Sink<B, T> + ?Sized),
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
         self.caller().in_place(What::Unrooted(Collective::ReduceScatter), buffer, op)
     }
@@ -166,7 +166,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
         &self,
         input: &'buf (impl Source<B, T> + ?Sized),
         output: Option<&'buf mut (impl Sink<B, T> + ?Sized)>,
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
         root: usize,
     ) -> Result<(), Error> {
         self.caller().out_of_place(What::Rooted(Collective::Reduce, root), Some(input), output, op)
@@ -176,7 +176,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
     fn reduce_in_place<T: Element>(
         &self,
         buffer: &'buf mut (impl Sink<B, T> + ?Sized),
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
         root: usize,
     ) -> Result<(), Error> {
         self.caller().in_place(What::Rooted(Collective::Reduce, root), buffer, op)
@@ -272,7 +272,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
         plan: &Plan,
         input: &'buf (impl Source<B, T> + ?Sized),
         output: &'buf mut (impl Sink<B, T> + ?Sized),
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
         self.caller().out_of_place(What::Plan(plan), Some(input), Some(output), op)
     }
@@ -282,7 +282,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
         &self,
         plan: &Plan,
         buffer: &'buf mut (impl Sink<B, T> + ?Sized),
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
         self.caller().in_place(What::Plan(plan), buffer, op)
     }

@@ -18,23 +18,25 @@ impl<B: Backend> Communicator<B> {
         &self,
         step: impl FnOnce(&mut Chooser<B>) -> T,
     ) -> Result<T, Error> {
-        self.engine.claim().map(|mut engine| step(engine.chooser_mut()))
+        let mut engine = self.engine.claim()?;
+        engine.executor.forget_choices();
+        Ok(step(&mut engine.algorithms))
     }
 
     /// The algorithms that calls choose from: at first, the built-ins.
     pub fn algorithms(&self) -> Result<Collection<B>, Error> {
-        self.engine.claim().map(|engine| engine.chooser.collection().clone())
+        self.engine.claim().map(|engine| engine.algorithms.collection().clone())
     }
 
     /// Replaces the algorithms that calls choose from, and drops all that was built from them. It
     /// waits for no other rank, but all must give the same ones between the same two calls.
     pub fn set_algorithms(&self, algorithms: Collection<B>) -> Result<(), Error> {
-        self.engine.claim().map(|mut engine| engine.chooser_mut().set_collection(algorithms))
+        self.with_chooser(|chooser| chooser.set_collection(algorithms))
     }
 
     /// Drops the cached contexts of native algorithms. Their `init` does not run again.
     pub fn reset_algorithms(&self) -> Result<(), Error> {
-        self.engine.claim().map(|mut engine| engine.chooser.reset_natives())
+        self.engine.claim().map(|mut engine| engine.algorithms.reset_natives())
     }
 
     /// What selection would see of an out-of-place sum with root 0, on buffers that count as
@@ -60,7 +62,7 @@ impl<B: Backend> Communicator<B> {
         {
             return Err(Error::invalid("the request is for another communicator"));
         }
-        self.engine.claim()?.chooser.explain(&self.as_called(request))
+        self.engine.claim()?.algorithms.explain(&self.as_called(request))
     }
 
     /// Across hosts, registered buffers are like any others.

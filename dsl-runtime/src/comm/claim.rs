@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crossbeam_utils::atomic::AtomicCell;
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::engine::Engine;
+use super::Engine;
 use crate::Backend;
+use crate::backend::Executor;
 
 /// Where a communicator keeps its engine between calls.
 pub(super) struct Home<B: Backend>(Arc<Shelf<B>>);
@@ -86,7 +87,8 @@ impl<B: Backend> DerefMut for Claim<B> {
 impl<B: Backend> Drop for Claim<B> {
     #[inline]
     fn drop(&mut self) {
-        self.discard_calls();
+        let Engine { executor, member, .. } = &mut **self;
+        executor.discard_calls(member);
         self.home.0.engine.store(self.engine.take());
     }
 }

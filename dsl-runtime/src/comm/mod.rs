@@ -1,16 +1,13 @@
 //! Communicators: one rank's handle to a job.
 //!
 //! A call is checked and queued by [`caller`], launched by [`batch`] when its outermost group ends,
-//! and taken through agreement and execution by the rank's [`engine`].
+//! and carried out by the backend's [`Executor`].
 
 mod batch;
 mod caller;
 mod calls;
 mod choosing;
 mod claim;
-mod collective;
-mod engine;
-mod queue;
 mod split;
 mod tuning;
 
@@ -23,11 +20,13 @@ pub use calls::Calls;
 use ringsmith_compiler::Error;
 
 use self::claim::Home;
-use self::engine::Engine;
 use crate::AbortHandle;
 use crate::backend::{Backend, Executor};
 use crate::job::{Invitation, Job, Kinship, Member};
 use crate::policy::Machine;
+use crate::selection::Chooser;
+
+pub(crate) type Engine<B> = crate::backend::Engine<B, Chooser<B>>;
 
 /// One rank of a job whose ranks are threads or processes, on one host or several.
 ///
@@ -79,7 +78,9 @@ impl<B: Backend> Communicator<B> {
             Machine::Cuda(gpus) => gpus.is_one_grid,
         };
         let job = member.job().clone();
-        Self { job, place, engine: Home::new(Engine::new(member, executor)), exposes_any_buffer }
+        let algorithms = Chooser::new(executor.machine(), job.topology.ranks_per_node());
+        let engine = Home::new(Engine { algorithms, executor, member });
+        Self { job, place, engine, exposes_any_buffer }
     }
 
     /// Returns once all ranks have joined.

@@ -35,8 +35,8 @@ impl<B: Backend> Communicator<B> {
                 Member::join(&invitation, kinship, B::NAME, &keep_waiting)?,
                 self.place.clone(),
             )?;
-            child.inherit_tuning(engine.chooser.table())?;
-            child.set_algorithms(engine.chooser.collection().clone()).map(|()| child)
+            child.inherit_tuning(engine.algorithms.table())?;
+            child.set_algorithms(engine.algorithms.collection().clone()).map(|()| child)
         };
         let child =
             color.and(fellows.iter().position(|&rank| rank == self.rank())).map(join).transpose();

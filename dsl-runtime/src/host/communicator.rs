@@ -5,7 +5,8 @@ use ringsmith_compiler::Error;
 use super::HostRegistered;
 use super::executor::HostExecutor;
 use super::regions::region;
-use crate::backend::{Region, sealed};
+use crate::backend::sealed;
+use crate::call::Region;
 use crate::job::Member;
 use crate::{Backend, Communicator, Element, Invitation, Sink, Source, UniqueId};
 
@@ -92,7 +93,7 @@ impl Backend for Host {}
 impl sealed::Backend for Host {
     const NAME: &'static str = "the host";
     type Place = ();
-    type Executor = HostExecutor;
+    type Executor = crate::stepping::Stepping<HostExecutor, ()>;
     type Loan<'a> = ();
 }
 

@@ -12,10 +12,11 @@ use super::direct::{Base, DirectRank, Exchange, Form};
 use super::kernel_copy::KernelCopies;
 use super::regions::pointer;
 use super::registry::Registry;
-use crate::backend::{PlanCall, Progress, Region};
+use crate::call::Region;
 use crate::failure::Waiting;
 use crate::job::{Job, Member};
 use crate::shared::Mapping;
+use crate::stepping::{PlanCall, Progress};
 
 pub(super) struct DirectPlans {
     job: Arc<Job>,

@@ -10,9 +10,10 @@ use super::messages::Messages;
 use super::regions::{pointer, region};
 use super::signals::Signals;
 use crate::ReduceOp;
-use crate::backend::{Executor, PlanCall, Progress, Region, Transfer};
+use crate::call::{Region, Transfer};
 use crate::job::{Cluster, Member};
 use crate::policy::Machine;
+use crate::stepping::{PlanCall, Progress, Stepper};
 
 pub(crate) struct HostExecutor {
     fifos: FifoPlans,
@@ -26,7 +27,7 @@ pub(crate) struct HostExecutor {
     cluster: Option<Cluster>,
 }
 
-impl Executor<()> for HostExecutor {
+impl Stepper<()> for HostExecutor {
     fn open(member: &mut Member, (): &()) -> Result<Self, Error> {
         Ok(Self {
             fifos: FifoPlans::new(member),

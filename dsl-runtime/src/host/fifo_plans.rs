@@ -9,9 +9,9 @@ use super::arithmetic::Arithmetic;
 use super::fifo::{self, Fifo, FifoKey};
 use super::rank::RankState;
 use super::regions::pointer;
-use crate::backend::{PlanCall, Progress};
 use crate::failure::Waiting;
 use crate::job::Member;
+use crate::stepping::{PlanCall, Progress};
 
 pub(super) struct FifoPlans {
     rank: RankState,

@@ -8,9 +8,10 @@ use ringsmith_compiler::internal::Rank;
 use super::DEFAULT_TUNING;
 use super::fifo::{self, Fifo, Receiver, Sender};
 use super::regions::pointer;
-use crate::backend::{Direction, Progress, Transfer};
+use crate::call::{Direction, Transfer};
 use crate::job::Member;
 use crate::shared::PAGE;
+use crate::stepping::Progress;
 
 /// The bytes, and the number of the element type.
 type Header = [u64; 2];

@@ -1,6 +1,6 @@
 //! A call's buffers as the addresses that all backends share, and back.
 
-use crate::backend::Region;
+use crate::call::Region;
 
 pub(super) fn region<T>(start: *mut T, length: usize) -> Region {
     Region { address: start.expose_provenance() as u64, bytes: length * size_of::<T>() }

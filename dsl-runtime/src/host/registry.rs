@@ -10,7 +10,7 @@ use ringsmith_compiler::internal::Rank;
 
 use super::registered::{Allocation, HostRegistered};
 use crate::Element;
-use crate::backend::Region;
+use crate::call::Region;
 use crate::job::Member;
 use crate::shared::{PAGE, Table};
 

@@ -16,7 +16,7 @@ pub struct Adviser {
 impl Adviser {
     /// For so many ranks within this process.
     pub fn new(machine: Machine, ranks: usize) -> Result<Self, Error> {
-        let mut chooser = Chooser::new(machine);
+        let mut chooser = Chooser::new(machine, ranks);
         chooser.set_table(TuningTable::from_env(JobKind::new(machine, ranks, true))?);
         Ok(Self { chooser, ranks })
     }

@@ -14,10 +14,10 @@ pub use rank::{Buffers, Measurable, Trial};
 use ringsmith_compiler::{Error, Lowering, Plan};
 pub use tune::{Tuner, Verdict};
 
-use crate::call::Sequence;
 use crate::cuda::Doing;
 use crate::element::Reduction;
 use crate::policy::{Load, Machine};
+use crate::sequence::Sequence;
 use crate::{CudaGroup, CudaRegistered, HostGroup};
 
 const TIMINGS: usize = 5;

@@ -195,7 +195,7 @@ impl Trial<'_> {
         (request.operator, request.options) = (Reduction::from(op).operator, &options);
         let lowering = communicator
             .with_chooser(|chooser| match self.by_selection {
-                true => chooser.choose(&request),
+                true => chooser.select(&request),
                 false => chooser.adopt(plan, &request),
             })??
             .lowering;

@@ -253,7 +253,7 @@ mod tests {
         let machine = Machine::Host { cores: ranks, has_kernel_copies: false, cluster };
         let request =
             Request::new(Collective::AllReduce, bytes, ringsmith_compiler::DataType::U8, ranks);
-        let mut chooser = Chooser::<crate::Host>::new(machine);
+        let mut chooser = Chooser::<crate::Host>::new(machine, ranks_per_node);
         chooser.choice(&Request { ranks_per_node, ..request }).unwrap().plan
     }
 

@@ -12,7 +12,7 @@ mod table;
 
 pub use algorithm::{Algorithm, Built};
 pub use choice::Choice;
-pub(crate) use chooser::{Chooser, Chosen};
+pub(crate) use chooser::Chooser;
 pub use collection::Collection;
 pub use description::{BufferMode, Description, Kind};
 pub use explanation::Explanation;

@@ -6,14 +6,13 @@ use ringsmith_compiler::internal::Shape;
 use ringsmith_compiler::{Collective, Error, Plan};
 
 use super::Communicator;
+use super::Engine;
 use super::batch::Batch;
-use super::collective::{Arguments, CollectiveCall};
-use super::engine::Engine;
-use crate::backend::Region;
-use crate::call::Call;
+use crate::backend::Executor;
+use crate::call::{Call, Region, count_of, shape_of};
 use crate::element::Reduction;
 use crate::options::{NO_OPTIONS, Options};
-use crate::{Backend, Element, ReduceOp, Sink, Source};
+use crate::{Backend, Element, Op, Sink, Source};
 
 /// A communicator inside a group, or with options. It has the same [`Calls`](super::Calls).
 #[must_use = "it makes no call by itself"]
@@ -111,7 +110,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         what: What<'_>,
         input: Option<&'buf (impl Source<B, T> + ?Sized)>,
         output: Option<&'buf mut (impl Sink<B, T> + ?Sized)>,
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
         let (shape, rank) = (self.shape(what, false)?, self.communicator.job.rank());
         let absent =
@@ -126,7 +125,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
                 if shape.has_output(rank) {
                     regions[1] = self.lend_mut(batch, output.ok_or_else(|| absent("output"))?)?;
                 }
-                self.queue_collective(batch, what, shape, regions, op.into())
+                self.queue_collective(batch, what, shape, regions, self.lend_op(batch, op)?)
             },
         )
     }
@@ -135,7 +134,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         &self,
         what: What<'_>,
         buffer: &'buf mut (impl Sink<B, T> + ?Sized),
-        op: ReduceOp<T>,
+        op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
         let shape = self.shape(what, true)?;
         self.in_batch(
@@ -146,7 +145,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
                     what,
                     shape,
                     [self.lend_mut(batch, buffer)?; 2],
-                    op.into(),
+                    self.lend_op(batch, op)?,
                 )
             },
         )
@@ -160,7 +159,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
             What::Rooted(collective, root) => {
                 Shape::new(collective, ranks, 1, in_place)?.with_root(root)
             }
-            What::Plan(plan) => Call::of(plan, ranks, in_place).map(|call| call.0),
+            What::Plan(plan) => shape_of(plan, ranks, in_place),
         }
     }
 
@@ -173,66 +172,37 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         [input, output]: [Region; 2],
         reduction: Reduction,
     ) -> Result<(), Error> {
+        let size = reduction.data_type.size();
+        let lengths = (input.bytes / size, output.bytes / size);
+        let count = count_of(shape, [(self.communicator.job.rank(), lengths)])?;
+        let (plan, reduction) = match what {
+            What::Plan(plan) => (Some(plan.clone()), reduction.as_applied_by(plan)?),
+            What::Unrooted(_) | What::Rooted(..) => (None, reduction),
+        };
+        let options = self.options.clone();
+        let call = Call { shape, count, reduction, input, output, plan, options };
         self.queue(
             batch,
             #[inline(always)]
-            |engine| {
-                let tokens = engine.expose([input, output]);
-                if self.is_plain(what)
-                    && engine.queue.repeat(
-                        #[inline(always)]
-                        |call| call.adapt(shape, reduction, [input, output], tokens),
-                    )
-                {
-                    return Ok(());
-                }
-                self.queue_new(engine, what, shape, [input, output], tokens, reduction)
+            |Engine { algorithms, executor, member }| {
+                executor.queue_collective(call, member, algorithms)
             },
         )
     }
 
-    #[inline(never)]
-    fn queue_new(
-        &self,
-        engine: &mut Engine<B>,
-        what: What<'_>,
-        shape: Shape,
-        [input, output]: [Region; 2],
-        tokens: Option<[u64; 2]>,
-        mut reduction: Reduction,
-    ) -> Result<(), Error> {
-        let size = reduction.data_type.size();
-        let lengths = (input.bytes / size, output.bytes / size);
-        let count = Call(shape).count_on([(self.communicator.job.rank(), lengths)])?;
-        if let What::Plan(plan) = what {
-            reduction = reduction.as_applied_by(plan)?;
-        }
-        let options = self.options.clone();
-        let ranks_per_node = engine.member.job().topology.ranks_per_node();
-        let call =
-            Arguments { shape, ranks_per_node, count, reduction, input, output, options, tokens };
-        let chosen = match what {
-            What::Plan(plan) => engine.chooser.adopt(plan, &call.request())?,
-            _ => engine.chooser.choose(&call.request())?,
-        };
-        let is_repeatable = self.is_plain(what) && !engine.chooser.has_selectors();
-        engine.queue_collective(CollectiveCall { arguments: call, chosen, is_repeatable });
-        Ok(())
-    }
-
-    /// Whether the call's own arguments are all that selection goes by.
     #[inline(always)]
-    fn is_plain(&self, what: What<'_>) -> bool {
-        self.options.is_default() && !matches!(what, What::Plan(_))
+    fn lend_op<T>(
+        &self,
+        batch: &Batch<'buf, B>,
+        op: impl Op<'buf, B, T>,
+    ) -> Result<Reduction, Error> {
+        let (reduction, loan) = op.lend(&self.communicator.place)?;
+        loan.into_iter().for_each(|loan| batch.keep(loan));
+        Ok(reduction)
     }
 
     pub(super) fn queue_barrier(&self) -> Result<(), Error> {
-        self.in_batch(|batch| {
-            self.queue(batch, |engine| {
-                engine.queue_barrier();
-                Ok(())
-            })
-        })
+        self.in_batch(|batch| self.queue(batch, |engine| engine.executor.queue_barrier()))
     }
 }
 

@@ -6,7 +6,8 @@ use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
 use super::Caller;
-use crate::backend::{Direction, Region, Transfer};
+use crate::backend::Executor;
+use crate::call::{Direction, Region, Transfer};
 use crate::comm::batch::Batch;
 use crate::job::check_ranks;
 use crate::{Backend, Element, Sink, Source};
@@ -41,8 +42,7 @@ impl<'buf, B: Backend> Caller<'_, 'buf, B> {
     ) -> Result<(), Error> {
         check_ranks(peer, self.communicator.ranks())?;
         self.queue(batch, |engine| {
-            engine.transfers.push(transfer::<T>(direction, peer, region));
-            Ok(())
+            engine.executor.queue_transfer(transfer::<T>(direction, peer, region))
         })
     }
 
@@ -73,8 +73,7 @@ impl<'buf, B: Backend> Caller<'_, 'buf, B> {
                         transfer::<T>(direction, peer, part)
                     })
                 });
-                engine.queue_all_to_all_v(T::DATA_TYPE, parts);
-                Ok(())
+                engine.executor.queue_all_to_all_v(T::DATA_TYPE, parts)
             })
         })
     }

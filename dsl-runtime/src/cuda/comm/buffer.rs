@@ -9,7 +9,8 @@ use ringsmith_compiler::Error;
 
 use super::Cuda;
 use super::stream::RankStream;
-use crate::backend::{Region, sealed};
+use crate::backend::sealed;
+use crate::call::Region;
 use crate::cuda::buffer::{check_context, follow};
 use crate::{CudaRegistered, Element, Sink, Source};
 

@@ -12,13 +12,14 @@ use super::registry::{Lifetime, Registry};
 use super::site::Site;
 use super::stream::{RankStream, Submission};
 use crate::ReduceOp;
-use crate::backend::{Executor, PlanCall, Progress, Region, Transfer};
+use crate::call::{Region, Transfer};
 use crate::cuda::driver::{self, Allocation};
 use crate::cuda::lock;
 use crate::cuda::memory::{self, Growing};
 use crate::failure;
 use crate::job::{Job, Member};
 use crate::policy::{Gpus, Machine, select};
+use crate::stepping::{PlanCall, Progress, Stepper};
 
 /// How long kernels get to notice a failure, before their memory is left to them for good.
 const GRACE: Duration = Duration::from_secs(2);
@@ -116,7 +117,7 @@ impl CudaExecutor {
     }
 }
 
-impl Executor<RankStream> for CudaExecutor {
+impl Stepper<RankStream> for CudaExecutor {
     fn open(member: &mut Member, stream: &RankStream) -> Result<Self, Error> {
         let hub = Hub::join(member, stream.gpu())?;
         Self::new(member, stream, hub)

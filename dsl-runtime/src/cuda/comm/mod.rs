@@ -74,7 +74,7 @@ impl Backend for Cuda {}
 impl sealed::Backend for Cuda {
     const NAME: &'static str = "CUDA";
     type Place = RankStream;
-    type Executor = CudaExecutor;
+    type Executor = crate::stepping::Stepping<CudaExecutor, RankStream>;
     type Loan<'a> = buffer::Loan<'a>;
 }
 
@@ -91,7 +91,7 @@ impl CudaCommunicator {
         let hub = Hub::new(site, streams.len());
         let open = |(member, stream)| {
             let executor = CudaExecutor::new(&member, &stream, hub.clone())?;
-            Ok(Self::new(member, stream, executor))
+            Ok(Self::new(member, stream, crate::stepping::Stepping::new(executor)))
         };
         Self::all_tuned_from_env(
             members.into_iter().zip(streams).map(open).collect::<Result<_, Error>>()?,

@@ -9,7 +9,7 @@ use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 
 use super::site::Site;
-use crate::backend::Region;
+use crate::call::Region;
 use crate::cuda::driver::Allocation;
 use crate::cuda::memory::SharedMemory;
 use crate::job::Member;

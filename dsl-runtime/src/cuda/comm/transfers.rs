@@ -10,7 +10,7 @@ use ringsmith_kernels::transfer_abi::Label;
 use super::mesh::{Network, Posted, QUEUE_WORDS, TRANSFER_WORDS};
 use super::site::Site;
 use super::stream::{Submission, launch_jointly};
-use crate::backend::{Direction, Transfer};
+use crate::call::{Direction, Transfer};
 
 /// One rank's transfers that are not launched yet.
 #[derive(Default)]

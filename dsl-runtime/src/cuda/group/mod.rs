@@ -16,9 +16,9 @@ use super::driver::{self, Allocation, MappedWords};
 use super::prepared::{ConnectionKey, Modules};
 use super::{CudaBuffer, CudaBufferMut, CudaOp, CudaRegistered, DEFAULT_TUNING};
 use crate::cache::{PlanCache, Pool};
-use crate::call::Sequence;
 use crate::failure::{AbortHandle, DEFAULT_TIMEOUT};
 use crate::policy::Gpus;
+use crate::sequence::Sequence;
 use crate::{Element, job};
 use prepare::{Connected, ConnectionMemory};
 

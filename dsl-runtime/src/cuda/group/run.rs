@@ -11,7 +11,6 @@ use ringsmith_kernels::abi::{MAX_THREADS, RankBuffers, Status};
 use super::CudaGroup;
 use super::prepare::Operands;
 use crate::Element;
-use crate::call::Sequence;
 use crate::cuda::buffer::sealed::{Input, Lent};
 use crate::cuda::buffer::{CudaBuffer, CudaBufferMut, CudaOp};
 use crate::cuda::device::take_turn;
@@ -20,6 +19,7 @@ use crate::cuda::driver::{Allocation, Doing};
 use crate::cuda::launch::Arguments;
 use crate::cuda::lock;
 use crate::failure::{self, StatusWord};
+use crate::sequence::Sequence;
 
 /// Held through a call on several GPUs. Two that each got one GPU to themselves would wait for each
 /// other, and streams start their grids in any order.
@@ -45,7 +45,10 @@ impl CudaGroup {
         let lengths = outputs.iter().enumerate().map(|(rank, output)| {
             (inputs.map_or(output.elements(), |inputs| inputs[rank].elements()), output.elements())
         });
-        let share_bytes = call.count(lengths)? * size_of::<T>();
+        let share_bytes = crate::call::count_of(
+            call,
+            (0..).map(ringsmith_compiler::internal::Rank).zip(lengths),
+        )? * size_of::<T>();
         let (scalars, gpus) = (op.device_scalars(), self.devices.all.len());
         if scalars
             .is_some_and(|scalars| scalars.len() != gpus || scalars.iter().any(|s| s.len() != 1))
@@ -79,7 +82,7 @@ impl CudaGroup {
             buffers: &buffers.collect::<Vec<_>>(),
             scalar_addresses: &scalars.iter().map(|scalar| scalar.address).collect::<Vec<_>>(),
         };
-        let is_reachable = self.peers_reach(call.0, &inputs, &outputs);
+        let is_reachable = self.peers_reach(call, &inputs, &outputs);
         let lower = |plan: &&Plan| self.lower_and_prepare(plan, &operands, is_reachable);
         let lowerings = sequence.plans.iter().map(lower).collect::<Result<Vec<_>, _>>()?;
         // SAFETY: the lengths were checked, the plans are prepared, and the loans outlive the wait.

@@ -20,10 +20,10 @@ use super::memory::Memory;
 use super::rank::RankState;
 use super::team::Team;
 use crate::cache::Pool;
-use crate::call::Sequence;
 use crate::element::Reduction;
 use crate::failure::{self, AbortHandle, DEFAULT_TIMEOUT, StatusWord};
 use crate::policy::{self, Load, Machine};
+use crate::sequence::Sequence;
 use crate::shared::Mapping;
 use crate::sync::{CACHE_LINE, cores};
 use crate::{Element, ReduceOp};
@@ -175,7 +175,8 @@ impl HostGroup {
         let elements = |Worker { fifos: state, .. }: &Worker| {
             (state.input.len() / size_of::<T>(), state.output.len() / size_of::<T>())
         };
-        let count = call.count(self.ranks.iter().map(elements))?;
+        let count =
+            crate::call::count_of(call, (0..).map(Rank).zip(self.ranks.iter().map(elements)))?;
         // SAFETY: the buffers are borrowed until this returns, and their lengths suit `count`.
         unsafe { self.run_checked(sequence, count * size_of::<T>(), reduction) }
     }

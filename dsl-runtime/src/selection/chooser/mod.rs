@@ -11,10 +11,13 @@ use rustc_hash::FxHashMap;
 use super::algorithm::Form;
 use super::explanation::Misfit;
 use super::{Choice, Collection, Description, Kind, TuningTable};
+use crate::backend::Algorithms;
 use crate::cache::PlanCache;
+use crate::call::Call;
+use crate::candidate::{Candidate, Facts};
 use crate::fingerprint::fingerprint;
-use crate::job::Label;
-use crate::native::Hosted;
+use crate::job::{Label, Member};
+use crate::native::{NativeCall, Peers};
 use crate::policy::{self, Class, Machine, Ranking};
 use crate::{Backend, Request};
 use order::{By, Decision};
@@ -22,6 +25,7 @@ use order::{By, Decision};
 pub(crate) struct Chooser<B: Backend> {
     collection: Collection<B>,
     machine: Machine,
+    ranks_per_node: usize,
     table: Option<TuningTable>,
     rankings: FxHashMap<Class, Ranking>,
     ready: Vec<Ready<B>>,
@@ -47,30 +51,13 @@ struct Ready<B: Backend> {
     form: Form<B>,
 }
 
-/// What a call runs, and how.
-pub(crate) struct Chosen {
-    source: Source,
-    pub(crate) lowering: Lowering,
-}
-
-enum Source {
-    Selected(usize),
-    /// By the caller.
-    Given(Plan, Label),
-}
-
-impl Chosen {
-    pub(crate) fn was_selected(&self) -> bool {
-        matches!(self.source, Source::Selected(_))
-    }
-}
-
 impl<B: Backend> Chooser<B> {
-    pub(crate) fn new(machine: Machine) -> Self {
+    pub(crate) fn new(machine: Machine, ranks_per_node: usize) -> Self {
         let (built, tuned, rankings) = Default::default();
         Self {
             collection: Collection::new(),
             machine,
+            ranks_per_node,
             table: None,
             rankings,
             ready: Vec::new(),
@@ -87,7 +74,11 @@ impl<B: Backend> Chooser<B> {
 
     /// Nothing that was chosen before may still be queued.
     pub(crate) fn set_collection(&mut self, collection: Collection<B>) {
-        *self = Self { collection, table: self.table.take(), ..Self::new(self.machine) };
+        *self = Self {
+            collection,
+            table: self.table.take(),
+            ..Self::new(self.machine, self.ranks_per_node)
+        };
     }
 
     pub(crate) fn table(&self) -> Option<&TuningTable> {
@@ -114,75 +105,63 @@ impl<B: Backend> Chooser<B> {
         }
     }
 
-    pub(crate) fn adopt(&mut self, plan: &Plan, request: &Request<'_>) -> Result<Chosen, Error> {
+    pub(crate) fn adopt(&mut self, plan: &Plan, request: &Request<'_>) -> Result<Candidate, Error> {
         let label = *self
             .labels
             .get_or_prepare(plan, || Ok(Label::new(plan.name(), fingerprint(plan.to_json()))))?;
-        Ok(Chosen {
+        Ok(Candidate {
             lowering: self.lower(plan, request)?,
-            source: Source::Given(plan.clone(), label),
+            plan: Some(plan.clone()),
+            label,
+            family: Default::default(),
+            place: None,
         })
     }
 
-    pub(crate) fn choose(&mut self, request: &Request<'_>) -> Result<Chosen, Error> {
+    pub(crate) fn select(&mut self, request: &Request<'_>) -> Result<Candidate, Error> {
         let Request { count, collective, data_type, operator, root, in_place, registered, .. } =
             *request;
         let question = (count, collective, data_type, operator, root, in_place, registered);
         let is_plain = request.options.is_default() && !self.has_selectors();
         let known = self.recent.iter().flatten().find(|(asked, ..)| is_plain && *asked == question);
         if let Some(&(_, at, lowering)) = known {
-            return Ok(Chosen { source: Source::Selected(at), lowering });
+            return Ok(self.candidate(at, lowering));
         }
         let Decision { ready: at, lowering, .. } = self.decide(request)?;
         if is_plain {
             self.recent.rotate_right(1);
             self.recent[0] = Some((question, at, lowering));
         }
-        Ok(Chosen { source: Source::Selected(at), lowering })
+        Ok(self.candidate(at, lowering))
     }
 
-    /// What the call that `chosen` was for runs, now that its request has changed.
-    pub(crate) fn choose_again(
-        &mut self,
-        chosen: &Chosen,
-        request: &Request<'_>,
-    ) -> Result<Chosen, Error> {
-        match &chosen.source {
-            Source::Selected(_) => self.choose(request),
-            Source::Given(plan, _) => self.adopt(plan, request),
+    fn candidate(&self, at: usize, lowering: Lowering) -> Candidate {
+        let Ready { label, form, .. } = &self.ready[at];
+        let plan = match form {
+            Form::Plan(plan) => Some(plan.clone()),
+            Form::Native(_) => None,
+        };
+        Candidate { plan, lowering, label: *label, family: Default::default(), place: Some(at) }
+    }
+
+    fn request<'a>(&self, call: &'a Call, facts: Facts) -> Request<'a> {
+        let Call { shape, count, reduction, ref options, .. } = *call;
+        Request {
+            collective: shape.collective(),
+            count,
+            data_type: reduction.data_type,
+            operator: reduction.operator,
+            root: shape.root().index(),
+            in_place: facts.in_place == Some(true),
+            registered: facts.registered,
+            ranks: shape.ranks(),
+            ranks_per_node: self.ranks_per_node,
+            options,
         }
     }
 
     fn lower(&self, plan: &Plan, request: &Request<'_>) -> Result<Lowering, Error> {
         policy::lowering(self.machine, plan, request.into(), request.options.lowering())
-    }
-
-    #[inline]
-    pub(crate) fn label<'a>(&'a self, chosen: &'a Chosen) -> &'a Label {
-        match &chosen.source {
-            Source::Selected(at) => &self.ready[*at].label,
-            Source::Given(_, label) => label,
-        }
-    }
-
-    /// `None` for a native algorithm.
-    pub(crate) fn plan<'a>(&'a self, chosen: &'a Chosen) -> Option<&'a Plan> {
-        match &chosen.source {
-            Source::Selected(at) => match &self.ready[*at].form {
-                Form::Plan(plan) => Some(plan),
-                Form::Native(_) => None,
-            },
-            Source::Given(plan, _) => Some(plan),
-        }
-    }
-
-    pub(crate) fn native(&mut self, chosen: &Chosen) -> Result<&mut dyn Hosted<B>, Error> {
-        if let Source::Selected(at) = chosen.source
-            && let Form::Native(native) = &mut self.ready[at].form
-        {
-            return Ok(&mut **native);
-        }
-        Err(Error::new(ErrorKind::Internal, "a plan was taken for a native algorithm"))
     }
 
     pub(crate) fn choice(&mut self, request: &Request<'_>) -> Result<Choice, Error> {
@@ -280,5 +259,35 @@ impl<B: Backend> Chooser<B> {
         self.ready.push(Ready { entry, label, form: Form::Plan(plan) });
         self.tuned.insert((at, instances, protocol), self.ready.len() - 1);
         Ok(self.ready.len() - 1)
+    }
+}
+
+impl<B: Backend> Algorithms<B> for Chooser<B> {
+    fn choose(&mut self, call: &Call, facts: Facts) -> Result<Candidate, Error> {
+        let request = self.request(call, facts);
+        match &call.plan {
+            Some(plan) => self.adopt(plan, &request),
+            None => self.select(&request),
+        }
+    }
+
+    #[inline(always)]
+    fn repeats(&self, call: &Call) -> bool {
+        call.options.is_default() && call.plan.is_none() && !self.has_selectors()
+    }
+
+    fn run_native(
+        &mut self,
+        candidate: &Candidate,
+        call: &Call,
+        facts: Facts,
+        (member, executor): (&mut Member, &mut B::Executor),
+    ) -> Result<(), Error> {
+        let request = Request { in_place: call.shape.in_place(), ..self.request(call, facts) };
+        let Some(Form::Native(native)) = candidate.place.map(|at| &mut self.ready[at].form) else {
+            return Err(Error::new(ErrorKind::Internal, "a plan was taken for a native algorithm"));
+        };
+        let call = &mut NativeCall::new(request, call.reduction, call.input, call.output);
+        native.call(&mut Peers { member, executor }, call)
     }
 }

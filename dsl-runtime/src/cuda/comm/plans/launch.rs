@@ -7,13 +7,13 @@ use ringsmith_kernels::direct_abi::MAX_RANKS;
 use smallvec::SmallVec;
 
 use super::{Part, Plans, Ready, unprepared};
-use crate::backend::PlanCall;
 use crate::cuda::comm::registry::Registry;
 use crate::cuda::comm::site::Site;
 use crate::cuda::comm::stream::launch_jointly;
 use crate::cuda::direct::DirectArguments;
 use crate::cuda::driver::WARP;
 use crate::cuda::launch::Arguments;
+use crate::stepping::PlanCall;
 
 impl Plans {
     /// The buffers of this process's ranks, and of the others if the call reaches into them.

@@ -17,7 +17,6 @@ use rustc_hash::FxHashMap;
 use super::registry::Registry;
 use super::site::Site;
 use super::stream::Submission;
-use crate::backend::PlanCall;
 use crate::cache::Pool;
 use crate::cuda::DEFAULT_TUNING;
 use crate::cuda::direct::{Cut, DirectCall, PreparedDirect, Workspace};
@@ -26,6 +25,7 @@ use crate::cuda::memory::{Growing, SharedMemory};
 use crate::cuda::prepared::{self, Modules, Prepared};
 use crate::element::Reduction;
 use crate::job::Member;
+use crate::stepping::PlanCall;
 
 /// What may differ between the ranks of a call.
 struct Part {

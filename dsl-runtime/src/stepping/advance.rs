@@ -1,42 +1,43 @@
 //! Takes queued calls through agreement and execution. Only here does the executor get their regions.
 //!
 //! The engine outlives every loan, so no type can say that its regions are usable. The batch that
-//! has claimed it vouches for that, once, when it calls [`Engine::advance`].
+//! has claimed it vouches for that, once, when it calls [`Stepping::advance`].
 
 use std::time::Duration;
 
 use ringsmith_compiler::{Error, Lowering};
 
-use super::{Engine, Phase};
-use crate::backend::{Backend, Executor, Progress};
-use crate::comm::collective::{CollectiveCall, Input};
-use crate::comm::queue::{Queued, Work};
-use crate::job::{Exposure, Signature};
-use crate::native::{NativeCall, Peers};
+use super::collective::Input;
+use super::queue::{Queued, Work};
+use super::{Phase, Progress, Stepper, Stepping};
+use crate::backend::{Algorithms, sealed};
+use crate::job::{Exposure, Member, Signature};
 use crate::sync::spin;
 
-impl<B: Backend> Engine<B> {
+impl<S: Stepper<P>, P> Stepping<S, P> {
     /// `idle` is how long nothing has moved, if the thread has just slept. An error ends the job.
     ///
     /// # Safety
     ///
     /// Every queued region must be on loan, and as long as its call implies. It must stay on loan
     /// until this has returned `Done` or an error, or the calls have been discarded.
-    pub(in crate::comm) unsafe fn advance(
+    pub(super) unsafe fn advance<B: sealed::Backend<Executor = Self>>(
         &mut self,
+        member: &mut Member,
+        chooser: &mut impl Algorithms<B>,
         idle: Option<Duration>,
     ) -> Result<Progress, Error> {
-        let is_overdue = idle.is_some_and(|idle| self.member.note_idle(idle));
+        let is_overdue = idle.is_some_and(|idle| member.note_idle(idle));
         // SAFETY: the caller vouches for the regions.
-        let mut progress = unsafe { self.poll() };
-        if self.member.job().remote().is_some() {
-            progress = progress.and_then(|progress| self.poll_network(progress));
+        let mut progress = unsafe { self.poll(member, chooser) };
+        if member.job().remote().is_some() {
+            progress = progress.and_then(|progress| self.poll_network(member, progress));
         }
         let progress = progress.and_then(|progress| match progress {
             Progress::Pending { moved: false, stall } => {
-                self.member.check_worth_waiting(|rank| self.needs(rank))?;
+                member.check_worth_waiting(|rank| self.needs(member, rank))?;
                 if is_overdue {
-                    Err(self.member.time_out(&self.describe_wait(stall)))
+                    Err(member.time_out(&self.describe_wait(member, stall)))
                 } else {
                     Ok(progress)
                 }
@@ -44,10 +45,10 @@ impl<B: Backend> Engine<B> {
             _ => Ok(progress),
         });
         progress.map_err(|error| {
-            let cause = self.member.job().fail(error);
-            self.executor.withdraw();
+            let cause = member.job().fail(error);
+            self.inner.withdraw();
             self.phase = Phase::Idle;
-            self.discard_calls();
+            self.discard(member);
             cause
         })
     }
@@ -56,23 +57,27 @@ impl<B: Backend> Engine<B> {
     ///
     /// As for [`advance`](Self::advance).
     #[inline(always)]
-    unsafe fn poll(&mut self) -> Result<Progress, Error> {
+    unsafe fn poll<B: sealed::Backend<Executor = Self>>(
+        &mut self,
+        member: &mut Member,
+        chooser: &mut impl Algorithms<B>,
+    ) -> Result<Progress, Error> {
         let mut has_moved = false;
         loop {
-            let Self { chooser, executor, member, queue, transfers, parts, peers, phase } = self;
+            let Self { inner: executor, queue, transfers, parts, peers, phase, .. } = self;
             let progress = match (*phase, queue.front()) {
                 (Phase::Idle, None) if transfers.is_empty() => return Ok(Progress::Done),
                 (Phase::Idle, first) => {
                     member.job().check()?;
                     *phase = first.map_or(Phase::Transferring, |_| Phase::Agreeing);
                     // SAFETY: here and below, the caller of `advance` vouches for the regions.
-                    unsafe { self.announce() }?;
+                    unsafe { self.announce(member) }?;
                     has_moved = true;
                     continue;
                 }
                 (Phase::Agreeing, first) => {
                     let has_packets = matches!(first, Some(Queued { work: Work::Collective(call), .. })
-                        if call.chosen.lowering == Lowering::Packets);
+                        if call.candidate.lowering == Lowering::Packets);
                     let has_heard_all = spin(member.brief_spins(), || {
                         if has_packets {
                             executor.expect_packets();
@@ -81,7 +86,7 @@ impl<B: Backend> Engine<B> {
                     });
                     if has_heard_all {
                         // SAFETY: as above.
-                        unsafe { self.start() }?;
+                        unsafe { self.start(member, chooser) }?;
                         has_moved = true;
                         continue;
                     }
@@ -90,7 +95,7 @@ impl<B: Backend> Engine<B> {
                 (Phase::Running, Some(Queued { work: Work::Collective(call), .. })) => {
                     // SAFETY: as above; `start` started this very call.
                     let poll = |call| unsafe { executor.poll_plan(member, &call) };
-                    call.as_plan(chooser, peers).map_or(Ok(Progress::Done), poll)?
+                    call.as_plan(peers).map_or(Ok(Progress::Done), poll)?
                 }
                 (Phase::Running, Some(Queued { work: Work::Barrier, .. })) => {
                     executor.poll_barrier(member)?
@@ -120,15 +125,15 @@ impl<B: Backend> Engine<B> {
     ///
     /// As for [`advance`](Self::advance).
     #[inline(always)]
-    unsafe fn announce(&mut self) -> Result<(), Error> {
-        let Self { chooser, executor, member, queue, .. } = self;
+    unsafe fn announce(&mut self, member: &mut Member) -> Result<(), Error> {
+        let Self { inner: executor, queue, .. } = self;
         let Some(Queued { signature, work }) = queue.front() else { return Ok(()) };
         let mut exposure = Exposure::default();
         if let Work::Collective(call) = work {
             exposure = call.exposure();
             // SAFETY: the caller of `advance` vouches for the regions, whose lengths were checked.
             let offer = |call| unsafe { executor.offer_plan(member, &call) };
-            call.as_plan(chooser, &[]).map_or(Ok(()), offer)?;
+            call.as_plan(&[]).map_or(Ok(()), offer)?;
         }
         member.announce(signature, exposure);
         Ok(())
@@ -140,8 +145,12 @@ impl<B: Backend> Engine<B> {
     ///
     /// As for [`advance`](Self::advance).
     #[inline(always)]
-    unsafe fn start(&mut self) -> Result<(), Error> {
-        let Self { chooser, executor, member, queue, peers, phase, .. } = self;
+    unsafe fn start<B: sealed::Backend<Executor = Self>>(
+        &mut self,
+        member: &mut Member,
+        chooser: &mut impl Algorithms<B>,
+    ) -> Result<(), Error> {
+        let Self { inner: executor, queue, peers, phase, .. } = self;
         let Some(Queued { signature, work }) = queue.front_mut() else { return Ok(()) };
         let is_alike = member.all_agree(signature)
             && !matches!(work, Work::Collective(call) if !call.has_scalar_of_all(member));
@@ -154,9 +163,9 @@ impl<B: Backend> Engine<B> {
                     // SAFETY: it is part of the call's buffer, which the caller vouches for.
                     call.arguments.input = unsafe { executor.stage(call.arguments.input) }?;
                 }
-                *signature = call.signature(chooser);
+                *signature = call.signature();
                 // SAFETY: its regions are parts of that buffer, or the executor's own copy.
-                return unsafe { self.announce() };
+                return unsafe { self.announce(member) };
             }
             member.check_agreement(Signature::eq)?;
         }
@@ -164,21 +173,15 @@ impl<B: Backend> Engine<B> {
         tracing::trace!(rank = member.rank().0, call = %signature, "starting");
         let Work::Collective(call) = work else { return Ok(()) };
         peers.clear();
-        if call.chosen.lowering == Lowering::Direct {
+        if call.candidate.lowering == Lowering::Direct {
             peers.extend(member.exposures().map(|exposure| exposure.tokens));
         }
-        if let Some(call) = call.as_plan(chooser, peers) {
+        if let Some(call) = call.as_plan(peers) {
             // SAFETY: the caller vouches for the regions, and it is the call that was offered.
             return unsafe { executor.start_plan(member, &call) };
         }
-        let (CollectiveCall { arguments, chosen, .. }, peers) =
-            (call, &mut Peers { member, executor });
-        let native_call = &mut NativeCall::new(
-            arguments.request(),
-            arguments.reduction,
-            arguments.input,
-            arguments.output,
-        );
-        chooser.native(chosen)?.call(peers, native_call)
+        let (facts, candidate, call) =
+            (call.facts(), call.candidate.clone(), call.arguments.clone());
+        chooser.run_native(&candidate, &call, facts, (member, self))
     }
 }
