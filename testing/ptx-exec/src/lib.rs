@@ -9,7 +9,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `ffi` | The exported C functions: pointers in, status codes out |
-//! | `driver` | Contexts, handles, capture, IPC, and the driver's rules about them |
+//! | `driver` | Contexts, handles, capture, sharing, and the driver's rules about them |
 //! | `machine` | Runs the work queued on streams, thread by thread |
 //! | `memory` | Bytes, and the history of accesses that exposes races |
 //! | `order` | Causality order of the PTX memory model |

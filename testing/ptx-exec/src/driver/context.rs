@@ -1,6 +1,8 @@
 //! Devices, their primary contexts, and peer access.
 
+use super::handles::Table;
 use super::{Call, Handle, Outcome, Status, Stream};
+use crate::config::{Card, Peers};
 use crate::machine::{Capacity, Machine};
 use crate::memory::Memory;
 use crate::order::DeviceId;
@@ -24,8 +26,29 @@ impl Call<'_> {
         }
     }
 
+    pub(crate) fn card(&mut self, ordinal: i32) -> Outcome<Card> {
+        let device = self.device(ordinal)?;
+        Ok(self.state().config.card(device))
+    }
+
+    /// The device that has memory which another process exported.
+    pub(super) fn home_on(&mut self, card: Card) -> Outcome<DeviceId> {
+        self.state().config.device(card).ok_or_else(|| {
+            Status::InvalidDevice
+                .because("the memory is on a device that this process does not see")
+        })
+    }
+
+    /// Whether a device can be given access to memory that lies on `home`.
+    pub(crate) fn can_reach(&mut self, device: DeviceId, home: DeviceId) -> bool {
+        match self.state().config.peers {
+            Peers::All | Peers::Corrupt => true,
+            Peers::None => device == home,
+        }
+    }
+
     pub(crate) fn device_attribute(&mut self, attribute: u32, ordinal: i32) -> Outcome<i32> {
-        self.device(ordinal)?;
+        let card = self.card(ordinal)?;
         let capacity = Capacity::of(&self.state().config);
         let value = match attribute {
             1 => capacity.max_threads(), // MAX_THREADS_PER_BLOCK
@@ -38,12 +61,16 @@ impl Call<'_> {
             16 => capacity.sms,          // MULTIPROCESSOR_COUNT
             17 | 18 | 20 => 0,           // KERNEL_EXEC_TIMEOUT, INTEGRATED, COMPUTE_MODE
             19 | 31 | 41 => 1, // CAN_MAP_HOST_MEMORY, CONCURRENT_KERNELS, UNIFIED_ADDRESSING
-            33 => ordinal as u32 + 1, // PCI_BUS_ID
+            33 => u32::from(card.0) + 1, // PCI_BUS_ID
             34 | 50 => 0,      // PCI_DEVICE_ID, PCI_DOMAIN_ID
             39 => capacity.threads_per_sm, // MAX_THREADS_PER_MULTIPROCESSOR
             75 => 8,           // COMPUTE_CAPABILITY_MAJOR
             76 => 0,           // COMPUTE_CAPABILITY_MINOR
             95 | 115 => 1,     // COOPERATIVE_LAUNCH, MEMORY_POOLS_SUPPORTED
+            91 => 0,           // CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
+            99 => 1,           // HOST_REGISTER_SUPPORTED
+            102 => 1,          // VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+            103 => 1,          // HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
             106 => Capacity::BLOCKS_PER_SM, // MAX_BLOCKS_PER_MULTIPROCESSOR
             _ => {
                 return Err(
@@ -101,6 +128,7 @@ impl Call<'_> {
             stream.device != device
         });
         state.imports.retain(|import| import.device != device);
+        state.registrations.retain(|registration| registration.device != device);
         state.events.retain(|event| event.device != device);
         state.modules.retain(|module| module.device() != device);
         if state.primary_contexts.iter().all(Option::is_none) {
@@ -109,6 +137,7 @@ impl Call<'_> {
             }
             if state.fault.take().is_some() {
                 state.machine = Machine::new(&state.config);
+                state.physical = Table::default();
             }
         }
         self.prune_captures();
@@ -135,14 +164,38 @@ impl Call<'_> {
 
     /// Waits for all work queued on a device.
     pub(super) fn drain(&mut self, device: DeviceId) -> Outcome<()> {
-        let markers = self.healthy()?.machine.mark_device(device);
+        self.drain_each([device])
+    }
+
+    /// Waits for the work that these devices have now, and not for what other threads add.
+    pub(super) fn drain_each(
+        &mut self,
+        devices: impl IntoIterator<Item = DeviceId>,
+    ) -> Outcome<()> {
+        let machine = &mut self.healthy()?.machine;
+        let markers = Vec::from_iter(devices.into_iter().flat_map(|it| machine.mark_device(it)));
         markers.iter().try_for_each(|marker| self.wait_for(marker))
+    }
+
+    /// For the calls that can wait for the devices on hardware, but do not promise to.
+    pub(super) fn drain_if_loads_wait(
+        &mut self,
+        devices: impl IntoIterator<Item = DeviceId>,
+    ) -> Outcome<()> {
+        if self.state().config.loads_wait { self.drain_each(devices) } else { Ok(()) }
+    }
+
+    pub(super) fn all_devices(&mut self) -> impl Iterator<Item = DeviceId> + use<> {
+        (0..self.state().config.devices).map(DeviceId)
     }
 
     pub(crate) fn set_peer_access(&mut self, peer: Handle<Context>, allowed: bool) -> Outcome<()> {
         let (from, to) = (self.current_device()?, self.device_of(peer)?);
         if from == to {
             return Err(Status::InvalidDevice.because("a device is not its own peer"));
+        }
+        if allowed && !self.can_reach(from, to) {
+            return Err(Status::PeerAccessUnsupported);
         }
         match (self.state().machine.memory().set_peer_access(from, to, allowed), allowed) {
             (true, true) => Err(Status::PeerAccessAlreadyEnabled),

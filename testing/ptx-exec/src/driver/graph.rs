@@ -78,6 +78,8 @@ impl Call<'_> {
             machine.enqueue(lane, Work::Await(start.clone()));
         }
         let mut ends: Vec<Marker> = Vec::new();
+        // Only a graph's edges order its nodes, so no wait sees a recording of the same launch.
+        let mut recordings = Vec::new();
         for node in graph.nodes.iter() {
             let &(_, lane) =
                 graph.lanes.iter().find(|(lane, _)| *lane == node.lane).ok_or(Status::Unknown)?;
@@ -86,9 +88,7 @@ impl Call<'_> {
             }
             match node.action {
                 Action::Work(ref work) => machine.enqueue(lane, work.clone()),
-                Action::Record(event) => {
-                    state.events.find(event)?.recording = Recording::Queued(machine.mark(lane));
-                }
+                Action::Record(event) => recordings.push((event, machine.mark(lane))),
                 Action::Wait(event) => {
                     if let Recording::Queued(marker) = &state.events.find(event)?.recording {
                         machine.enqueue(lane, Work::Await(marker.clone()));
@@ -96,6 +96,9 @@ impl Call<'_> {
                 }
             }
             ends.push(machine.mark(lane));
+        }
+        for (event, marker) in recordings {
+            state.events.find(event)?.recording = Recording::Queued(marker);
         }
         for end in ends {
             machine.enqueue(stream, Work::Await(end));

@@ -54,19 +54,29 @@ impl Call<'_> {
         }
     }
 
-    /// The allocation that `address` points into.
-    pub(super) fn allocation_at(&mut self, address: u64) -> Outcome<&mut Allocation> {
+    /// The allocation that `address` points into, and its offset there.
+    pub(super) fn allocation_at(&mut self, address: u64) -> Outcome<(&mut Allocation, u64)> {
         let found = self.healthy()?.machine.memory().find(address, 1);
-        found
-            .map(|(allocation, _)| allocation)
-            .map_err(|bad| Status::InvalidValue.because(bad.detail))
+        found.map_err(|bad| Status::InvalidValue.because(bad.detail))
     }
 
-    /// The start and the size of the allocation that `address` points into.
+    /// The start and the size of the allocation or the mapping that `address` points into.
     pub(crate) fn address_range(&mut self, address: u64) -> Outcome<(u64, u64)> {
         self.current_device()?;
-        let allocation = self.allocation_at(address).map_err(|_| Status::NotFound)?;
-        Ok((allocation.start, allocation.size))
+        let (allocation, offset) = self.allocation_at(address).map_err(|_| Status::NotFound)?;
+        Ok((address - offset, allocation.size))
+    }
+
+    pub(crate) fn pointer_attribute(&mut self, attribute: u32, address: u64) -> Outcome<i32> {
+        const DEVICE_ORDINAL: u32 = 9;
+        const IS_LEGACY_CUDA_IPC_CAPABLE: u32 = 10;
+        let address = self.device_pointer(address).unwrap_or(address);
+        let (allocation, _) = self.allocation_at(address)?;
+        match attribute {
+            DEVICE_ORDINAL => Ok(allocation.home().unwrap_or(allocation.owner).0.into()),
+            IS_LEGACY_CUDA_IPC_CAPABLE => Ok((allocation.origin == Origin::Device).into()),
+            _ => Err(Status::NotSupported.because(format_args!("pointer attribute {attribute}"))),
+        }
     }
 
     /// The device that owns the allocation which starts at `address`.
@@ -99,9 +109,8 @@ impl Call<'_> {
         self.current_device()?;
         self.forbid_during_capture("freeing memory")?;
         self.owner(address, &[Origin::Pinned])?;
-        for device in 0..self.state().config.devices {
-            self.drain(DeviceId(device))?;
-        }
+        let devices = self.all_devices();
+        self.drain_each(devices)?;
         self.state().machine.memory().free(address);
         Ok(())
     }
@@ -115,12 +124,20 @@ impl Call<'_> {
         self.submit(stream, Work::Free(address))
     }
 
-    pub(crate) fn is_pinned(&mut self, address: u64) -> bool {
+    pub(super) fn is_pinned(&mut self, address: u64) -> bool {
         self.state()
             .machine
             .memory()
             .find(address, 0)
             .is_ok_and(|(allocation, _)| allocation.origin == Origin::Pinned)
+    }
+
+    /// Where devices have the host's memory at `host`, unless it is pageable.
+    pub(crate) fn device_pointer(&mut self, host: u64) -> Option<u64> {
+        if self.is_pinned(host) {
+            return Some(host);
+        }
+        self.state().registrations.iter().find_map(|it| it.device_pointer(host))
     }
 
     /// Checks the ranges that a transfer touches, and queues it unless it is empty.
@@ -177,9 +194,9 @@ impl Call<'_> {
     }
 
     fn finish_if_pinned(&mut self, addresses: &[u64], blocking: Blocking) -> Outcome<()> {
-        if matches!(blocking, Blocking::Yes)
-            && addresses.iter().any(|&address| self.is_pinned(address))
-        {
+        let memory = self.state().machine.memory();
+        let on_host = |&address| memory.find(address, 0).is_ok_and(|(it, _)| it.home().is_none());
+        if matches!(blocking, Blocking::Yes) && addresses.iter().any(on_host) {
             self.finish_stream(Handle::NULL)?;
         }
         Ok(())

@@ -9,9 +9,11 @@ mod memory;
 mod module;
 mod objects;
 mod progress;
+mod registration;
 mod report;
 mod status;
 mod stream;
+mod virtual_memory;
 
 use std::rc::Weak;
 use std::sync::{Arc, LockResult, Mutex, MutexGuard, PoisonError};
@@ -25,6 +27,7 @@ pub(crate) use memory::Blocking;
 pub(crate) use module::{Function, LoadedModule, Shape};
 pub(crate) use objects::{CaptureMode, Event, Graph, Stream};
 pub(crate) use status::{Outcome, Status};
+pub(crate) use virtual_memory::PhysicalMemory;
 
 use crate::config::Config;
 use crate::finding::Finding;
@@ -33,6 +36,7 @@ use crate::ptx::Program;
 use handles::Table;
 use ipc::Import;
 use objects::Capture;
+use registration::Registration;
 
 pub(crate) struct Driver(Arc<Lock>);
 
@@ -66,6 +70,8 @@ struct State {
     graphs: Table<Graph>,
     executables: Table<GraphExec>,
     imports: Vec<Import>,
+    registrations: Vec<Registration>,
+    physical: Table<PhysicalMemory>,
     background: Option<Thread>,
     /// So that a module loaded on many devices is decoded once.
     programs: Vec<Weak<Program>>,
@@ -91,6 +97,8 @@ impl Driver {
             graphs: Table::default(),
             executables: Table::default(),
             imports: Vec::new(),
+            registrations: Vec::new(),
+            physical: Table::default(),
             background: None,
             programs: Vec::new(),
             config,

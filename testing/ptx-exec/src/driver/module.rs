@@ -78,6 +78,7 @@ impl Call<'_> {
     ) -> Outcome<Handle<LoadedModule>> {
         let device = self.current_device()?;
         self.forbid_during_capture("loading a module")?;
+        self.drain_if_loads_wait([device])?;
         let program = self.decode(text).map_err(|refusal| {
             *log = refusal.to_string();
             Status::InvalidPtx.because(refusal)

@@ -33,6 +33,7 @@ statuses! {
     InvalidDevice = 101, c"CUDA_ERROR_INVALID_DEVICE", c"there is no such device";
     InvalidContext = 201, c"CUDA_ERROR_INVALID_CONTEXT", c"the context is missing or not valid";
     MapFailed = 205, c"CUDA_ERROR_MAP_FAILED", c"the memory cannot be mapped";
+    PeerAccessUnsupported = 217, c"CUDA_ERROR_PEER_ACCESS_UNSUPPORTED", c"the devices cannot be peers";
     InvalidPtx = 218, c"CUDA_ERROR_INVALID_PTX", c"the PTX executor refused the module";
     InvalidHandle = 400, c"CUDA_ERROR_INVALID_HANDLE", c"a handle is not valid here";
     IllegalState = 401, c"CUDA_ERROR_ILLEGAL_STATE", c"the resource is in the wrong state";
@@ -43,6 +44,8 @@ statuses! {
     LaunchTimeout = 702, c"CUDA_ERROR_LAUNCH_TIMEOUT", c"the PTX executor found a hang";
     PeerAccessAlreadyEnabled = 704, c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED", c"peer access is already enabled";
     PeerAccessNotEnabled = 705, c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", c"peer access is not enabled";
+    AlreadyRegistered = 712, c"CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED", c"some of the memory is registered already";
+    NotRegistered = 713, c"CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED", c"the memory is not registered";
     MisalignedAddress = 716, c"CUDA_ERROR_MISALIGNED_ADDRESS", c"the PTX executor found a misaligned access";
     LaunchFailed = 719, c"CUDA_ERROR_LAUNCH_FAILED", c"the PTX executor found a fault in device code";
     CooperativeLaunchTooLarge = 720, c"CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE", c"the grid cannot be resident at once";

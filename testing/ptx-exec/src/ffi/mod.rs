@@ -5,11 +5,13 @@
 
 #![allow(non_snake_case, reason = "the names are the driver's")]
 
+mod calls;
 mod device;
 mod ipc;
 mod memory;
 mod module;
 mod stream;
+mod virtual_memory;
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
@@ -18,6 +20,7 @@ use std::sync::OnceLock;
 
 use crate::config::Config;
 use crate::driver::{Call, Context, Driver, Handle, Outcome, Status};
+use calls::count;
 
 static DRIVER: OnceLock<Outcome<Driver>> = OnceLock::new();
 
@@ -99,6 +102,7 @@ fn check_flags(flags: impl Into<u64>, known: u32) -> Outcome<()> {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(flags: u32) -> Status {
+    count("cuInit");
     contain(|| {
         check_flags(flags, 0)?;
         let driver = DRIVER.get_or_init(|| match Config::from_environment() {
@@ -112,15 +116,18 @@ extern "C" fn cuInit(flags: u32) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(version: Out<i32>) -> Status {
+    count("cuDriverGetVersion");
     contain(|| version.set(12080))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorName(code: u32, name: Out<*const c_char>) -> Status {
+    count("cuGetErrorName");
     contain(|| name.set(Status::explain(code).ok_or(Status::InvalidValue)?.0.as_ptr()))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorString(code: u32, description: Out<*const c_char>) -> Status {
+    count("cuGetErrorString");
     contain(|| description.set(Status::explain(code).ok_or(Status::InvalidValue)?.1.as_ptr()))
 }

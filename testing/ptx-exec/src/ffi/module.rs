@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::{Out, Text, check_flags, enter, write_text};
+use super::{Out, Text, check_flags, count, enter, write_text};
 use crate::driver::{Call, Function, Handle, LoadedModule, Outcome, Shape, Status, Stream};
 
 const JIT_INFO_LOG: (u32, u32) = (3, 4);
@@ -71,6 +71,7 @@ unsafe fn launch(
 
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleLoadData(module: Out<Handle<LoadedModule>>, image: Text) -> Status {
+    count("cuModuleLoadData");
     enter(|call| module.set(load(call, &image, &mut String::new())?))
 }
 
@@ -78,15 +79,16 @@ extern "C" fn cuModuleLoadData(module: Out<Handle<LoadedModule>>, image: Text) -
 unsafe extern "C" fn cuModuleLoadDataEx(
     module: Out<Handle<LoadedModule>>,
     image: Text,
-    count: u32,
+    option_count: u32,
     options: *const u32,
     values: *mut *mut c_void,
 ) -> Status {
+    count("cuModuleLoadDataEx");
     enter(|call| {
-        let (options, values) = match count as usize {
+        let (options, values) = match option_count as usize {
             0 => (&[][..], &mut [][..]),
             _ if options.is_null() || values.is_null() => return Err(Status::InvalidValue),
-            // SAFETY: the caller's two arrays each have `count` elements.
+            // SAFETY: the caller's two arrays each have that many elements.
             count => unsafe {
                 (
                     std::slice::from_raw_parts(options, count),
@@ -114,6 +116,7 @@ unsafe extern "C" fn cuModuleLoadDataEx(
 
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleUnload(module: Handle<LoadedModule>) -> Status {
+    count("cuModuleUnload");
     enter(|call| call.unload_module(module))
 }
 
@@ -123,6 +126,7 @@ extern "C" fn cuModuleGetFunction(
     module: Handle<LoadedModule>,
     name: Text,
 ) -> Status {
+    count("cuModuleGetFunction");
     enter(|call| function.set(call.function(module, &name.get()?.to_string_lossy())?))
 }
 
@@ -132,6 +136,7 @@ extern "C" fn cuFuncGetAttribute(
     attribute: u32,
     function: Handle<Function>,
 ) -> Status {
+    count("cuFuncGetAttribute");
     enter(|call| value.set(call.function_attribute(attribute, function)?))
 }
 
@@ -143,6 +148,7 @@ extern "C" fn cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
     shared_bytes: u64,
     flags: u32,
 ) -> Status {
+    count("cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags");
     enter(|call| {
         check_flags(flags, 0)?;
         no_dynamic_shared_memory(shared_bytes)?;
@@ -157,7 +163,11 @@ extern "C" fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
     threads: i32,
     shared_bytes: u64,
 ) -> Status {
-    cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, function, threads, shared_bytes, 0)
+    count("cuOccupancyMaxActiveBlocksPerMultiprocessor");
+    enter(|call| {
+        no_dynamic_shared_memory(shared_bytes)?;
+        blocks.set(call.blocks_per_sm(function, threads)?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -174,6 +184,7 @@ unsafe extern "C" fn cuLaunchKernel(
     params: *const *const u8,
     extra: *const c_void,
 ) -> Status {
+    count("cuLaunchKernel");
     if !extra.is_null() {
         return Status::NotSupported.because("arguments passed through `extra`");
     }
@@ -199,6 +210,7 @@ unsafe extern "C" fn cuLaunchCooperativeKernel(
     stream: Handle<Stream>,
     params: *const *const u8,
 ) -> Status {
+    count("cuLaunchCooperativeKernel");
     let shape = Shape {
         grid: [grid_x, grid_y, grid_z],
         block: [block_x, block_y, block_z],

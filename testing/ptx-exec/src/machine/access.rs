@@ -4,6 +4,7 @@ use super::fault::{Checked, Fault};
 use super::site::{Age, Site};
 use super::target::Target;
 use super::thread::{Commons, Turn};
+use crate::config::Peers;
 use crate::finding::Kind;
 use crate::memory::{Action, Contents, Memory, Storage, Strength};
 use crate::order::Scope;
@@ -13,7 +14,26 @@ use crate::ptx::{MemoryOp, Space};
 /// do not. Each costs a waiting thread another poll.
 const STALE_ODDS: (u8, u8) = (2, 16);
 
+/// The bits that a corrupting link flips. They differ, so that reading back does not undo a store.
+const LOAD_NOISE: u128 = u128::from_le_bytes([0x21; 16]);
+const STORE_NOISE: u128 = u128::from_le_bytes([0x14; 16]);
+
 impl Turn<'_> {
+    /// The bits of `noise` that reach this access: none, unless it crosses a corrupting link.
+    #[inline]
+    fn noise(&mut self, target: Target, noise: u128) -> u128 {
+        if self.world.peers != Peers::Corrupt || target.space != Space::Global {
+            return 0;
+        }
+        let found = self.world.memory.find(target.address, target.size).ok();
+        match found.and_then(|(allocation, _)| allocation.home()) {
+            Some(home) if home != self.commons.order.actor().device() => {
+                noise >> (128 - 8 * target.size)
+            }
+            Some(_) | None => 0,
+        }
+    }
+
     #[inline]
     fn site(&mut self, target: Target) -> Checked<Site<'_>> {
         let Commons { order, shared, .. } = &mut *self.commons;
@@ -56,7 +76,7 @@ impl Turn<'_> {
         let target = Target::of(op, address, line)?;
         self.commons.traffic.loaded += target.global_bytes();
         let program = self.launch.program();
-        match (target.space, op.scope) {
+        let lanes = match (target.space, op.scope) {
             (Space::Param, _) => {
                 target.read_only(&self.launch.kernel().params, &self.launch.params)
             }
@@ -77,7 +97,8 @@ impl Turn<'_> {
                 let value = self.strong_load(op, scope, target.lane(op, lane))?;
                 Ok(lanes | u128::from(value) << (lane * op.element.bits))
             }),
-        }
+        }?;
+        Ok(lanes ^ self.noise(target, LOAD_NOISE))
     }
 
     fn strong_load(&mut self, op: MemoryOp, scope: Scope, target: Target) -> Checked<u64> {
@@ -115,6 +136,7 @@ impl Turn<'_> {
     ) -> Checked<()> {
         let target = Target::of(op, address, line)?;
         self.commons.traffic.stored += target.global_bytes();
+        let lanes = lanes ^ self.noise(target, STORE_NOISE);
         match (target.space, op.scope) {
             (Space::Local, _) => self.local(target)?.write(target.address, target.size, lanes),
             (_, None) => {
@@ -152,7 +174,7 @@ impl Turn<'_> {
             if op.semantics.acquires() {
                 self.acquire(scope, Some(target.address));
             }
-            match update(old) {
+            match update(old).map(|new| new ^ self.noise(target, STORE_NOISE) as u64) {
                 Some(new) if !self.strong_write(op, scope, target, new, Some(old))? => {}
                 new => break (old, new),
             }
@@ -162,7 +184,7 @@ impl Turn<'_> {
         } else {
             self.thread.spin.note_poll(target.poll(old));
         }
-        Ok(old)
+        Ok(old ^ self.noise(target, LOAD_NOISE) as u64)
     }
 
     fn strong_write(
@@ -227,6 +249,7 @@ fn current_value(
         _ => memory
             .find(address, size)
             .ok()
+            .filter(|(allocation, _)| !allocation.is_orphaned())
             .map(|(allocation, offset)| (&allocation.storage, offset))?,
     };
     storage.contents.read(offset, size).map(|value| value as u64)

@@ -33,8 +33,9 @@ impl Poll {
         }
         let (allocation, offset) = memory.find(self.address, self.size).ok()?;
         let contents = &allocation.storage.contents;
-        let changed =
-            contents.is_external() && contents.read(offset, self.size) != Some(self.value.into());
+        let changed = contents.is_external()
+            && (contents.read(offset, self.size) != Some(self.value.into())
+                || allocation.is_orphaned());
         changed.then(|| if contents.is_interprocess() { Writer::Process } else { Writer::Host })
     }
 }

@@ -131,6 +131,7 @@ impl Machine {
             None => real_time.last_round = Some(now),
             Some(ended) if now - ended >= gap => {
                 real_time.last_round = None;
+                self.world.memory.look_for_exporters();
                 self.wake_all(FULL_PATIENCE);
             }
             Some(_) => {}

@@ -192,6 +192,9 @@ impl Machine {
             stream.clock = stream.clock.join(&host_clock);
             stream.host_clock_joined = host_clock;
         }
+        if matches!(work, Work::Launch(_) | Work::Transfer(_)) {
+            self.world.memory.look_for_exporters();
+        }
         match work {
             Work::Launch(launch) => {
                 let started = self.world.now.tick();

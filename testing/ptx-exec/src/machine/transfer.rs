@@ -66,7 +66,8 @@ fn touch<'a>(
     address: u64,
     size: u64,
 ) -> Checked<(&'a mut Contents, Range<u64>)> {
-    let (allocation, offset) = world.memory.find(address, size)?;
+    let device = view.thread.actor().device();
+    let (storage, offset) = world.memory.reach_by_transfer(device, address, size)?;
     let access = Access {
         actor: view.thread.actor(),
         time: world.now.tick(),
@@ -76,7 +77,7 @@ fn touch<'a>(
         strength: Strength::WEAK,
     };
     let range = offset..offset + size;
-    let Storage { contents, history } = &mut allocation.storage;
+    let Storage { contents, history } = storage;
     if !contents.is_interprocess() {
         history
             .record_bulk(range.clone(), access, view)

@@ -4,13 +4,14 @@ use fastrand::Rng;
 
 use super::count::Counter;
 use super::spin::Watchers;
-use crate::config::Config;
+use crate::config::{Config, Peers};
 use crate::memory::Memory;
 use crate::order::{Knowledge, Relay, Time};
 
 /// What a running thread can touch outside its block.
 pub(super) struct World {
     pub memory: Memory,
+    pub peers: Peers,
     pub rng: Rng,
     pub now: Time,
     /// What `%globaltimer` reads.
@@ -29,6 +30,7 @@ impl World {
     pub(super) fn new(config: &Config) -> Self {
         Self {
             memory: Memory::default(),
+            peers: config.peers,
             rng: Rng::with_seed(config.seed),
             now: Time::default(),
             // Like the real timer, far from zero and beyond 32 bits.

@@ -1,6 +1,7 @@
 //! Real memory, which host threads or other processes may write at any time.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -11,6 +12,8 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 pub(crate) struct Mapping {
     start: *mut u8,
     size: usize,
+    /// Whether dropping this unmaps it.
+    owned: bool,
 }
 
 /// Evaluates `$body` with `$word` as the atomic of `$size` bytes at `$offset`.
@@ -43,19 +46,35 @@ impl Mapping {
         let start = unsafe {
             mm::mmap_anonymous(ptr::null_mut(), size, Self::READ_WRITE, MapFlags::PRIVATE)
         }?;
-        Ok(Self { start: start.cast(), size })
+        Ok(Self { start: start.cast(), size, owned: true })
     }
 
     pub(super) fn of_file(file: BorrowedFd<'_>, size: usize) -> io::Result<Self> {
-        // SAFETY: as in `private`.
+        // SAFETY: the kernel chooses the address, so no other mapping is replaced.
         let start = unsafe {
             mm::mmap(ptr::null_mut(), size, Self::READ_WRITE, MapFlags::SHARED, file, 0)
         }?;
-        Ok(Self { start: start.cast(), size })
+        Ok(Self { start: start.cast(), size, owned: true })
+    }
+
+    /// Memory that the host has mapped. `None` unless it is aligned for the widest access.
+    ///
+    /// # Safety
+    /// The bytes stay valid for reading and writing until this is dropped.
+    pub(crate) unsafe fn borrowed(start: *mut u8, size: usize) -> Option<Self> {
+        (start.addr() as u64).is_multiple_of(super::CELL).then(|| Self {
+            start,
+            size,
+            owned: false,
+        })
     }
 
     pub(super) fn address(&self) -> u64 {
         self.start.expose_provenance() as u64
+    }
+
+    pub(crate) fn range(&self) -> Range<u64> {
+        self.address()..self.address() + self.size as u64
     }
 
     /// Callers have checked the access. Checking again is what makes this type safe.
@@ -90,7 +109,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: this is the range that was mapped, and no reference into it is kept.
-        let _ = unsafe { mm::munmap(self.start.cast(), self.size) };
+        if self.owned {
+            // SAFETY: this is the range that was mapped, and no reference into it is kept.
+            let _ = unsafe { mm::munmap(self.start.cast(), self.size) };
+        }
     }
 }

@@ -238,3 +238,26 @@ fn a_graph_keeps_neither_its_modules_nor_its_events_alive() {
     rig.on(0).destroy_event(event).unwrap();
     assert_eq!(replay(), [Err(Status::InvalidValue); 2]);
 }
+
+#[test]
+fn an_external_event_does_not_order_the_branches_of_one_graph() {
+    let rig = Rig::new(config(1, 0));
+    let (memory, function) = (rig.zeros(4), rig.load(0, &increment()));
+    let [external, edge] = [(); 2].map(|()| rig.on(0).create_event(false).unwrap());
+    let other = rig.on(0).create_stream().unwrap();
+    let link = |from, to| {
+        rig.on(0).record_event(edge, from).unwrap();
+        rig.on(0).wait_event(to, edge).unwrap();
+    };
+    let graph = capture(&rig, |main| {
+        link(main, other);
+        for stream in [main, other] {
+            rig.on(0).wait_external_event(stream, external).unwrap();
+            rig.launch_on(0, stream, function, grid(1, 1), [memory, 0]).unwrap();
+            rig.on(0).record_external_event(external, stream).unwrap();
+        }
+        link(other, main);
+    });
+    rig.on(0).launch_graph(graph, rig.streams[0]).unwrap();
+    assert_eq!(rig.finish().unwrap_err().kind, Kind::Race);
+}

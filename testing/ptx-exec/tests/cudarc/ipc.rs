@@ -1,162 +1,15 @@
-//! Memory that processes share, and kernels that wait for each other through it.
+//! Memory that processes share through IPC handles, and kernels that wait for each other through it.
 
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::process::{Child, Command};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
-use std::{env, fs, io, thread};
+use std::{fs, thread};
 
 use cudarc::driver::sys::{self, CUipcMemHandle, CUresult};
-use cudarc::driver::{CudaContext, CudaStream, DriverError, LaunchConfig, PushKernelArg, result};
-use cudarc::nvrtc::Ptx;
+use cudarc::driver::{CudaContext, DriverError, result};
 
-use super::{on_executor, one_block};
-
-const PEER: &str = "PTX_EXEC_TEST_PEER";
-const TWO_DEVICES: (&str, &str) = ("PTX_EXEC_DEVICES", "2");
-/// Ends a test that would otherwise hang.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-type Outcome<T = ()> = Result<T, DriverError>;
-
-/// One of the two processes of a test.
-struct Side {
-    stream: Arc<CudaStream>,
-    socket: UnixStream,
-    /// The second process, in the first.
-    peer: Option<Child>,
-}
-
-/// Runs each function in a process of its own, on a device of its own.
-fn pair(first: impl FnOnce(&mut Side) -> Outcome, second: fn(&mut Side) -> Outcome) -> Outcome {
-    if env::var_os(PEER).is_some() {
-        let socket = io::stdin().as_fd().try_clone_to_owned().unwrap().into();
-        return second(&mut Side::new(1, socket, None)?);
-    }
-    let (ours, theirs) = UnixStream::pair().unwrap();
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(env::args().skip(1)).env(PEER, "1").stdin(OwnedFd::from(theirs));
-    let mut side = Side::new(0, ours, Some(command.spawn().unwrap()))?;
-    drop(command);
-    first(&mut side)?;
-    assert!(side.peer.take().is_none_or(|mut peer| peer.wait().unwrap().success()));
-    Ok(())
-}
-
-impl Side {
-    fn new(device: usize, socket: UnixStream, peer: Option<Child>) -> Outcome<Self> {
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        Ok(Self { stream: CudaContext::new(device)?.new_stream()?, socket, peer })
-    }
-
-    /// Blocks outside the driver until the other process has come to its own call.
-    fn meet(&mut self) {
-        self.socket.write_all(&[0]).unwrap();
-        self.socket.read_exact(&mut [0]).unwrap();
-    }
-
-    fn send(&mut self, handle: CUipcMemHandle) {
-        self.socket.write_all(&handle.reserved.map(|byte| byte as u8)).unwrap();
-    }
-
-    fn receive(&mut self) -> CUipcMemHandle {
-        let mut bytes = [0; 64];
-        self.socket.read_exact(&mut bytes).unwrap();
-        CUipcMemHandle { reserved: bytes.map(|byte| byte as _) }
-    }
-
-    fn holding(&self, words: &[u32]) -> Outcome<u64> {
-        // SAFETY: the words fit the new allocation.
-        let address = unsafe {
-            let address = result::malloc_sync(size_of_val(words))?;
-            result::memcpy_htod_async(address, words, self.stream.cu_stream())?;
-            address
-        };
-        self.stream.synchronize().map(|()| address)
-    }
-
-    /// Sixteen zeroed words of the first process, as this one sees them.
-    fn common_words(&mut self) -> Outcome<u64> {
-        if self.peer.is_none() {
-            return open(self.receive());
-        }
-        let address = self.holding(&[0; 16])?;
-        self.send(export(address)?);
-        Ok(address)
-    }
-
-    fn words<const N: usize>(&self, address: u64) -> Outcome<[u32; N]> {
-        let mut words = [0; N];
-        // SAFETY: a copy to pageable memory is over when the call returns.
-        unsafe { result::memcpy_dtoh_async(&mut words, address, self.stream.cu_stream()) }?;
-        Ok(words)
-    }
-
-    /// Queues `body` for one thread in each block, with its arguments in `%a` and `%b`.
-    fn launch(&self, body: &str, blocks: u32, [a, b]: [u64; 2]) -> Outcome {
-        let text = format!(
-            ".version 7.8\n.target sm_80\n.address_size 64
-            .visible .entry k(.param .u64 k_a, .param .u64 k_b) {{
-                .reg .pred %p; .reg .b32 %r<4>; .reg .b64 %d<2>, %a, %b;
-                ld.param.u64 %a, [k_a]; ld.param.u64 %b, [k_b];
-                {body}
-                ret;
-            }}"
-        );
-        let module = self.stream.context().load_module(Ptx::from_src(text))?;
-        let kernel = module.load_function("k")?;
-        // Unloading would wait for the kernel.
-        std::mem::forget(module);
-        let shape = LaunchConfig { grid_dim: (blocks, 1, 1), ..one_block(1) };
-        // SAFETY: the arguments match the kernel, and the executor checks its accesses.
-        unsafe { self.stream.launch_builder(&kernel).arg(&a).arg(&b).launch(shape) }.map(drop)
-    }
-}
-
-impl Drop for Side {
-    fn drop(&mut self) {
-        if let Some(mut peer) = self.peer.take() {
-            peer.kill().and_then(|()| peer.wait()).unwrap();
-        }
-    }
-}
-
-fn export(address: u64) -> Outcome<CUipcMemHandle> {
-    let mut handle = CUipcMemHandle { reserved: [0; _] };
-    // SAFETY: the answer goes to a local.
-    unsafe { sys::cuIpcGetMemHandle(&mut handle, address) }.result().map(|()| handle)
-}
-
-fn open_with(handle: CUipcMemHandle, flags: u32) -> Outcome<u64> {
-    let mut address = 0;
-    // SAFETY: the answer goes to a local.
-    unsafe { sys::cuIpcOpenMemHandle_v2(&mut address, handle, flags) }.result().map(|()| address)
-}
-
-fn open(handle: CUipcMemHandle) -> Outcome<u64> {
-    open_with(handle, sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32)
-}
-
-fn close(address: u64) -> Outcome {
-    // SAFETY: the executor catches any later use.
-    unsafe { sys::cuIpcCloseMemHandle(address) }.result()
-}
-
-fn free(address: u64) -> Outcome {
-    // SAFETY: the executor catches any later use.
-    unsafe { result::free_sync(address) }
-}
-
-fn code<T>(outcome: Outcome<T>) -> CUresult {
-    outcome.map_or_else(|error| error.0, |_| CUresult::CUDA_SUCCESS)
-}
-
-const SET_FLAG: &str = "st.release.sys.u32 [%a], 1;";
-const AWAIT_FLAG: &str =
-    "wait: ld.acquire.sys.u32 %r0, [%a]; setp.eq.u32 %p, %r0, 0; @%p bra wait;";
+use super::on_executor;
+use super::side::*;
 
 /// Waits for the word at `%a`, and then writes 1 to the next word, or 2 after a time-out, or 3 if
 /// the abort word at `%b` was set.
@@ -171,12 +24,6 @@ fn bounded_wait(timeout: Duration) -> String {
         done: st.relaxed.sys.u32 [%a+4], %r3;",
         timeout.as_nanos()
     )
-}
-
-fn assert_findings(report: Option<String>, kinds: &[&str]) {
-    let Some(report) = report else { return };
-    let found: Vec<_> = report.lines().map(|line| line.split(':').next().unwrap()).collect();
-    assert_eq!(found, kinds, "{report}");
 }
 
 #[test]
@@ -267,8 +114,7 @@ fn a_mapping_outlives_its_killed_exporter_and_has_no_path() {
         let importer = |side: &mut Side| {
             let (handle, unopened) = (side.receive(), side.receive());
             let address = open(handle)?;
-            let mut exporter = side.peer.take().unwrap();
-            exporter.kill().and_then(|()| exporter.wait()).unwrap();
+            side.kill_peer();
             assert_eq!(code(open(unopened)), CUresult::CUDA_ERROR_INVALID_HANDLE);
             side.launch("red.sys.add.u32 [%a], 1;", 3, [address, 0])?;
             assert_eq!(side.words(address)?, [8]);
@@ -362,11 +208,9 @@ fn a_slow_peer_is_no_hang_and_expires_no_time_out() {
 #[test]
 fn a_wait_for_no_one_ends_by_time_out_or_by_abort() {
     let report = on_executor(&[("PTX_EXEC_BACKGROUND", "1")], || {
-        let side = Side::new(0, UnixStream::pair().unwrap().0, None)?;
-        // SAFETY: the word is aligned, never freed, and only accessed atomically.
-        let abort = unsafe { AtomicU32::from_ptr(result::malloc_host(4, 0)?.cast()) };
-        abort.store(0, Ordering::Relaxed);
-        let arguments = [side.holding(&[0; 2])?, abort.as_ptr() as u64];
+        let side = Side::alone(0)?;
+        let (abort, abort_address) = pinned_word()?;
+        let arguments = [side.holding(&[0; 2])?, abort_address];
         let (start, timeout) = (Instant::now(), Duration::from_millis(200));
         side.launch(&bounded_wait(timeout), 1, arguments)?;
         assert_eq!(side.words(arguments[0])?, [0, 2]);
@@ -466,4 +310,73 @@ fn every_process_names_a_device_alike() {
         };
         pair(compare, compare)
     });
+}
+
+const STRICT: &[(&str, &str)] = &[TWO_DEVICES, ("PTX_EXEC_STRICT_IPC", "1")];
+
+#[test]
+fn a_strict_mapping_ends_when_its_exporter_frees_the_memory() {
+    let report = on_executor(STRICT, || {
+        let exporter = |side: &mut Side| {
+            let words = side.common_words()?;
+            side.meet();
+            free(words)?;
+            side.meet();
+            Ok(())
+        };
+        pair(exporter, |side| {
+            let words = side.common_words()?;
+            assert_eq!(side.words(words)?, [0; 16]);
+            side.launch(AWAIT_FLAG, 1, [words, 0])?;
+            side.meet();
+            assert_eq!(code(side.stream.synchronize()), CUresult::CUDA_ERROR_ILLEGAL_ADDRESS);
+            side.meet();
+            Ok(())
+        })
+    });
+    assert!(report.as_ref().is_none_or(|it| it.contains("whose exporter has freed")), "{report:?}");
+    assert_findings(report, &["out-of-bounds"]);
+}
+
+/// The exporter is killed between `before` and `after`, which must then fail.
+fn outlive_exporter(
+    before: fn(&Side, u64) -> Outcome,
+    after: fn(&Side, u64) -> Outcome,
+) -> Outcome {
+    let importer = |side: &mut Side| {
+        let words = open(side.receive())?;
+        before(side, words)?;
+        side.kill_peer();
+        assert_eq!(code(after(side, words)), CUresult::CUDA_ERROR_ILLEGAL_ADDRESS);
+        Ok(())
+    };
+    pair(importer, |side| {
+        let handle = export(side.holding(&[0])?)?;
+        side.send(handle);
+        side.meet();
+        unreachable!("the other process kills this one instead");
+    })
+}
+
+#[test]
+fn a_strict_mapping_ends_with_its_exporter_for_the_next_copy() {
+    let report = on_executor(STRICT, || {
+        let read = |side: &Side, words| side.words::<1>(words).map(drop);
+        outlive_exporter(read, read)
+    });
+    assert_findings(report, &["out-of-bounds"]);
+}
+
+#[test]
+fn a_strict_mapping_ends_with_its_exporter_for_a_kernel_that_waits() {
+    let report = on_executor(STRICT, || {
+        let wait = |side: &Side, words| {
+            let (started, address) = pinned_word()?;
+            side.launch(&format!("st.relaxed.sys.u32 [%b], 1; {AWAIT_FLAG}"), 1, [words, address])?;
+            await_value(started, 1);
+            Ok(())
+        };
+        outlive_exporter(wait, |side, _| side.stream.synchronize())
+    });
+    assert_findings(report, &["out-of-bounds"]);
 }

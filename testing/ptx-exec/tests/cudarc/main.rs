@@ -5,7 +5,13 @@
 
 #![cfg(target_os = "linux")]
 
+mod calls;
+mod host_memory;
 mod ipc;
+mod peers;
+mod side;
+mod virtual_memory;
+mod waits;
 
 use std::ffi::{CStr, c_void};
 use std::process::Command;
