@@ -13,6 +13,16 @@ suite=$bundle/ringsmith-suite
 budget=480
 failed=()
 
+# Prints all but the cases that passed, and fails if the suite's tally says that none did.
+summarize() {
+  local line status=0
+  while IFS= read -r line || [[ $line ]]; do
+    [[ $line == "0 passed, "* ]] && status=1
+    [[ $line == *": ok ("* ]] || printf '%s\n' "$line"
+  done
+  return $status
+}
+
 # Runs a command for at most so many seconds, and within the budget.
 step() {
   local seconds=$(($1 < budget - SECONDS ? $1 : budget - SECONDS))
@@ -20,9 +30,10 @@ step() {
   if ((seconds <= 0)); then
     failed+=("not run, for lack of time: $*")
   else
-    timeout --kill-after 3 "$seconds" "$@" | grep --line-buffered -v ': ok ('
-    local status=${PIPESTATUS[0]}
-    ((status == 0)) || failed+=("status $status, with $seconds s allowed: $*")
+    timeout --kill-after 3 "$seconds" "$@" | summarize
+    local status=("${PIPESTATUS[@]}")
+    ((status[0] == 0)) || failed+=("status ${status[0]}, with $seconds s allowed: $*")
+    ((status[1] == 0)) || failed+=("no case passed: $*")
   fi
 }
 

@@ -118,16 +118,23 @@ fn first_failure(
     for seed in 0..seeds {
         let mut command = executor.command(suite)?;
         command.arg("--fail-fast").args(mutant.cases).env("PTX_EXEC_MUTATE", &mutation);
-        command.envs([
+        command.env_remove("CUDA_VISIBLE_DEVICES").envs([
             ("PTX_EXEC_DEVICES", "4"),
             ("PTX_EXEC_HANG_MS", "0"),
             ("PTX_EXEC_SEED", &seed.to_string()),
         ]);
         let output = command.output()?;
+        let (printed, findings) = (String::from_utf8(output.stdout)?, executor.findings()?);
         if output.status.success() {
+            let passed = || printed.lines().filter_map(|line| line.split_once(": ok ("));
+            for filter in mutant.cases {
+                ensure!(
+                    passed().any(|(case, _)| case.contains(filter)),
+                    "no case passed for {filter}"
+                );
+            }
             continue;
         }
-        let (printed, findings) = (String::from_utf8(output.stdout)?, executor.findings()?);
         let failure = printed.lines().find_map(|line| line.split_once(": FAILED: "));
         // A mutant that does not even load says nothing about the cases.
         let Some((case, message)) = failure.filter(|(_, message)| !message.contains("INVALID_PTX"))

@@ -23,7 +23,18 @@ fn run_suite(filters: &[&str], setup: impl FnOnce(&mut Command, &Path)) -> Strin
     assert!(output.status.success(), "{printed}");
     assert_eq!(fs::read_to_string(report).unwrap_or_default(), "");
     assert!(printed.contains("skipped, on PTX executor (not a GPU)"), "{printed}");
+    assert_some_passed(filters, &printed);
     printed
+}
+
+/// The suite also succeeds if it skips every case, or if only some of the filters match.
+fn assert_some_passed(filters: &[&str], printed: &str) {
+    let passed = Vec::from_iter(printed.lines().filter_map(|line| line.split_once(": ok (")));
+    assert!(!passed.is_empty(), "no case passed:\n{printed}");
+    for filter in filters {
+        let has_case = passed.iter().any(|(case, _)| case.contains(filter));
+        assert!(has_case, "no case passed for {filter}:\n{printed}");
+    }
 }
 
 fn run_with(settings: &[(&str, &str)], filters: &[&str]) {
@@ -117,4 +128,17 @@ fn the_executor_is_never_taken_for_hardware() {
     let output = suite.arg("--hardware").output().unwrap();
     assert!(!output.status.success());
     assert!(String::from_utf8_lossy(&output.stderr).contains("needs a real GPU"));
+}
+
+#[test]
+#[should_panic(expected = "no case passed:")]
+fn a_run_that_skips_every_case_is_not_accepted() {
+    // These need a launcher.
+    run_with(&[], &["hosts/"]);
+}
+
+#[test]
+#[should_panic(expected = "no case passed for misspelt/")]
+fn a_filter_that_matches_nothing_is_not_accepted() {
+    run_with(&[], &["api/embedded-plan", "misspelt/"]);
 }

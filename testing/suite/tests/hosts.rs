@@ -59,7 +59,8 @@ impl Cluster {
     fn add_case(&self, env: &mut Command, case: &str) {
         // The inherited folders may have another version of libfabric.
         let inherited = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
-        env.arg(format!("LD_LIBRARY_PATH={}:{inherited}", self.driver.path().display()))
+        env.arg("CUDA_VISIBLE_DEVICES=0,1")
+            .arg(format!("LD_LIBRARY_PATH={}:{inherited}", self.driver.path().display()))
             .arg(format!("MASTER_ADDR={}", Hosts::address(0, 0)))
             .args(["FI_PROVIDER=tcp", "RINGSMITH_TIMEOUT=120", "PTX_EXEC_DEVICES=2"])
             .arg("RINGSMITH_SUITE_IS_RANK=1")

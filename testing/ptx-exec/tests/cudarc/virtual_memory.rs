@@ -156,10 +156,8 @@ fn each_call_checks_its_ranges() {
         assert_eq!(attributes(second + 9)?, [1, 0]);
         assert_eq!(attributes(side.holding(&[0; 2])? + 4)?, [0, 1]);
         // SAFETY: the memory is never read.
-        assert_eq!(
-            attributes(unsafe { result::malloc_async(side.stream.cu_stream(), 4) }?)?,
-            [0, 0]
-        );
+        let pooled = unsafe { result::malloc_async(side.stream.cu_stream(), 4) }?;
+        assert_eq!(attributes(pooled)?, [0, 0]);
         assert_eq!(code(attributes(start)), INVALID);
 
         unmap(second, GRANULE)?;

@@ -11,6 +11,6 @@ pub(crate) fn suite_on_executor() -> (Command, TempDir) {
     assert!(executor.exists(), "{} is missing", executor.display());
     std::os::unix::fs::symlink(executor, folder.path().join("libcuda.so")).unwrap();
     let mut suite = Command::new(env!("CARGO_BIN_EXE_ringsmith-suite"));
-    suite.env("LD_LIBRARY_PATH", folder.path());
+    suite.env("LD_LIBRARY_PATH", folder.path()).env_remove("CUDA_VISIBLE_DEVICES");
     (suite, folder)
 }
