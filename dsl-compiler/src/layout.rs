@@ -63,7 +63,7 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// How many chunks of `bytes` a connection holds.
-    pub(crate) fn capacity(self, bytes: usize) -> usize {
+    pub fn capacity(self, bytes: usize) -> usize {
         self.fifo_bytes / bytes.max(1).next_multiple_of(LINE)
     }
 

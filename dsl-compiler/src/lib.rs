@@ -2,7 +2,7 @@
 //!
 //! A [`Program`] records chunk operations, the passes turn them into thread blocks, and the
 //! verifier turns those into a [`Plan`], the only thing that emitters and backends accept.
-//! Nothing here knows of `syn`, CUDA, files or threads.
+//! Nothing here knows of `syn`, CUDA, files, threads or machines.
 //!
 //! Each layer uses only those listed before it:
 //!
@@ -10,7 +10,7 @@
 //!    wrong with one, and `checks` holds it to the limits.
 //! 2. `passes` makes drafts, and `verify` judges them. Neither uses the other.
 //! 3. `executable` and `direct` are the forms that backends run, and `plan` owns them all.
-//! 4. `layout`, `topology`, `simulate`, `outline`, `ptx` and `formats` work from a plan.
+//! 4. `layout`, `outline`, `ptx` and `formats` work from a plan.
 //! 5. `language` records a function, and takes it through the passes and the verifier.
 
 #![forbid(unsafe_code)]
@@ -32,10 +32,8 @@ mod passes;
 mod plan;
 mod ptx;
 mod reduction;
-mod simulate;
 mod site;
 mod text;
-mod topology;
 mod verify;
 mod warning;
 
@@ -61,11 +59,11 @@ pub mod internal {
     };
     pub use crate::ir::metadata::Metadata;
     pub use crate::ir::postcondition::{Postcondition, Share};
-    pub use crate::ir::shape::{MAX_INSTANCES, Shape};
+    pub use crate::ir::shape::{MAX_INSTANCES, MAX_RANKS, Shape};
     pub use crate::ir::{BlockId, Buffer, Channel, Rank, StepRef};
     pub use crate::language::{
         Choices, Declaration, Definition, Embedded, Formula, Known, Parameter, Placement, Recorder,
-        Region, Setup,
+        Region, Setup, no_link,
     };
     pub use crate::layout::{Layout, Pipeline, Tuning, VECTOR};
     pub use crate::list::list;
@@ -75,11 +73,7 @@ pub mod internal {
     pub use crate::ptx::{
         KERNEL_NAME, Scope, entry as ptx_entry, module as ptx_module, transfer_module,
     };
-    pub use crate::simulate::{
-        Bounds, CriticalPath, LinkUse, Place, Simulation, Span, predict, simulate,
-    };
     pub use crate::site::{Setting, Site};
-    pub use crate::text::{MAX_FILE_BYTES, line_and_column, quoted, words};
-    pub use crate::topology::{Link, Topology};
+    pub use crate::text::{MAX_FILE_BYTES, Text, line_and_column, quoted, words};
     pub use crate::verify::Direct;
 }

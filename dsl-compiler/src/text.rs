@@ -8,11 +8,13 @@ pub const MAX_FILE_BYTES: usize = 1 << 30;
 const MAX_QUOTED_CHARS: usize = 40;
 const MAX_EXCERPT_CHARS: usize = 300;
 
+/// A file's text, which gives errors their places.
 #[derive(Clone, Copy)]
-pub(crate) struct Text<'a>(&'a str);
+pub struct Text<'a>(&'a str);
 
 impl<'a> Text<'a> {
-    pub(crate) fn new(text: &'a str) -> Result<Self, Error> {
+    /// Fails if the text is too long.
+    pub fn new(text: &'a str) -> Result<Self, Error> {
         if text.len() > MAX_FILE_BYTES {
             return Err(Self(text).malformed(MAX_FILE_BYTES, "the file passes the limit of 1 GiB"));
         }
@@ -20,7 +22,7 @@ impl<'a> Text<'a> {
     }
 
     /// Without a byte-order mark.
-    pub(crate) fn body(self) -> &'a str {
+    pub fn body(self) -> &'a str {
         self.0.trim_start_matches('\u{feff}')
     }
 
@@ -29,12 +31,12 @@ impl<'a> Text<'a> {
     }
 
     /// Just after the last character that can be seen.
-    pub(crate) fn end(self) -> usize {
+    pub fn end(self) -> usize {
         self.0.trim_end().len()
     }
 
     /// `part` must be borrowed from this text.
-    pub(crate) fn offset_of(self, part: &str) -> usize {
+    pub fn offset_of(self, part: &str) -> usize {
         part.as_ptr().addr() - self.0.as_ptr().addr()
     }
 
@@ -42,14 +44,15 @@ impl<'a> Text<'a> {
         Site::File(offset as u32)
     }
 
-    pub(crate) fn malformed(self, offset: usize, reason: impl std::fmt::Display) -> Error {
+    /// The error for a mistake at `offset`.
+    pub fn malformed(self, offset: usize, reason: impl std::fmt::Display) -> Error {
         let (line, column) = line_and_column(self.0, offset);
         let message = format!("{reason} at line {line} column {column}");
         Error::new(ErrorKind::Format, message).at(Self::site(offset))
     }
 
     /// Places at `offset` the passing of a limit, which is found without a position.
-    pub(crate) fn place_limit(self, offset: usize, error: Error) -> Error {
+    pub fn place_limit(self, offset: usize, error: Error) -> Error {
         match error.kind() {
             ErrorKind::InvalidArgument => self.malformed(offset, error.message()),
             _ => error,

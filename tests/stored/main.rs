@@ -1,10 +1,10 @@
 //! Samples of each version of each stored format. A released sample is never edited or removed:
 //! every later release must open it whole.
 
-use ringsmith::internal::{Topology, simulate};
 use ringsmith::prelude::*;
 use ringsmith::selection::TuningTable;
 use ringsmith::{Lowering, algorithms};
+use ringsmith_topology::{Topology, simulate};
 
 const ALLREDUCE: &str = include_str!("plan-1-allreduce.json");
 const REDUCE: &str = include_str!("plan-1-reduce.json");

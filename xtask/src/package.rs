@@ -48,10 +48,15 @@ fn run_crates(outside: &Outside, source: &str) -> Result<()> {
     for usage in [Usage::Plain, Usage::Renamed, Usage::ExportOnly] {
         let folder = outside.write_crate(usage, source)?;
         shell::run(&mut outside.cargo(&folder, "run --quiet"))?;
-        let has_cudarc =
-            shell::output(&mut outside.cargo(&folder, "tree --quiet"))?.contains("cudarc");
-        let wants_cudarc = !matches!(usage, Usage::ExportOnly);
-        ensure!(has_cudarc == wants_cudarc, "cudarc must come with the runtime, and only with it");
+        let tree = shell::output(&mut outside.cargo(&folder, "tree --quiet"))?;
+        let has_runtime = !matches!(usage, Usage::ExportOnly);
+        for package in ["cudarc", "ringsmith-topology"] {
+            let is_built = tree.contains(package);
+            ensure!(
+                is_built == has_runtime,
+                "{package} must come with the runtime, and only with it"
+            );
+        }
         println!("{usage:?}, with {source}: passed");
     }
     Ok(())

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use ringsmith_compiler::internal::{Topology, predict};
 use ringsmith_compiler::{Lowering, Plan};
 use ringsmith_plot::size_label;
+use ringsmith_topology::{Topology, predict};
 
 use crate::shell::{self, Profile};
 
-const PRESET: &str = "dsl-compiler/src/topology/presets/host.txt";
+const PRESET: &str = "dsl-topology/src/topology/presets/host.txt";
 /// The settings of the preset that no timing here says anything about.
 const UNFITTED: [&str; 5] = ["ringsmith-topology", "#", "ranks_per_node", "cores", "memory"];
 /// Larger packets may not fit the backend's slots.

@@ -3,7 +3,8 @@
 use super::ids::{Buffer, Rank, Slot};
 use crate::named::named_enum;
 
-pub(crate) const MAX_RANKS: usize = 4096;
+/// Of one plan.
+pub const MAX_RANKS: usize = 4096;
 pub(crate) const MAX_CHANNELS: usize = 1 << 16;
 /// Of one plan.
 pub const MAX_INSTANCES: usize = 256;
@@ -168,7 +169,8 @@ impl Shape {
         self.input_chunks().max(self.output_chunks())
     }
 
-    pub(crate) fn all_ranks(self) -> impl Iterator<Item = Rank> {
+    /// In order.
+    pub fn all_ranks(self) -> impl Iterator<Item = Rank> {
         (0..self.ranks).map(Rank)
     }
 

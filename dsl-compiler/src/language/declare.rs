@@ -1,19 +1,19 @@
 //! Records a program's links and requirements in its contract.
 
+use std::collections::BTreeSet;
+
 use super::{Chunk, Recorder};
 use crate::ir::Buffer;
 use crate::ir::postcondition::Share;
 use crate::ir::shape::MAX_CHUNK_ACCESSES;
 use crate::site::Site;
-use crate::topology::Topology;
 use crate::{Collective, Error};
 
 impl Recorder {
     /// Records `p.one_way_link(from, to)`. `p.link` is one in each direction.
     pub fn link(&mut self, from: usize, to: usize, site: Site) -> Result<(), Error> {
         let (from, to) = (self.rank(from, site)?, self.rank(to, site)?);
-        let unlinked = || (Topology::unlinked(self.setup.shape.ranks()), site);
-        self.contract.links.get_or_insert_with(unlinked).0.link(from, to);
+        self.contract.links.get_or_insert((BTreeSet::new(), site)).0.insert((from, to));
         Ok(())
     }
 

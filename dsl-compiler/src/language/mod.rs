@@ -17,6 +17,7 @@ mod unused;
 pub use algorithm::{Definition, DslAlgorithm, Embedded, Variant};
 pub use builder::PlanBuilder;
 pub use chunk::{At, Chunk};
+pub use contract::no_link;
 pub use program::Program;
 pub use recorder::{Recorder, Region};
 pub use setup::{Argument, Choices, Declaration, Formula, Known, Parameter, Placement, Setup};

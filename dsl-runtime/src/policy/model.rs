@@ -5,9 +5,9 @@
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use ringsmith_compiler::internal::{Topology, predict};
 use ringsmith_compiler::{Lowering, Operator, Plan};
 use ringsmith_library as library;
+use ringsmith_topology::{Topology, predict};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Load, Machine, PacketRoom, host};

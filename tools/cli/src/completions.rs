@@ -6,7 +6,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, Command};
 use clap_complete::Shell;
 use ringsmith::algorithms;
-use ringsmith::internal::Topology;
+use ringsmith_topology::Topology;
 
 use crate::failure::Failure;
 

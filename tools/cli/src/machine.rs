@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use ringsmith::internal::{self, Simulation, Topology};
 use ringsmith::{Lowering, Plan};
+use ringsmith_topology::{Simulation, Topology, simulate};
 
 use crate::failure::{Failure, tell};
 use crate::file::File;
@@ -41,7 +41,7 @@ impl Machine {
         lowering: Lowering,
         bytes: usize,
     ) -> Result<Simulation, Failure> {
-        Ok(internal::simulate(plan, lowering, bytes, &self.topology)?)
+        Ok(simulate(plan, lowering, bytes, &self.topology)?)
     }
 
     /// A plan keeps its own nodes, so a machine with others hides what it was written to save.

@@ -1,8 +1,9 @@
 //! A time axis from the simulator.
 
-use ringsmith::internal::{Place, Span, StepRef};
+use ringsmith::internal::StepRef;
 use ringsmith::{Lowering, Plan};
 use ringsmith_plot::size_label;
+use ringsmith_topology::{Place, Span};
 
 use super::graph::{Graph, Times};
 use crate::failure::Failure;

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use ringsmith::internal::Simulation;
 use ringsmith_plot::{Plot, size_label, svg};
+use ringsmith_topology::Simulation;
 
 use super::Candidate;
 use crate::machine::Machine;

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use ringsmith::internal::{Bounds, CriticalPath, LinkUse, Simulation, Span};
 use ringsmith_plot::size_label;
+use ringsmith_topology::{Bounds, CriticalPath, LinkUse, Simulation, Span};
 use serde_json::{Value, json};
 
 use super::Candidate;

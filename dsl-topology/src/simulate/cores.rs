@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use ringsmith_compiler::internal::Rank;
+
 use super::work::LaneId;
-use crate::ir::Rank;
 
 pub(super) struct Cores {
     cores: Vec<Core>,

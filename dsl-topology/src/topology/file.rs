@@ -5,12 +5,10 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::{Bandwidth, Cache, Cpu, Fabric, Speed, Topology};
-use crate::Error;
-use crate::ir::Rank;
-use crate::ir::shape::MAX_RANKS;
-use crate::layout::Tuning;
-use crate::text::{Text, quoted, words};
+use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::{MAX_RANKS, Rank, Text, Tuning, quoted, words};
+
+use super::{Bandwidth, Cache, Cpu, Device, Fabric, Speed, Topology};
 
 const MAGIC: &str = "ringsmith-topology";
 const VERSION: &str = "1";
@@ -105,7 +103,14 @@ impl Topology {
         let mut lines =
             text.body().split(['\n', '\r']).map(words).filter(|words| !words.is_empty());
         check_version(text, &lines.next().unwrap_or_default())?;
-        let topology = Self::unlinked(0);
+        let topology = Self {
+            ranks_per_node: 0,
+            most_nodes: None,
+            fabric: Fabric::Links(BTreeMap::new()),
+            uplinks: None,
+            rails: None,
+            device: Device::default(),
+        };
         let mut reader =
             Reader { text, topology, given: Vec::new(), fabric: None, highest_linked: None };
         lines.try_for_each(|words| reader.read(&words))?;

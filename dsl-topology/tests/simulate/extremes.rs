@@ -1,8 +1,8 @@
 //! The least and the most that a call, a plan and a topology can be.
 
 use ringsmith::algorithms;
-use ringsmith::internal::{Topology, predict, simulate};
 use ringsmith::{Lowering, Plan};
+use ringsmith_topology::{Topology, predict, simulate};
 
 use crate::{assert_within, through_fifos, topology};
 

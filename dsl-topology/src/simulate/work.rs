@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use ringsmith_compiler::internal::{BlockId, Rank};
 use rustc_hash::FxHashMap;
 
 use super::costs::{Costs, Traffic};
-use crate::ir::{BlockId, Rank};
 use crate::topology::{Bandwidth, Link, Route};
 
 /// A piece, among those of all lanes in one tile.

@@ -1,16 +1,16 @@
 //! A direct form as one lane for each rank, with a piece for each pass and each handshake.
 
+use ringsmith_compiler::internal::{
+    Access, Cell, DirectDraft, DirectRank, Handshake, Layout, Memory, Pass, Rank, Tuning, VECTOR,
+};
+use ringsmith_compiler::{Error, ErrorKind};
 use ringsmith_kernels::direct_abi::MAX_THREADS;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::costs::{Costs, Traffic};
 use super::fifo::LL_INFLATION;
 use super::work::{Effort, Lane, PieceId, Tiles, Work};
-use crate::ir::Rank;
-use crate::ir::direct::{Access, Cell, DirectDraft, DirectRank, Handshake, Memory, Pass};
-use crate::layout::{Layout, Tuning, VECTOR};
 use crate::topology::Route;
-use crate::{Error, ErrorKind};
 
 /// A call takes more blocks until each thread has one vector.
 const BLOCK_BYTES: usize = MAX_THREADS as usize * VECTOR;

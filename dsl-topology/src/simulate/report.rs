@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use ringsmith_compiler::internal::{BlockId, Rank};
+
 use super::bounds::Bounds;
 use super::engine::{Moment, Run, Timing};
 use super::work::{Lane, PieceId, Work};
-use crate::ir::{BlockId, Rank};
 use crate::topology::Link;
 
 /// One simulated call.

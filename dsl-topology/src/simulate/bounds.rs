@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use crate::ir::Rank;
-use crate::ir::postcondition::Postcondition;
-use crate::ir::shape::Shape;
+use ringsmith_compiler::internal::{Postcondition, Rank, Shape};
+use ringsmith_compiler::{Collective, Plan};
+
 use crate::topology::Topology;
-use crate::{Collective, Plan};
 
 /// Two lower bounds on a call's time, in µs.
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +83,8 @@ impl Need<'_> {
                     self.custom_pairs().any(|(from, to)| (has(from), has(to)) == (leaves, !leaves)),
                 )
             }),
+            // `Collective` is non-exhaustive. Nothing crossing is a true lower bound for any other.
+            _ => [0, 0],
         }
     }
 

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use ringsmith_compiler::internal::Rank;
+
 use super::{Fabric, Topology};
-use crate::ir::Rank;
 
 impl Topology {
     /// By rank: the least latency from `from`, with any of the first `ranks` forwarding.

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::{Rank, no_link};
+
 use super::{Bandwidth, Fabric, Speed, Topology};
-use crate::ir::Rank;
-use crate::list::list;
-use crate::{Error, ErrorKind};
 
 /// Something that transfers share, in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -98,13 +98,7 @@ impl Topology {
     pub(crate) fn route(&self, from: Rank, to: Rank) -> Result<Route, Error> {
         self.find_route(from, to).ok_or_else(|| {
             let reached = Vec::from_iter(self.listed_links(from).map(|(peer, _)| peer));
-            let hint = match &reached[..] {
-                [] => format!("no link leaves rank {from}"),
-                [only] => format!("rank {from} has a link to rank {only} alone"),
-                _ => format!("rank {from} has links to ranks {}", list(reached.iter(), ", ")),
-            };
-            let message = format!("there is no link from rank {from} to rank {to}");
-            Error::new(ErrorKind::Unsupported, message).with_hint(hint)
+            no_link(from, to, &reached)
         })
     }
 
@@ -131,7 +125,7 @@ impl Topology {
         Some(if ours == theirs { route } else { route.over(ours, theirs, speed) })
     }
 
-    /// Those that a file or a program gave one by one, and that leave `from`.
+    /// Those that a file gave one by one, and that leave `from`.
     pub(super) fn listed_links(&self, from: Rank) -> impl Iterator<Item = (Rank, Speed)> + '_ {
         let links = if let Fabric::Links(links) = &self.fabric { Some(links) } else { None };
         let place = self.place_of(from);

@@ -6,9 +6,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use ringsmith_compiler::{Error, ErrorKind};
+
 use super::cores::Cores;
 use super::work::{LaneId, PieceId, Tiles, Work};
-use crate::{Error, ErrorKind};
 
 const NOT_YET: Timing = Timing { start_us: -1.0, end_us: -1.0, last_end_us: -1.0 };
 

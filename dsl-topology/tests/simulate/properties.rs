@@ -1,8 +1,8 @@
 //! What holds for every plan on every preset.
 
 use ringsmith::algorithms::{self, allreduce_allpairs, allreduce_ring};
-use ringsmith::internal::{CriticalPath, Topology, predict, simulate};
 use ringsmith::{ErrorKind, Lowering, Protocol};
+use ringsmith_topology::{CriticalPath, Topology, predict, simulate};
 
 use crate::{KIB, MIB, assert_within, through_fifos, topology};
 

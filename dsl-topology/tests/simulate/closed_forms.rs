@@ -1,9 +1,9 @@
 //! Simulated times against formulas. Links have a latency of `A` µs, and carry `B` bytes in a µs.
 
 use ringsmith::algorithms::*;
-use ringsmith::internal::{Topology, predict, simulate};
 use ringsmith::prelude::*;
 use ringsmith::{DslAlgorithm, Lowering};
+use ringsmith_topology::{Topology, predict, simulate};
 
 use crate::{KIB, MIB, assert_within, through_fifos, topology};
 

@@ -13,12 +13,13 @@ mod fifo;
 mod report;
 mod work;
 
+use ringsmith_compiler::internal::Layout;
+use ringsmith_compiler::{Error, Lowering, Plan};
+
 pub use bounds::Bounds;
 pub use report::{CriticalPath, LinkUse, Place, Simulation, Span};
 
-use crate::layout::Layout;
 use crate::topology::Topology;
-use crate::{Error, Lowering, Plan};
 use costs::Costs;
 use engine::{Moment, Run};
 use work::{PieceId, Tiles, Work};

@@ -1,8 +1,8 @@
 //! What loads and stores cost a rank in one call. On a CPU that depends on how much the call touches.
 
-use crate::Plan;
-use crate::ir::Rank;
-use crate::layout::Layout;
+use ringsmith_compiler::Plan;
+use ringsmith_compiler::internal::{Layout, Rank};
+
 use crate::topology::{Cache, Cpu, Topology};
 
 /// The loads and stores of a piece, in tiles.

@@ -1,5 +1,5 @@
-//! A machine as the simulator and the language's link check see it: which ranks can reach which,
-//! over what, and what work costs at a rank.
+//! A machine as the simulator sees it: which ranks can reach which, over what, and what work costs
+//! at a rank.
 
 mod file;
 mod limits;
@@ -7,14 +7,11 @@ mod route;
 
 use std::collections::BTreeMap;
 
+use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::{MAX_RANKS, Rank, Tuning, quoted};
+
 pub use route::Link;
 pub(crate) use route::Route;
-
-use crate::Error;
-use crate::ir::Rank;
-use crate::ir::shape::MAX_RANKS;
-use crate::layout::Tuning;
-use crate::text::quoted;
 
 /// Each one's name and file.
 const PRESETS: [(&str, &str); 6] = [
@@ -140,25 +137,6 @@ impl Topology {
         let mut topology = Self { ranks_per_node: ranks, ..Self::preset("host")? };
         topology.device.cpu.get_or_insert_default().cores = cores;
         Ok(topology)
-    }
-
-    /// One node whose ranks have no links yet.
-    pub(crate) fn unlinked(ranks: usize) -> Self {
-        Self {
-            ranks_per_node: ranks,
-            most_nodes: None,
-            fabric: Fabric::Links(BTreeMap::new()),
-            uplinks: None,
-            rails: None,
-            device: Device::default(),
-        }
-    }
-
-    /// Adds a link of no particular speed, unless all ranks are joined anyway.
-    pub(crate) fn link(&mut self, from: Rank, to: Rank) {
-        if let Fabric::Links(links) = &mut self.fabric {
-            links.insert((from, to), Speed { bandwidth: Bandwidth::default(), latency_us: 0.0 });
-        }
     }
 
     /// How many consecutive ranks each node has.

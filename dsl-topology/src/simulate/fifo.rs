@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
+use ringsmith_compiler::internal::{
+    BlockId, Channel, ExecutableBlock, Instruction, Layout, Rank, Tuning,
+};
+use ringsmith_compiler::{Error, Plan, Protocol};
 use rustc_hash::FxHashMap;
 
 use super::costs::{Costs, Traffic};
 use super::work::{Effort, Lane, PieceId, Tiles, Work};
-use crate::executable::{ExecutableBlock, Instruction};
-use crate::ir::{BlockId, Channel, Rank};
-use crate::layout::{Layout, Tuning};
 use crate::topology::Route;
-use crate::{Error, Plan, Protocol};
 
 /// In one tile. Each takes about 80 bytes.
 const MAX_CHUNKS_MOVED: usize = 1 << 24;

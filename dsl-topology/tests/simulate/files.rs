@@ -1,7 +1,7 @@
 //! Topology files, as people write and save them.
 
 use ringsmith::ErrorKind;
-use ringsmith::internal::Topology;
+use ringsmith_topology::Topology;
 
 const CLEAN: &str =
     "ringsmith-topology 1\n# Two, on a wire\nranks_per_node 2\nlink 0 1 12.5 2 # fast\n";
@@ -89,7 +89,7 @@ fn a_mistake_is_named_with_its_line_and_column() {
 
 #[test]
 fn the_manuals_topologies_are_sound() {
-    let blocks = include_str!("../../docs/simulate.md").split("```text\n").skip(1);
+    let blocks = include_str!("../../../docs/simulate.md").split("```text\n").skip(1);
     let files = blocks.filter_map(|block| {
         block.split("```").next().filter(|it| it.starts_with("ringsmith-topology"))
     });

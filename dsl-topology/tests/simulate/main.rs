@@ -5,8 +5,8 @@ mod extremes;
 mod files;
 mod properties;
 
-use ringsmith::internal::{Simulation, Topology, simulate};
 use ringsmith::{Lowering, Plan};
+use ringsmith_topology::{Simulation, Topology, simulate};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

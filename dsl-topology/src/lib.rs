@@ -1,0 +1,13 @@
+//! Ringsmith's description of a machine, and its simulator. Users depend on the `ringsmith` crate.
+//!
+//! A [`Topology`] says which ranks can reach which, and at what cost. [`predict`] and [`simulate`]
+//! say how long a verified plan takes on one, and [`Bounds`] how long any plan must take.
+//! Nothing here knows of the runtime, or of how any pass works.
+
+#![forbid(unsafe_code)]
+
+mod simulate;
+mod topology;
+
+pub use simulate::{Bounds, CriticalPath, LinkUse, Place, Simulation, Span, predict, simulate};
+pub use topology::{Link, Topology};
