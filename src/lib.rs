@@ -56,6 +56,12 @@ pub mod native {
     pub use ringsmith_runtime::{ContextKey, CudaWindow, HostWindow, Native, NativeCall, Peers};
 }
 
+/// Calls on addresses, with element types that are known only at run time.
+#[cfg(feature = "runtime")]
+pub mod raw {
+    pub use ringsmith_runtime::{RawCall, RawOp};
+}
+
 /// How messages between hosts are spread over a rank's network interfaces.
 #[cfg(feature = "runtime")]
 pub mod rails {

@@ -50,6 +50,8 @@ pub(crate) mod sealed {
 
     pub(crate) trait Backend: Sized + 'static {
         const NAME: &'static str;
+        /// Whether sends and receives can have a tag other than 0.
+        const HAS_TAGS: bool = false;
         /// What a rank's communicators have in common, and buffers are lent to.
         type Place: Clone + Send + Sync;
         type Executor: Executor<Self>;
@@ -113,6 +115,10 @@ pub(crate) trait Executor<B: sealed::Backend>: Sized + Send {
         member: &Member,
         algorithms: &mut impl Algorithms<B>,
     ) -> Result<(), Error>;
+
+    /// Takes back the `count` collectives that were queued last, when a call that is made of
+    /// several has one refused.
+    fn unqueue_collectives(&mut self, count: usize);
 
     fn queue_barrier(&mut self) -> Result<(), Error>;
 

@@ -59,6 +59,12 @@ impl Region {
     pub(crate) fn part(self, start: usize, bytes: usize) -> Self {
         Self { address: self.address + start as u64, bytes }
     }
+
+    /// Whether they have a byte in common.
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        let end = |region: Self| region.address + region.bytes as u64;
+        self.address.max(other.address) < end(self).min(end(other))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,13 +73,15 @@ pub(crate) enum Direction {
     Receive,
 }
 
-/// A send or a receive. Those of one peer and direction meet that peer's in order.
+/// A send or a receive. Those of one peer, tag and direction meet that peer's in order.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Transfer {
     pub(crate) direction: Direction,
     pub(crate) peer: Rank,
     pub(crate) region: Region,
     pub(crate) data_type: DataType,
+    /// Always 0 on a backend that has no tags.
+    pub(crate) tag: u32,
     /// Whether it is part of an all-to-all-v, which must not meet a send or receive.
     pub(crate) is_part: bool,
     /// Kept by the executor: the bytes moved since its header, and whether that is all of them.
@@ -84,6 +92,24 @@ pub(crate) struct Transfer {
 impl Transfer {
     /// In place of a part's type, on which all ranks have already agreed.
     const PART: u8 = 15;
+
+    pub(crate) fn new(
+        direction: Direction,
+        peer: Rank,
+        region: Region,
+        data_type: DataType,
+    ) -> Self {
+        Self {
+            direction,
+            peer,
+            region,
+            data_type,
+            tag: 0,
+            is_part: false,
+            moved: None,
+            is_done: false,
+        }
+    }
 
     /// The four bits on which its two ends must agree, besides their length.
     pub(crate) fn type_number(&self) -> u8 {
@@ -125,6 +151,21 @@ pub(crate) fn shape_of(plan: &Plan, ranks: usize, in_place: bool) -> Result<Shap
         return Ok(plan.executable().shape);
     };
     Err(Error::invalid(format!("`{}` {problem}", plan.name())))
+}
+
+/// [`count_of`] for one rank. It divides only if neither buffer has just one share.
+#[inline(always)]
+pub(crate) fn count_on(shape: Shape, rank: Rank, lengths: (usize, usize)) -> Result<usize, Error> {
+    let ((input, output), [inputs, outputs]) = (lengths, shape.shares_on(rank));
+    let count = match (inputs, outputs) {
+        (1, _) => input,
+        (_, 1) => output,
+        _ => input.checked_div(inputs).unwrap_or(0),
+    };
+    match (count.checked_mul(inputs), count.checked_mul(outputs)) == (Some(input), Some(output)) {
+        true => Ok(count),
+        false => count_of(shape, [(rank, lengths)]),
+    }
 }
 
 /// NCCL's `count`, from some ranks' (input, output) lengths. In place, both are its one buffer's.

@@ -30,7 +30,7 @@ mod trying;
 mod window;
 
 pub use backend::{Backend, Op, Sink, Source};
-pub use comm::{Activity, Caller, Calls, Communicator};
+pub use comm::{Activity, Caller, Calls, Communicator, RawCall, RawOp};
 pub use cuda::{
     Cuda, CudaBuffer, CudaBufferMut, CudaCommunicator, CudaGroup, CudaOp, CudaRegistered,
     CudaWindow, PreMulSumOnDevice,

@@ -209,3 +209,64 @@ fn ranks_meet_by_an_id_in_any_order_and_an_outsider_is_turned_away() {
         rank(1);
     });
 }
+
+/// Rank 1's is empty, and they are out of order with gaps between.
+const UNEVEN: [std::ops::Range<usize>; 3] = [70_010..70_015, 3..3, 4..70_004];
+
+#[test]
+fn all_gather_v_puts_each_input_in_its_range() {
+    on_threads(3, |comm| {
+        let (input, mut output) = (data(comm.rank(), UNEVEN[comm.rank()].len()), vec![-1; 70_020]);
+        comm.all_gather_v(&input, &mut output, &UNEVEN).unwrap();
+        let mut expected = vec![-1; 70_020];
+        for (rank, range) in UNEVEN.into_iter().enumerate() {
+            expected[range.clone()].copy_from_slice(&data(rank, range.len()));
+        }
+        assert!(output == expected);
+    });
+}
+
+#[test]
+fn reduce_scatter_v_gives_each_rank_its_range() {
+    on_threads(3, |comm| {
+        let (own, input) = (UNEVEN[comm.rank()].clone(), data(comm.rank(), 70_020));
+        let mut output = vec![-1; own.len()];
+        comm.reduce_scatter_v(&input, &UNEVEN, &mut output, ReduceOp::Sum).unwrap();
+        assert!(output == sums(3, 70_020)[own]);
+    });
+}
+
+#[test]
+fn uneven_calls_whose_counts_differ_are_a_mismatch() {
+    for gathers in [true, false] {
+        on_threads(2, |comm| {
+            let ranges = [0..2, 2..2 + 2 * comm.rank()];
+            let (mut whole, mut own) = ([0; 4], [0; 2]);
+            let outcome = match gathers {
+                true => comm.all_gather_v(&own, &mut whole, &ranges),
+                false => comm.reduce_scatter_v(&whole, &ranges, &mut own, ReduceOp::Sum),
+            };
+            let error = outcome.and_then(|()| comm.barrier()).unwrap_err();
+            assert_eq!(error.kind(), ringsmith::ErrorKind::Mismatch, "{error}");
+        });
+    }
+}
+
+#[test]
+fn a_refused_reduce_scatter_v_queues_nothing() {
+    on_threads(2, |comm| {
+        // Only the second range is too large for packets.
+        let options = ringsmith::Options::new().with_lowering(ringsmith::Lowering::Packets);
+        let ranges = [0..1, 1..1 << 20];
+        let (input, mut output) = (vec![1; 1 << 20], vec![0; ranges[comm.rank()].len()]);
+        let mut wrong = [0; 7];
+        comm.group(|g| {
+            let forced = g.with_options(&options);
+            forced.reduce_scatter_v(&input, &ranges, &mut output, ReduceOp::Sum).unwrap_err();
+            g.reduce_scatter_v(&input, &ranges, &mut wrong, ReduceOp::Sum).unwrap_err();
+            g.barrier()
+        })
+        .unwrap();
+        assert!(output.iter().all(|&element| element == 0));
+    });
+}

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ringsmith_compiler::{Collective, Error, Plan};
 
-use super::caller::What;
+use super::checks::What;
 use super::{Caller, Communicator};
 use crate::{Backend, Element, Op, Options, ReduceOp, Sink, Source};
 
@@ -240,6 +240,29 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
         output_ranges: &[Range<usize>],
     ) -> Result<(), Error> {
         self.caller().queue_all_to_all_v((input, input_ranges), (output, output_ranges))
+    }
+
+    /// Every rank gets rank `r`'s input in `output_ranges[r]` of its output. The ranges must not
+    /// overlap, and each must be as long as that rank's input.
+    fn all_gather_v<T: Element>(
+        &self,
+        input: &'buf (impl Source<B, T> + ?Sized),
+        output: &'buf mut (impl Sink<B, T> + ?Sized),
+        output_ranges: &[Range<usize>],
+    ) -> Result<(), Error> {
+        self.caller().queue_all_gather_v(input, (output, output_ranges))
+    }
+
+    /// Rank `r` gets the reduction of `input_ranges[r]` of every input. That range must be as long
+    /// as rank `r`'s output on all ranks. Selection sees a `reduce` to each rank in turn.
+    fn reduce_scatter_v<T: Element>(
+        &self,
+        input: &'buf (impl Source<B, T> + ?Sized),
+        input_ranges: &[Range<usize>],
+        output: &'buf mut (impl Sink<B, T> + ?Sized),
+        op: impl Op<'buf, B, T>,
+    ) -> Result<(), Error> {
+        self.caller().queue_reduce_scatter_v((input, input_ranges), output, op)
     }
 
     /// Meets `peer`'s next [`recv`](Self::recv) from this rank, which must have the same length

@@ -6,8 +6,11 @@
 mod batch;
 mod caller;
 mod calls;
+mod checks;
 mod choosing;
 mod claim;
+#[allow(dead_code)]
+mod raw;
 mod split;
 mod tuning;
 
@@ -15,8 +18,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use caller::Caller;
-pub(crate) use caller::What;
 pub use calls::Calls;
+pub(crate) use checks::What;
+pub use raw::{RawCall, RawOp};
 use ringsmith_compiler::Error;
 
 use self::claim::Home;

@@ -47,6 +47,10 @@ impl<B: sealed::Backend<Executor = Self, Place = P>, P, S: Stepper<P>> Executor<
         Ok(())
     }
 
+    fn unqueue_collectives(&mut self, count: usize) {
+        self.queue.drop_last(count);
+    }
+
     fn queue_barrier(&mut self) -> Result<(), Error> {
         self.queue.push(Queued::barrier());
         Ok(())
@@ -59,7 +63,7 @@ impl<B: sealed::Backend<Executor = Self, Place = P>, P, S: Stepper<P>> Executor<
     ) -> Result<(), Error> {
         let (first, signature) =
             (self.parts.len(), Signature::new(Operation::AllToAllV(data_type), 0, false));
-        self.parts.extend(parts.map(|part| Transfer { is_part: true, ..part }));
+        self.parts.extend(parts);
         self.queue.push(Queued { signature, work: Work::AllToAllV(first..self.parts.len()) });
         Ok(())
     }

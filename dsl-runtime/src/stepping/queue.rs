@@ -100,6 +100,10 @@ impl Queue {
         true
     }
 
+    pub(super) fn drop_last(&mut self, count: usize) {
+        self.waiting.truncate(self.waiting.len() - count);
+    }
+
     /// After this, no earlier choice of an algorithm is used again.
     pub(super) fn forget_finished(&mut self) {
         self.finished.iter_mut().for_each(|entry| entry.work = Work::Barrier);

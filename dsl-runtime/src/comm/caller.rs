@@ -1,15 +1,15 @@
 //! Checks a call's arguments, borrows its buffers, and queues it.
 
-mod transfers;
+use std::ops::Range;
 
+use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Shape;
-use ringsmith_compiler::{Collective, Error, Plan};
 
-use super::Communicator;
-use super::Engine;
 use super::batch::Batch;
+use super::checks::What;
+use super::{Communicator, Engine};
 use crate::backend::Executor;
-use crate::call::{Call, Region, count_of, shape_of};
+use crate::call::{Direction, Region, count_on};
 use crate::element::Reduction;
 use crate::options::{NO_OPTIONS, Options};
 use crate::{Backend, Element, Op, Sink, Source};
@@ -19,21 +19,14 @@ use crate::{Backend, Element, Op, Sink, Source};
 pub struct Caller<'a, 'buf, B: Backend> {
     communicator: &'a Communicator<B>,
     options: &'a Options,
+    tag: u32,
     /// `None` outside any group.
     batch: Option<&'a Batch<'buf, B>>,
 }
 
-/// What a collective call runs.
-#[derive(Clone, Copy)]
-pub(crate) enum What<'a> {
-    Unrooted(Collective),
-    Rooted(Collective, usize),
-    Plan(&'a Plan),
-}
-
 impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
     pub(crate) fn new(communicator: &'a Communicator<B>) -> Self {
-        Self { communicator, options: &NO_OPTIONS, batch: None }
+        Self { communicator, options: &NO_OPTIONS, tag: 0, batch: None }
     }
 
     /// Makes calls on another communicator, in the same group and with the same options, as when
@@ -48,6 +41,10 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
 
     pub(super) fn using(self, options: &'a Options) -> Self {
         Self { options, ..self }
+    }
+
+    pub(crate) fn tagged(self, tag: u32) -> Self {
+        Self { tag, ..self }
     }
 
     /// Runs `calls` in this one's group, or else in a new one, which it then launches.
@@ -112,7 +109,8 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         output: Option<&'buf mut (impl Sink<B, T> + ?Sized)>,
         op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
-        let (shape, rank) = (self.shape(what, false)?, self.communicator.job.rank());
+        let (shape, rank) =
+            (what.shape(self.communicator.ranks(), false)?, self.communicator.job.rank());
         let absent =
             |role: &str| Error::invalid(format!("rank {rank} is the root, so it needs an {role}"));
         self.in_batch(
@@ -125,7 +123,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
                 if shape.has_output(rank) {
                     regions[1] = self.lend_mut(batch, output.ok_or_else(|| absent("output"))?)?;
                 }
-                self.queue_collective(batch, what, shape, regions, self.lend_op(batch, op)?)
+                self.queue_collective::<T>(batch, what, shape, regions, self.lend_op(batch, op)?)
             },
         )
     }
@@ -136,11 +134,11 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         buffer: &'buf mut (impl Sink<B, T> + ?Sized),
         op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
-        let shape = self.shape(what, true)?;
+        let shape = what.shape(self.communicator.ranks(), true)?;
         self.in_batch(
             #[inline(always)]
             |batch| {
-                self.queue_collective(
+                self.queue_collective::<T>(
                     batch,
                     what,
                     shape,
@@ -152,19 +150,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
     }
 
     #[inline(always)]
-    fn shape(&self, what: What<'_>, in_place: bool) -> Result<Shape, Error> {
-        let ranks = self.communicator.ranks();
-        match what {
-            What::Unrooted(collective) => Shape::new(collective, ranks, 1, in_place),
-            What::Rooted(collective, root) => {
-                Shape::new(collective, ranks, 1, in_place)?.with_root(root)
-            }
-            What::Plan(plan) => shape_of(plan, ranks, in_place),
-        }
-    }
-
-    #[inline(always)]
-    fn queue_collective(
+    fn queue_collective<T>(
         &self,
         batch: &Batch<'buf, B>,
         what: What<'_>,
@@ -172,20 +158,14 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         [input, output]: [Region; 2],
         reduction: Reduction,
     ) -> Result<(), Error> {
-        let size = reduction.data_type.size();
-        let lengths = (input.bytes / size, output.bytes / size);
-        let count = count_of(shape, [(self.communicator.job.rank(), lengths)])?;
-        let (plan, reduction) = match what {
-            What::Plan(plan) => (Some(plan.clone()), reduction.as_applied_by(plan)?),
-            What::Unrooted(_) | What::Rooted(..) => (None, reduction),
-        };
-        let options = self.options.clone();
-        let call = Call { shape, count, reduction, input, output, plan, options };
+        let lengths = (input.bytes / size_of::<T>(), output.bytes / size_of::<T>());
+        let count = count_on(shape, self.communicator.job.rank(), lengths)?;
         self.queue(
             batch,
             #[inline(always)]
-            |Engine { algorithms, executor, member }| {
-                executor.queue_collective(call, member, algorithms)
+            |engine| {
+                let call = what.call((shape, count), [input, output], reduction, self.options)?;
+                engine.queue_collective(call)
             },
         )
     }
@@ -199,6 +179,72 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         let (reduction, loan) = op.lend(&self.communicator.place)?;
         loan.into_iter().for_each(|loan| batch.keep(loan));
         Ok(reduction)
+    }
+
+    pub(super) fn queue_send<T: Element>(
+        &self,
+        buffer: &'buf (impl Source<B, T> + ?Sized),
+        peer: usize,
+    ) -> Result<(), Error> {
+        self.in_batch(|batch| {
+            let region = self.lend(batch, buffer)?;
+            self.queue(batch, |engine| {
+                engine.queue_transfer(Direction::Send, (peer, self.tag), region, T::DATA_TYPE)
+            })
+        })
+    }
+
+    pub(super) fn queue_receive<T: Element>(
+        &self,
+        buffer: &'buf mut (impl Sink<B, T> + ?Sized),
+        peer: usize,
+    ) -> Result<(), Error> {
+        self.in_batch(|batch| {
+            let region = self.lend_mut(batch, buffer)?;
+            self.queue(batch, |engine| {
+                engine.queue_transfer(Direction::Receive, (peer, self.tag), region, T::DATA_TYPE)
+            })
+        })
+    }
+
+    pub(super) fn queue_all_to_all_v<T: Element>(
+        &self,
+        (input, input_ranges): (&'buf (impl Source<B, T> + ?Sized), &[Range<usize>]),
+        (output, output_ranges): (&'buf mut (impl Sink<B, T> + ?Sized), &[Range<usize>]),
+    ) -> Result<(), Error> {
+        self.in_batch(|batch| {
+            let input = (self.lend(batch, input)?, input_ranges);
+            let output = (self.lend_mut(batch, output)?, output_ranges);
+            self.queue(batch, |engine| engine.queue_all_to_all_v(input, output, T::DATA_TYPE))
+        })
+    }
+
+    pub(super) fn queue_all_gather_v<T: Element>(
+        &self,
+        input: &'buf (impl Source<B, T> + ?Sized),
+        (output, ranges): (&'buf mut (impl Sink<B, T> + ?Sized), &[Range<usize>]),
+    ) -> Result<(), Error> {
+        self.in_batch(|batch| {
+            let (input, output) = (self.lend(batch, input)?, self.lend_mut(batch, output)?);
+            self.queue(batch, |engine| {
+                engine.queue_all_gather_v(input, (output, ranges), T::DATA_TYPE)
+            })
+        })
+    }
+
+    pub(super) fn queue_reduce_scatter_v<T: Element>(
+        &self,
+        (input, ranges): (&'buf (impl Source<B, T> + ?Sized), &[Range<usize>]),
+        output: &'buf mut (impl Sink<B, T> + ?Sized),
+        op: impl Op<'buf, B, T>,
+    ) -> Result<(), Error> {
+        self.in_batch(|batch| {
+            let (input, output) = (self.lend(batch, input)?, self.lend_mut(batch, output)?);
+            let reduction = self.lend_op(batch, op)?;
+            self.queue(batch, |engine| {
+                engine.queue_reduce_scatter_v((input, ranges), output, reduction, self.options)
+            })
+        })
     }
 
     pub(super) fn queue_barrier(&self) -> Result<(), Error> {
