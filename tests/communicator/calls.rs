@@ -162,7 +162,7 @@ fn bad_arguments_are_refused_and_leave_the_communicator_usable() {
     }
     assert_eq!(output, [7; 4]);
     c.group(|g| g.barrier().and(g.on(&other).barrier())).unwrap();
-    for ranks in [0, 257] {
+    for ranks in [0, 4097] {
         assert_eq!(
             HostCommunicator::for_threads(ranks).unwrap_err().kind(),
             ErrorKind::InvalidArgument

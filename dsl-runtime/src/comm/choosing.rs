@@ -45,7 +45,7 @@ impl<B: Backend> Communicator<B> {
     pub fn request<T: Element>(&self, collective: Collective, count: usize) -> Request<'static> {
         Request {
             registered: self.exposes_any_buffer,
-            ranks_per_node: self.job.topology.ranks_per_node(),
+            ranks_per_node: self.job.ranks_per_node(),
             ..Request::new(collective, count, T::DATA_TYPE, self.ranks())
         }
     }
@@ -57,9 +57,7 @@ impl<B: Backend> Communicator<B> {
     /// `InvalidArgument` if no call on this communicator could be the request. That a call would
     /// fail is no error here: [`Explanation::chosen`] has that.
     pub fn explain(&self, request: &Request<'_>) -> Result<Explanation, Error> {
-        if (request.ranks, request.ranks_per_node)
-            != (self.ranks(), self.job.topology.ranks_per_node())
-        {
+        if (request.ranks, request.ranks_per_node) != (self.ranks(), self.job.ranks_per_node()) {
             return Err(Error::invalid("the request is for another communicator"));
         }
         self.engine.claim()?.algorithms.explain(&self.as_called(request))

@@ -26,7 +26,7 @@ use ringsmith_compiler::Error;
 use self::claim::Home;
 use crate::AbortHandle;
 use crate::backend::{Backend, Executor};
-use crate::job::{Invitation, Job, Kinship, Member};
+use crate::job::{Invitation, Job, Member, Origin};
 use crate::policy::Machine;
 use crate::selection::Chooser;
 
@@ -82,14 +82,14 @@ impl<B: Backend> Communicator<B> {
             Machine::Cuda(gpus) => gpus.is_one_grid,
         };
         let job = member.job().clone();
-        let algorithms = Chooser::new(executor.machine(), job.topology.ranks_per_node());
+        let algorithms = Chooser::new(executor.machine(), job.ranks_per_node());
         let engine = Home::new(Engine { algorithms, executor, member });
         Self { job, place, engine, exposes_any_buffer }
     }
 
     /// Returns once all ranks have joined.
     pub(crate) fn join_at(invitation: &Invitation, place: B::Place) -> Result<Self, Error> {
-        Self::open(Member::join(invitation, Kinship::Strangers, B::NAME, &|| Ok(()))?, place)?
+        Self::open(Member::join(invitation, Origin::Invitation, B::NAME, &|| Ok(()))?, place)?
             .tuned_from_env()
     }
 
@@ -124,7 +124,7 @@ impl<B: Backend> Communicator<B> {
 
     /// The number of hosts that the ranks are on.
     pub fn hosts(&self) -> usize {
-        self.job.topology.hosts()
+        self.job.hosts()
     }
 
     /// How many network interfaces each rank uses to reach other hosts: 0 on one host.

@@ -2,7 +2,7 @@
 
 use ringsmith_compiler::Error;
 
-use crate::job::{Invitation, Kinship, Member, Spread, UniqueId};
+use crate::job::{Invitation, Member, Origin, UniqueId};
 use crate::{Backend, Communicator};
 
 impl<B: Backend> Communicator<B> {
@@ -13,7 +13,7 @@ impl<B: Backend> Communicator<B> {
     /// kind of job. It is otherwise independent of it.
     pub fn split(&self, color: Option<u64>, key: i64) -> Result<Option<Self>, Error> {
         let mut engine = self.engine.claim()?;
-        let id: [u64; 4] = bytemuck::cast(UniqueId::new()?.to_bytes());
+        let id: [u64; 4] = bytemuck::cast(UniqueId::unaddressed()?.to_bytes());
         let all = engine
             .member
             .exchange_value([[color.is_some().into(), color.unwrap_or(0), key as u64, 0], id])?;
@@ -24,7 +24,7 @@ impl<B: Backend> Communicator<B> {
 
         let id = UniqueId::from_bytes(bytemuck::cast(all[fellows[0]][1]));
         let joining = if color.is_some() { &fellows[..] } else { &[] };
-        let kinship = Kinship::Split(Spread::of_split(&mut engine.member, id, joining)?);
+        let origin = Origin::split(&mut engine.member, id, joining)?;
 
         let join = |rank| {
             let invitation =
@@ -32,7 +32,7 @@ impl<B: Backend> Communicator<B> {
             let keep_waiting =
                 || engine.member.check_present(&fellows).map_err(|error| self.job.fail(error));
             let child = Self::open(
-                Member::join(&invitation, kinship, B::NAME, &keep_waiting)?,
+                Member::join(&invitation, origin, B::NAME, &keep_waiting)?,
                 self.place.clone(),
             )?;
             child.inherit_tuning(engine.algorithms.table())?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
-use super::card::{self, Card};
+use super::addresses::{self, RailAddresses};
 use super::network::Network;
 use super::ofi::{Rail, Reach};
 use super::peer::Peer;
@@ -42,8 +42,8 @@ impl Endpoints {
         Ok(Self { rails: rails.collect::<Result<_, _>>()?, settings: settings.clone() })
     }
 
-    pub(crate) fn card(&self) -> Card {
-        Card::new(&self.rails, !self.settings.rails.is_empty())
+    pub(crate) fn addresses(&self) -> RailAddresses {
+        RailAddresses::new(&self.rails, !self.settings.rails.is_empty())
     }
 
     /// Keeps the rails that pair up with those on all `cards`, which are by rank as `hosts` are.
@@ -51,12 +51,12 @@ impl Endpoints {
     pub(crate) fn connect(
         self,
         (rank, token): (Rank, u64),
-        cards: &[Card],
+        cards: &[RailAddresses],
         hosts: &[usize],
         is_remote: impl Fn(Rank) -> bool,
         inbox: Arc<dyn Inbox>,
     ) -> Result<Network, Error> {
-        let pairs = card::pair(cards, hosts)?;
+        let pairs = addresses::pair(cards, hosts)?;
         let mut own = Vec::from_iter(self.rails.into_iter().map(Some));
         let rails = pairs.iter().map(|pair| own.get_mut(pair[rank.index()])?.take());
         let rails = rails.collect::<Option<Vec<_>>>();

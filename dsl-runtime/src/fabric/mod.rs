@@ -5,7 +5,7 @@
 //! which a [scheduler] spreads over the rails. A provider need not report a dead peer or a dead rail, so
 //! every [peer] is sent heartbeats on every rail.
 
-mod card;
+mod addresses;
 mod discovery;
 mod endpoints;
 mod lane;
@@ -18,7 +18,7 @@ mod scheduler;
 mod traffic;
 mod wires;
 
-pub(crate) use card::Card;
+pub(crate) use addresses::RailAddresses;
 pub(crate) use endpoints::{Endpoints, Settings};
 pub(crate) use lane::{Fault, Lane, LaneMemory};
 pub(crate) use network::{Incoming, Network, Outgoing};

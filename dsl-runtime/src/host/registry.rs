@@ -39,10 +39,12 @@ impl Registry {
         let all =
             member.exchange_value([(len as u64).saturating_mul(size_of::<T>() as u64), memory])?;
         self.forget_dropped(member.rank());
-        let topology = &member.job().topology;
-        for (first, &[_, memory]) in all.iter().enumerate() {
-            let on_host = (0..all.len()).filter(|&rank| topology.host_of(rank) == first);
-            let total = on_host.fold(0, |total: u64, rank| total.saturating_add(all[rank][0]));
+        let mut totals = vec![0_u64; all.len()];
+        for (rank, &[bytes, _]) in member.all_ranks().zip(&all) {
+            let total = &mut totals[member.job().host_of(rank)];
+            *total = total.saturating_add(bytes);
+        }
+        for (total, &[_, memory]) in totals.into_iter().zip(&all) {
             if total > memory.min(MAX_HOST_BYTES) {
                 let message =
                     format!("the ranks ask for {total} bytes, but their host has {memory}");

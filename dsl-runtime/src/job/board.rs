@@ -1,10 +1,10 @@
-//! The start of a job's shared memory: a seat for each rank, which only that rank writes.
+//! The start of a job's shared memory: a state for each rank, which only that rank writes.
 //!
-//! Each host has its own. For the ranks on other hosts, each rank keeps private mirrors of their seats.
+//! Each host has its own. For the ranks on other hosts, each rank keeps private mirrors of their states.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
 use crossbeam_utils::CachePadded;
 use ringsmith_compiler::internal::Rank;
@@ -21,17 +21,22 @@ pub(super) const MAX_FAILURE_BYTES: usize = 1024;
 pub(super) const CONCERNS_ALL: [ErrorKind; 4] =
     [ErrorKind::Remote, ErrorKind::Mismatch, ErrorKind::Timeout, ErrorKind::Aborted];
 
+/// The word of the header that has one more than the first rank to fail, or 0.
+const FIRST_FAILURE: usize = 0;
+/// The word that is not 0 once any rank of the host has left.
+const ANYONE_LEFT: usize = 1;
+
 const BELLS_AT: u64 = PAGE;
-const SEATS_AT: u64 = BELLS_AT + ((MAX_RANKS * size_of::<Bell>()) as u64).next_multiple_of(PAGE);
-/// Where the rest of the shared memory may start.
+const STATES_AT: u64 = BELLS_AT + ((MAX_RANKS * size_of::<Bell>()) as u64).next_multiple_of(PAGE);
+/// Where the rest of the shared memory may start. The room of ranks that a job lacks takes no memory.
 pub(super) const END: u64 =
-    SEATS_AT + ((MAX_RANKS * size_of::<Seat>()) as u64).next_multiple_of(PAGE);
+    STATES_AT + ((MAX_RANKS * size_of::<RankState>()) as u64).next_multiple_of(PAGE);
 
 /// Calls are numbered from 1, and take the two of each pair in turn. That is enough, since no rank
 /// gets past a call before all have announced it.
 #[derive(Debug)]
 #[repr(C)]
-struct Seat {
+struct RankState {
     announcements: [CachePadded<Announcement>; 2],
     /// The last call that it has done all its part of.
     finished: CachePadded<AtomicU64>,
@@ -55,31 +60,30 @@ struct Announcement {
 }
 
 // SAFETY: it holds only atomic integers.
-unsafe impl Shareable for Seat {}
+unsafe impl Shareable for RankState {}
 
 #[derive(Clone, Debug)]
 pub(super) struct Board {
-    /// One more than the first rank to fail, or 0.
-    first_failure: Table<AtomicU64>,
+    header: Table<AtomicU64>,
     pub(super) bells: Bells,
-    seats: Table<Seat>,
-    /// By rank: whether it is on another host, and its seat if it is.
-    mirrors: Option<Arc<(Vec<bool>, Table<Seat>)>>,
+    states: Table<RankState>,
+    /// By rank: whether it is on another host, and its state if it is.
+    mirrors: Option<Arc<(Vec<bool>, Table<RankState>)>>,
 }
 
 impl Board {
     pub(super) fn map(segment: &Segment, ranks: usize) -> Result<Self, Error> {
         Ok(Self {
-            first_failure: Table::new(1, |bytes| segment.map(0, bytes))?,
+            header: Table::new(2, |bytes| segment.map(0, bytes))?,
             bells: Table::new(ranks, |bytes| segment.map(BELLS_AT, bytes))?,
-            seats: Table::new(ranks, |bytes| segment.map(SEATS_AT, bytes))?,
+            states: Table::new(ranks, |bytes| segment.map(STATES_AT, bytes))?,
             mirrors: None,
         })
     }
 
     pub(super) fn with_mirrors(self, is_remote: Vec<bool>) -> Result<Self, Error> {
-        let seats = Table::new(is_remote.len(), Mapping::private)?;
-        Ok(Self { mirrors: Some(Arc::new((is_remote, seats))), ..self })
+        let states = Table::new(is_remote.len(), Mapping::private)?;
+        Ok(Self { mirrors: Some(Arc::new((is_remote, states))), ..self })
     }
 
     pub(super) fn is_mirrored(&self, rank: Rank) -> bool {
@@ -87,16 +91,16 @@ impl Board {
     }
 
     #[inline]
-    fn seat(&self, rank: Rank) -> &Seat {
+    fn state(&self, rank: Rank) -> &RankState {
         match &self.mirrors {
             Some(mirrors) if mirrors.0[rank.index()] => &mirrors.1[rank.index()],
-            _ => &self.seats[rank.index()],
+            _ => &self.states[rank.index()],
         }
     }
 
     #[inline]
     fn announcement(&self, rank: Rank, call: u64) -> &Announcement {
-        &self.seat(rank).announcements[call as usize % 2]
+        &self.state(rank).announcements[call as usize % 2]
     }
 
     #[inline]
@@ -154,55 +158,80 @@ impl Board {
     /// Its announcement of `call` publishes what it holds.
     #[inline]
     pub(super) fn mailbox(&self, rank: Rank, call: u64) -> &[AtomicU8] {
-        &self.seat(rank).mailboxes[call as usize % 2]
+        &self.state(rank).mailboxes[call as usize % 2]
+    }
+
+    /// The first rank to have started an exchange that `own` has not announced, and its mail.
+    pub(super) fn mail_ahead(&self, own: Rank) -> Option<(Rank, Vec<u8>)> {
+        let latest = || {
+            let [even, odd] = &self.state(own).announcements;
+            even.call.load(Acquire).max(odd.call.load(Acquire))
+        };
+        let call = latest() + 1;
+        let mail = |rank| {
+            let bytes = self.signature(rank, call).starts_exchange()?;
+            Some((rank, load_bytes(self.mailbox(rank, call), bytes)))
+        };
+        let ranks = (0..self.states.len() as u32).map(Rank);
+        let found = ranks.filter(|&rank| self.has_announced(rank, call)).find_map(mail)?;
+        // The mail is only overwritten after `own` has joined, and after a fence that pairs with this.
+        fence(Acquire);
+        (latest() < call).then_some(found)
     }
 
     #[inline]
     pub(super) fn finish(&self, rank: Rank, call: u64) {
-        self.seat(rank).finished.store(call, Release);
+        self.state(rank).finished.store(call, Release);
     }
 
     pub(super) fn finished(&self, rank: Rank) -> u64 {
-        self.seat(rank).finished.load(Acquire)
+        self.state(rank).finished.load(Acquire)
     }
 
     pub(super) fn leave(&self, rank: Rank) {
-        self.seat(rank).has_left.store(1, Release);
+        self.state(rank).has_left.store(1, Release);
+        self.header[ANYONE_LEFT].store(1, Release);
+    }
+
+    pub(super) fn has_anyone_left(&self) -> bool {
+        self.header[ANYONE_LEFT].load(Acquire) != 0
     }
 
     pub(super) fn has_left(&self, rank: Rank) -> bool {
-        self.seat(rank).has_left.load(Acquire) != 0
+        self.state(rank).has_left.load(Acquire) != 0
     }
 
     /// Returns whether it is the job's first failure.
     pub(super) fn report(&self, rank: Rank, error: &Error) -> bool {
-        let seat = self.seat(rank);
-        if seat.is_failing.swap(1, Relaxed) != 0 {
+        let state = self.state(rank);
+        if state.is_failing.swap(1, Relaxed) != 0 {
             // Another thread of this rank is a few stores from publishing its own.
-            while self.first_failure[0].load(Acquire) == 0 {
+            while self.header[FIRST_FAILURE].load(Acquire) == 0 {
                 std::thread::yield_now();
             }
             return false;
         }
         let bytes = wire::encode_error(error, MAX_FAILURE_BYTES);
-        store_bytes(&seat.failure, &bytes);
-        seat.failure_bytes.store(bytes.len() as u32, Relaxed);
-        self.first_failure[0].compare_exchange(0, u64::from(rank.0) + 1, AcqRel, Relaxed).is_ok()
+        store_bytes(&state.failure, &bytes);
+        state.failure_bytes.store(bytes.len() as u32, Relaxed);
+        self.header[FIRST_FAILURE]
+            .compare_exchange(0, u64::from(rank.0) + 1, AcqRel, Relaxed)
+            .is_ok()
     }
 
     #[inline]
     pub(super) fn has_failed(&self) -> bool {
-        self.first_failure[0].load(Relaxed) != 0
+        self.header[FIRST_FAILURE].load(Relaxed) != 0
     }
 
     /// A `reader` of `None` is on another host.
     #[cold]
     pub(super) fn failure(&self, reader: Option<Rank>) -> Option<Error> {
-        let rank = self.first_failure[0].load(Acquire).checked_sub(1)? as usize;
-        let seat = self.seats.get(rank)?;
+        let rank = self.header[FIRST_FAILURE].load(Acquire).checked_sub(1)? as usize;
+        let state = self.states.get(rank)?;
         let error = wire::decode_error(&load_bytes(
-            &seat.failure,
-            seat.failure_bytes.load(Relaxed) as usize,
+            &state.failure,
+            state.failure_bytes.load(Relaxed) as usize,
         ));
         let kind = match error.kind() {
             kind if CONCERNS_ALL.contains(&kind) => return Some(error),

@@ -32,6 +32,11 @@ impl UniqueId {
     ///
     /// `System` if the operating system has no random numbers to give.
     pub fn new() -> Result<Self, Error> {
+        Self::unaddressed()
+    }
+
+    /// A random one, for ranks that know already where the others are.
+    pub(crate) fn unaddressed() -> Result<Self, Error> {
         let mut bytes = [0; 32];
         getrandom::fill(&mut bytes).trying("draw random numbers")?;
         Ok(Self(bytes))

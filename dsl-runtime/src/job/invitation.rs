@@ -7,7 +7,7 @@ use ringsmith_compiler::Error;
 
 use super::UniqueId;
 use super::launcher::Launch;
-use super::place::{Hosts, Place, Port};
+use super::rendezvous::{Hosts, Port, Rendezvous};
 use super::variables::Variables;
 use crate::fabric::{RailScheduler, Settings, ThresholdScheduler};
 use crate::failure::DEFAULT_TIMEOUT;
@@ -30,7 +30,7 @@ pub struct Invitation {
     ranks: usize,
     local_rank: usize,
     launcher: Option<&'static str>,
-    pub(super) place: Place,
+    pub(super) place: Rendezvous,
     pub(super) secret: Vec<u8>,
     pub(super) timeout: Duration,
     rails: Option<Vec<String>>,
@@ -42,11 +42,11 @@ impl Invitation {
     /// For `rank` of the `ranks` that have `id`. On several hosts, they also need a
     /// [rendezvous](Self::with_rendezvous).
     pub fn new(id: UniqueId, rank: usize, ranks: usize) -> Self {
-        let (place, secret) = (Place::Named(id.name()), id.secret().to_vec());
+        let (place, secret) = (Rendezvous::Named(id.name()), id.secret().to_vec());
         Self::at(place, secret, rank, ranks)
     }
 
-    fn at(place: Place, secret: Vec<u8>, rank: usize, ranks: usize) -> Self {
+    fn at(place: Rendezvous, secret: Vec<u8>, rank: usize, ranks: usize) -> Self {
         Self {
             rank,
             ranks,
@@ -82,7 +82,7 @@ impl Invitation {
     /// name or address, until all have come. All ranks must give the same.
     #[must_use]
     pub fn with_rendezvous(self, host: &str, port: u16) -> Self {
-        let place = Place::Port(Port { host: host.to_owned(), port, hosts: Hosts::Unknown });
+        let place = Rendezvous::Port(Port { host: host.to_owned(), port, hosts: Hosts::Unknown });
         Self { place, ..self }
     }
 

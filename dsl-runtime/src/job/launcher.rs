@@ -10,7 +10,7 @@ use ringsmith_compiler::Error;
 use rustix::process::Pid;
 
 use super::check_ranks;
-use super::place::{Hosts, Place, Port};
+use super::rendezvous::{Hosts, Port, Rendezvous};
 use super::variables::Variables;
 use crate::fingerprint::fingerprint;
 
@@ -82,7 +82,7 @@ pub(super) struct Launch {
     pub(super) rank: usize,
     pub(super) ranks: usize,
     pub(super) local_rank: usize,
-    pub(super) place: Place,
+    pub(super) place: Rendezvous,
     pub(super) secret: Vec<u8>,
 }
 
@@ -123,7 +123,7 @@ impl Launcher {
         Error::invalid(format!("{} is set, but {name} is not", self.rank))
     }
 
-    fn place(&self, variables: Variables<'_>, ranks: usize) -> Result<Place, Error> {
+    fn place(&self, variables: Variables<'_>, ranks: usize) -> Result<Rendezvous, Error> {
         let local_ranks = variables.number::<usize>(self.local_ranks)?;
         let hosts = match local_ranks {
             Some(local) if local < ranks => Hosts::Several,
@@ -136,10 +136,10 @@ impl Launcher {
         if self.name == "torchrun" {
             let host = master.ok_or_else(|| self.lacks("MASTER_ADDR"))?;
             let port = port(variables)?.ok_or_else(|| self.lacks("MASTER_PORT"))?;
-            return Ok(Place::Port(Port { host, port, hosts }));
+            return Ok(Rendezvous::Port(Port { host, port, hosts }));
         }
         if hosts == Hosts::One {
-            return Ok(Place::Named(self.socket_name(variables)));
+            return Ok(Rendezvous::Named(self.socket_name(variables)));
         }
         // Under `mpirun`, the step is that of its daemons.
         let step = variables.text("SLURM_STEP_NODELIST").filter(|_| local_ranks.is_none());
@@ -148,7 +148,7 @@ impl Launcher {
         })?;
         // Below the ports that Linux gives to outgoing connections.
         let of_job = 20_000 + (fingerprint(joined(variables, self.shared_job)) % 10_000) as u16;
-        Ok(Place::Port(Port { host, port: port(variables)?.unwrap_or(of_job), hosts }))
+        Ok(Rendezvous::Port(Port { host, port: port(variables)?.unwrap_or(of_job), hosts }))
     }
 
     fn socket_name(&self, variables: Variables<'_>) -> String {
@@ -253,7 +253,10 @@ mod tests {
     fn every_release_finds_the_same_place_and_secret() {
         let launch = read(&format!("{SRUN} RINGSMITH_JOB_KEY=key")).unwrap();
         let port = Port { host: "n3".to_owned(), port: 26546, hosts: Hosts::Several };
-        assert_eq!((launch.place, launch.secret), (Place::Port(port), b"70 0\n\nkey".to_vec()));
+        assert_eq!(
+            (launch.place, launch.secret),
+            (Rendezvous::Port(port), b"70 0\n\nkey".to_vec())
+        );
     }
 
     #[test]

@@ -6,44 +6,45 @@
 //! On several hosts each has its own memory, and the ranks of the others are [`remote`].
 
 mod board;
+mod bootstrap;
 mod id;
 mod invitation;
-mod keeper;
 mod launcher;
 mod machine;
 mod member;
-mod place;
+mod origin;
+mod process;
+mod progress;
+mod rank_map;
 mod remote;
+mod rendezvous;
 mod signature;
-mod spread;
-mod start_up;
-mod topology;
 mod variables;
 mod wire;
 
-use std::os::fd::OwnedFd;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use id::UniqueId;
 pub use invitation::Invitation;
 pub(crate) use member::{LONGEST_NAP, Member};
+pub(crate) use origin::Origin;
+pub use rank_map::Cluster;
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
-use rustix::event::{PollFd, PollFlags, Timespec};
 pub(crate) use signature::{Exposure, Label, Operation, Signature};
-pub(crate) use spread::{Kinship, Spread};
-pub use topology::Cluster;
 
 use crate::failure::Abort;
 use crate::shared::Segment;
 use crate::sync::Bell;
 use board::Board;
+use process::Process;
+use rank_map::RankMap;
 use remote::Remote;
-use topology::Topology;
 
-/// Each holds a descriptor for every other, and a process is usually allowed 1,024.
-pub(crate) const MAX_RANKS: usize = 256;
+/// As many as a plan can have.
+pub(crate) const MAX_RANKS: usize = 4096;
 
 /// What any thread may know of one rank's job.
 #[derive(Debug)]
@@ -51,20 +52,11 @@ pub(crate) struct Job {
     rank: Rank,
     segment: Arc<Segment>,
     board: Board,
-    /// By rank; `None` for those in this process, and those on other hosts.
-    processes: Vec<Option<Process>>,
-    pub(crate) topology: Topology,
+    ranks: usize,
+    map: Arc<RankMap>,
+    /// The others of this host, by their lowest rank.
+    processes: BTreeMap<usize, Arc<Process>>,
     remote: Option<Remote>,
-}
-
-/// Its number, and that of its namespace: containers may each have a process 1.
-type ProcessId = [u32; 2];
-
-#[derive(Debug)]
-struct Process {
-    id: ProcessId,
-    /// Readable once the process has ended.
-    descriptor: OwnedFd,
 }
 
 impl Job {
@@ -73,7 +65,26 @@ impl Job {
     }
 
     pub(crate) fn ranks(&self) -> usize {
-        self.processes.len()
+        self.ranks
+    }
+
+    pub(crate) fn hosts(&self) -> usize {
+        self.map.hosts
+    }
+
+    /// The size of the largest equal runs of consecutive ranks that each lie on one host.
+    pub(crate) fn ranks_per_node(&self) -> usize {
+        self.map.ranks_per_node
+    }
+
+    /// The lowest rank on the same host as `rank`.
+    pub(crate) fn host_of(&self, rank: Rank) -> usize {
+        self.map.locations[rank.index()].host.into()
+    }
+
+    /// The lowest rank in the same process as `rank`. If the network is forced, that is `rank`.
+    pub(crate) fn process_of(&self, rank: Rank) -> usize {
+        self.map.locations[rank.index()].process.into()
     }
 
     pub(crate) fn segment(&self) -> &Arc<Segment> {
@@ -93,17 +104,12 @@ impl Job {
     /// `None` if all ranks are on this host.
     pub(crate) fn cluster(&self) -> Option<Cluster> {
         let rails = self.remote()?.network.rails();
-        Some(Cluster {
-            hosts: self.topology.hosts(),
-            ranks_per_node: self.topology.ranks_per_node(),
-            rails,
-        })
+        Some(Cluster { hosts: self.hosts(), ranks_per_node: self.ranks_per_node(), rails })
     }
 
     pub(crate) fn require_one_host(&self, what: &str) -> Result<(), Error> {
-        let message = || {
-            format!("{what} needs all ranks on one host, and they are on {}", self.topology.hosts())
-        };
+        let message =
+            || format!("{what} needs all ranks on one host, and they are on {}", self.hosts());
         self.remote().map_or(Ok(()), |_| Err(Error::new(ErrorKind::Unsupported, message())))
     }
 
@@ -141,11 +147,11 @@ impl Job {
     }
 
     pub(crate) fn is_in_this_process(&self, rank: Rank) -> bool {
-        self.processes[rank.index()].is_none() && !self.is_remote(rank)
+        self.process_of(rank) == self.process_of(self.rank)
     }
 
     pub(crate) fn is_one_process(&self) -> bool {
-        self.remote.is_none() && self.processes.iter().all(Option::is_none)
+        self.remote.is_none() && self.processes.is_empty()
     }
 
     /// Whether `rank` has dropped its communicator.
@@ -153,14 +159,24 @@ impl Job {
         self.board.has_left(rank) || self.remote().is_some_and(|it| it.network.has_left(rank))
     }
 
+    /// Whether any rank may have a [`departure`](Self::departure). It is far cheaper than asking each.
+    fn may_have_departures(&self) -> bool {
+        self.remote.is_some()
+            || self.board.has_anyone_left()
+            || process::has_any_ended(self.processes.values().map(Arc::as_ref))
+    }
+
+    /// A rank that has announced an exchange which this one has not joined yet, and the bytes of its
+    /// first mailbox.
+    #[allow(dead_code, reason = "for the CUDA backend")]
+    pub(crate) fn mail_ahead(&self) -> Option<(Rank, Vec<u8>)> {
+        self.board.mail_ahead(self.rank)
+    }
+
     /// If `rank` has left or died, the error for a call that still needs it.
     pub(crate) fn departure(&self, rank: Rank) -> Option<Error> {
-        let has_died = |process: &&Process| {
-            let mut watched = [PollFd::new(&process.descriptor, PollFlags::IN)];
-            rustix::event::poll(&mut watched, Some(&Timespec::default())) == Ok(1)
-        };
         // One that leaves and then exits between the two questions must not count as dead.
-        let dead = self.processes[rank.index()].as_ref().filter(has_died);
+        let dead = self.processes.get(&self.process_of(rank)).filter(|it| it.has_ended());
         let message = match (self.has_left(rank), dead) {
             (true, _) => format!("rank {rank} has left the communicator"),
             (false, Some(process)) => format!("rank {rank} (process {}) has died", process.id[0]),

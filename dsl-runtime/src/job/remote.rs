@@ -1,16 +1,17 @@
 //! The ranks on other hosts. What a neighbour would write in shared memory, they send as notes, which
-//! this rank copies to its mirrors of their seats and to its own packet slots.
+//! this rank copies to its mirrors of their states and to its own packet slots.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use std::sync::{Arc, OnceLock};
 
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 
 use super::board::{Board, CONCERNS_ALL, MAILBOX_BYTES, MAX_FAILURE_BYTES, store_bytes};
+use super::origin::{NetworkSetup, hosts_of};
+use super::rank_map::Location;
 use super::signature::WORDS;
-use super::spread::Spread;
 use super::{Exposure, Signature, wire};
 use crate::fabric::{Fault, Inbox, Network, Settings, take_words};
 use crate::sync::Bell;
@@ -32,12 +33,12 @@ pub(crate) type PacketSlots = Box<dyn Fn(u64, u64, &[u8]) -> Option<()> + Send +
 
 pub(crate) struct Remote {
     pub(crate) network: Arc<Network>,
-    /// For splits, as is `fabric`. Unlike the job's topology, it is true if the network is forced.
-    pub(super) hosts: Vec<usize>,
+    /// For splits, as is `fabric`. Unlike the job's map, it is true even if the network is forced.
+    pub(super) locations: Vec<Location>,
     pub(super) fabric: Settings,
     mirror: Arc<Mirror>,
     has_raised_alarm: AtomicBool,
-    /// Since the [`Keeper`](super::keeper::Keeper) last looked.
+    /// Since the [`ProgressThread`](super::progress::ProgressThread) last looked.
     pub(super) was_polled: AtomicBool,
 }
 
@@ -51,19 +52,24 @@ struct Mirror {
 
 impl Remote {
     /// `board` must have mirrors for the ranks that are not this one's neighbours.
-    pub(super) fn connect(rank: Rank, spread: Spread, board: &Board) -> Result<Self, Error> {
-        let Spread { id, hosts, cards, endpoints, fabric } = spread;
+    pub(super) fn connect(rank: Rank, setup: NetworkSetup, board: &Board) -> Result<Self, Error> {
+        let NetworkSetup { id, locations, addresses, endpoints, fabric } = setup;
         let (announced, packet_slots) = Default::default();
         let mirror = Arc::new(Mirror { rank, board: board.clone(), announced, packet_slots });
         let is_remote = |other| board.is_mirrored(other);
-        let network =
-            endpoints.connect((rank, id.token()), &cards, &hosts, is_remote, mirror.clone())?;
+        let network = endpoints.connect(
+            (rank, id.token()),
+            &addresses,
+            &hosts_of(&locations),
+            is_remote,
+            mirror.clone(),
+        )?;
         let (network, (has_raised_alarm, was_polled)) = (Arc::new(network), Default::default());
-        Ok(Self { network, hosts, fabric, mirror, has_raised_alarm, was_polled })
+        Ok(Self { network, locations, fabric, mirror, has_raised_alarm, was_polled })
     }
 
     fn all_ranks(&self) -> impl Iterator<Item = Rank> + use<> {
-        (0..self.hosts.len() as u32).map(Rank)
+        (0..self.locations.len() as u32).map(Rank)
     }
 
     /// It shares a frame with the packets that were queued before it. This must come before the
@@ -119,6 +125,8 @@ impl Inbox for Mirror {
                 {
                     return Err("an announcement that is stale or too long");
                 }
+                // Pairs with the fence in `Board::mail_ahead`.
+                fence(Release);
                 store_bytes(self.board.mailbox(from, call), mail);
                 self.board.announce(from, call, &Signature(signature), Exposure::default());
             }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use ringsmith_compiler::{Collective, DataType, Lowering, Operator};
+use bytemuck::{Pod, Zeroable};
+use ringsmith_compiler::{Collective, DataType, Error, ErrorKind, Lowering, Operator};
 
 /// What ranks compare. The rest is for messages.
 pub(super) const KEY_WORDS: usize = 3;
@@ -11,7 +12,12 @@ const NAME_BYTES: usize = 8 * (WORDS - KEY_WORDS);
 const IN_PLACE: u64 = 1 << 63;
 const REGISTERED: u64 = 1 << 62;
 /// The bits of the first word that say which call it is, and not how it is made.
-const OPERATION: u64 = (1 << 40) - 1;
+const OPERATION: u64 = (1 << LOWERING_AT) - 1;
+const LOWERING_AT: u32 = 48;
+/// What a word on the device has room for.
+const DEVICE_BITS: u64 = (1 << 60) - 1;
+/// Of the lower half of a fingerprint, on the device. The upper half, which messages show, is whole.
+const FOLDED_BITS: u32 = 28;
 
 /// What peers need to work on a rank's buffers. It differs between ranks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,7 +46,8 @@ pub(crate) enum Operation {
 }
 
 /// The operation and placement, the count, the algorithm's fingerprint, and the start of its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
 pub(crate) struct Signature(pub(super) [u64; WORDS]);
 
 /// An algorithm's fingerprint and the start of its name.
@@ -73,7 +80,8 @@ impl Signature {
     pub(crate) fn new(operation: Operation, count: usize, in_place: bool) -> Self {
         let fields = match operation {
             Operation::Collective { collective, root, data_type, operator } => {
-                [0, collective as u8, data_type as u8, operator as u8, root as u8, 0, 0, 0]
+                let [low, high] = (root as u16).to_le_bytes();
+                [0, collective as u8, data_type as u8, operator as u8, low, high, 0, 0]
             }
             Operation::AllToAllV(data_type) => [1, 0, data_type as u8, 0, 0, 0, 0, 0],
             Operation::Barrier => [2, 0, 0, 0, 0, 0, 0, 0],
@@ -86,8 +94,53 @@ impl Signature {
         Self(words)
     }
 
+    /// For the mailbox that holds the bytes from `start` on, of an exchange of `bytes`.
+    pub(super) fn of_exchange(bytes: usize, start: usize) -> Self {
+        let mut signature = Self::new(Operation::Exchange, bytes, false);
+        signature.0[2] = start as u64;
+        signature
+    }
+
+    /// How many bytes an exchange has, if this is for its first mailbox.
+    pub(super) fn starts_exchange(&self) -> Option<usize> {
+        let bytes = self.0[1] as usize;
+        (*self == Self::of_exchange(bytes, 0)).then_some(bytes)
+    }
+
+    /// All that ranks must agree on, in the lower 60 bits of each word. Placement, registration and
+    /// the algorithm's name are left out.
+    #[allow(dead_code, reason = "for the CUDA backend")]
+    #[allow(clippy::wrong_self_convention, reason = "it is seven words long")]
+    #[inline]
+    pub(crate) fn to_device(&self) -> [u64; 3] {
+        let [operation, count, fingerprint, ..] = self.0;
+        let lower = fingerprint as u32;
+        let folded = (lower ^ lower >> FOLDED_BITS) % (1 << FOLDED_BITS);
+        let fingerprint = fingerprint >> 32 << FOLDED_BITS | u64::from(folded);
+        [operation & DEVICE_BITS, count.min(DEVICE_BITS), fingerprint]
+    }
+
+    /// The reverse of [`to_device`](Self::to_device), which ignores each word's upper 4 bits. Its
+    /// fingerprint is shorter, so compare it only with others that were made this way.
+    #[allow(dead_code, reason = "for the CUDA backend")]
+    pub(crate) fn from_device(words: [u64; 3]) -> Self {
+        let [operation, count, short] = words.map(|word| word & DEVICE_BITS);
+        let fingerprint = (short >> FOLDED_BITS << 32) | (short % (1 << FOLDED_BITS));
+        Self([operation, count, fingerprint, 0, 0, 0, 0])
+    }
+
+    /// The error for a job whose rank 0 has called `self`, and whose `rank` has called `other`.
+    #[cold]
+    pub(crate) fn mismatch(&self, other: &Self, rank: usize) -> Error {
+        let what = self.difference(other);
+        let message = format!(
+            "ranks disagree on the {what}: rank 0 calls {self}, but rank {rank} calls {other}"
+        );
+        Error::new(ErrorKind::Mismatch, message).blaming(rank)
+    }
+
     pub(crate) fn with_lowering(mut self, lowering: Lowering, is_registered: bool) -> Self {
-        self.0[0] |= (lowering as u64) << 40 | if is_registered { REGISTERED } else { 0 };
+        self.0[0] |= (lowering as u64) << LOWERING_AT | if is_registered { REGISTERED } else { 0 };
         self
     }
 
@@ -117,11 +170,11 @@ impl Signature {
     /// The first thing in which two signatures that differ do so.
     pub(crate) fn difference(&self, other: &Self) -> &'static str {
         let [ours, theirs] = [self, other].map(|signature| signature.0[0].to_le_bytes());
-        let fields = ["collective", "collective", "element type", "operator", "root"];
+        let fields = ["collective", "collective", "element type", "operator", "root", "root"];
         match (0..fields.len()).find(|&at| ours[at] != theirs[at]) {
             Some(at) => fields[at],
             None if self.0[1] != other.0[1] => "count",
-            None if self.0[2] == other.0[2] && ours[5] != theirs[5] => "lowering",
+            None if self.0[2] == other.0[2] && ours[6] != theirs[6] => "lowering",
             None => "algorithm",
         }
     }
@@ -129,7 +182,7 @@ impl Signature {
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [kind, collective, data_type, operator, root, lowering, ..] =
+        let [kind, collective, data_type, operator, root_low, root_high, lowering, _] =
             self.0[0].to_le_bytes().map(usize::from);
         let data_type = DataType::ALL.get(data_type).map_or("?", |known| known.name());
         let collective = match (kind, Collective::ALL.get(collective)) {
@@ -144,10 +197,62 @@ impl fmt::Display for Signature {
             write!(f, " with {}", Operator::ALL.get(operator).map_or("?", |known| known.name()))?;
         }
         if collective.is_rooted() {
-            write!(f, " with root {root}")?;
+            write!(f, " with root {}", root_high << 8 | root_low)?;
         }
         let name = String::from_utf8_lossy(bytemuck::cast_slice(&self.0[3..]));
         let lowering = Lowering::ALL.get(lowering).map_or("?", |known| known.name());
-        write!(f, ", by `{}` ({:08x}, {lowering})", name.trim_end_matches('\0'), self.0[2] >> 32)
+        let fingerprint = self.0[2] >> 32;
+        match name.trim_end_matches('\0') {
+            "" => write!(f, ", by algorithm {fingerprint:08x} ({lowering})"),
+            name => write!(f, ", by `{name}` ({fingerprint:08x}, {lowering})"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FINGERPRINT: u64 = 0xfedc_ba98_7654_3210;
+
+    fn reduce(root: usize, count: usize, fingerprint: u64, lowering: Lowering) -> Signature {
+        let (collective, data_type, operator) = (Collective::Reduce, DataType::F32, Operator::Sum);
+        Signature::new(Operation::Collective { collective, root, data_type, operator }, count, true)
+            .with_lowering(lowering, true)
+            .with_algorithm(&Label::new("tree", fingerprint))
+    }
+
+    #[test]
+    fn the_device_form_keeps_all_that_ranks_must_agree_on() {
+        let own = reduce(4095, 1 << 59, FINGERPRINT, Lowering::Direct);
+        assert!(own.to_device().iter().all(|word| word >> 60 == 0));
+        let first = Signature::from_device(own.to_device().map(|word| word | 0xa << 60));
+        assert_eq!(first.to_device(), own.to_device());
+        assert!(!first.is_in_place() && !first.is_registered());
+        assert_eq!(
+            first.to_string(),
+            "reduce of 576460752303423488 f32 with sum with root 4095, by algorithm fedcba98 (direct)"
+        );
+        let algorithms = (0..64).map(|bit| FINGERPRINT ^ 1 << bit);
+        let others = [
+            (reduce(255, 1 << 59, FINGERPRINT, Lowering::Direct), "root"),
+            (reduce(4095, 0, FINGERPRINT, Lowering::Direct), "count"),
+            (reduce(4095, 1 << 59, FINGERPRINT, Lowering::Packets), "lowering"),
+            (Signature::new(Operation::Barrier, 0, false), "collective"),
+        ];
+        let algorithms =
+            algorithms.map(|other| (reduce(4095, 1 << 59, other, Lowering::Direct), "algorithm"));
+        for (other, what) in others.into_iter().chain(algorithms) {
+            let other = Signature::from_device(other.to_device());
+            assert_ne!(first, other);
+            let error = first.mismatch(&other, 7);
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::Mismatch, Some(7)));
+            assert_eq!(
+                error.to_string(),
+                format!(
+                    "ranks disagree on the {what}: rank 0 calls {first}, but rank 7 calls {other}"
+                )
+            );
+        }
     }
 }

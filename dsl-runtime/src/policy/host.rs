@@ -5,8 +5,9 @@ use ringsmith_compiler::{Lowering, Operator, Plan};
 
 use super::load::{Load, Obstacle};
 use super::packet_room::PacketRoom;
-use crate::job::MAX_RANKS;
 
+/// Larger jobs run through FIFOs.
+const MAX_DIRECT_RANKS: usize = 256;
 /// Up to here, a second copy costs less than the handshake at the exit of a direct form.
 const PACKETS_BEFORE_DIRECT: usize = 1 << 10;
 /// From here, a system call costs less than a second copy.
@@ -50,7 +51,7 @@ pub(super) fn check(
     lowering: Lowering,
     load: Load,
 ) -> Result<(), Obstacle> {
-    if plan.ranks() > MAX_RANKS {
+    if plan.ranks() > MAX_DIRECT_RANKS {
         return Err(Obstacle::Because("it has more than 256 ranks"));
     }
     let (room, layout) = (PacketRoom::of(plan.ranks()), Layout::new(plan, load.share_bytes));

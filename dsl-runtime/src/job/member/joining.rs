@@ -1,5 +1,6 @@
 //! How a rank becomes a member of its job.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +10,15 @@ use ringsmith_compiler::internal::Rank;
 use rustix::thread::CpuSet;
 
 use super::Member;
-use crate::fabric::{Card, Endpoints};
+use crate::fabric::{Endpoints, RailAddresses};
 use crate::failure::DEFAULT_TIMEOUT;
 use crate::fingerprint::fingerprint;
 use crate::job::board::{self, Board};
-use crate::job::keeper::Keeper;
-use crate::job::{Exposure, Invitation, Job, Kinship, Process, Remote, Spread, Topology, UniqueId};
-use crate::job::{check_ranks, machine, start_up};
+use crate::job::bootstrap::{self, SharedHost};
+use crate::job::origin::{NetworkSetup, hosts_of};
+use crate::job::progress::ProgressThread;
+use crate::job::rank_map::{Location, RankMap, locate};
+use crate::job::{Exposure, Invitation, Job, Origin, Remote, UniqueId, check_ranks, machine};
 use crate::shared::Segment;
 use crate::sync::Sleeper;
 
@@ -25,12 +28,12 @@ impl Member {
         check_ranks(0, ranks)?;
         let segment = Arc::new(Segment::new()?);
         let (board, cores) = (Board::map(&segment, ranks)?, crate::sync::cores());
+        let map = Arc::new(RankMap::new(vec![Location::default(); ranks]));
         let member = |rank| {
-            let processes = (0..ranks).map(|_| None).collect();
-            let (segment, board) = (segment.clone(), board.clone());
-            let topology = Topology::new(ranks, |_, _| true);
+            let (segment, board, map) = (segment.clone(), board.clone(), map.clone());
+            let processes = BTreeMap::new();
             let mut member =
-                Self::new(Job { rank, segment, board, processes, topology, remote: None });
+                Self::new(Job { rank, ranks, segment, board, map, processes, remote: None });
             member.set_cores(cores);
             member
         };
@@ -40,43 +43,43 @@ impl Member {
     /// Returns once all ranks have joined. `keep_waiting` is asked from time to time.
     pub(crate) fn join(
         invitation: &Invitation,
-        kinship: Kinship,
+        origin: Origin,
         backend: &str,
         keep_waiting: &dyn Fn() -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let (rank, ranks) = (invitation.rank(), invitation.ranks());
         check_ranks(rank, ranks)?;
-        let ((segment, mut board, neighbours), spread) =
-            start_up::attend(invitation, kinship, backend, keep_waiting)?;
-        let topology = Topology::new(ranks, |one, other| {
-            spread.as_ref().is_none_or(|spread| spread.are_neighbours(one, other))
-        });
-        let is_remote = |other| topology.host_of(other) != topology.host_of(rank);
-        let mut neighbours = neighbours.into_iter();
-        let mut processes: Vec<Option<Process>> = (0..ranks)
-            .map(|other| if is_remote(other) { None } else { neighbours.next() })
+        let (SharedHost { segment, mut board, processes }, setup) =
+            bootstrap::run(invitation, origin, backend, keep_waiting)?;
+        let locations = match &setup {
+            Some(setup) => setup.effective_locations(),
+            None => locate(processes.iter().map(|process| ((), process.id))),
+        };
+        let own = locations[rank];
+        let neighbours = locations.iter().filter(|other| other.host == own.host).zip(processes);
+        let processes = neighbours
+            .filter(|(other, _)| other.process != own.process)
+            .map(|(other, process)| (other.process.into(), process))
             .collect();
-        let own = processes[rank].as_ref().map(|process| process.id);
-        processes.iter_mut().for_each(|process| _ = process.take_if(|it| Some(it.id) == own));
 
         let (rank, mut remote) = (Rank(rank as u32), None);
-        if let Some(spread) = spread {
-            board = board.with_mirrors((0..ranks).map(is_remote).collect())?;
-            let connected = Remote::connect(rank, spread, &board);
+        if let Some(setup) = setup {
+            board = board.with_mirrors(locations.iter().map(|it| it.host != own.host).collect())?;
+            let connected = Remote::connect(rank, setup, &board);
             remote = Some(connected.inspect_err(|error| _ = board.report(rank, error))?);
         }
-        let segment = Arc::new(segment);
-        let mut member = Self::new(Job { rank, segment, board, processes, topology, remote });
+        let (segment, map) = (Arc::new(segment), Arc::new(RankMap::new(locations)));
+        let mut member = Self::new(Job { rank, ranks, segment, board, map, processes, remote });
         member.set_timeout(invitation.timeout);
         let cores = member.count_cores()?;
         member.set_cores(cores);
         if let Some(network) = member.job.remote().map(|remote| remote.network.clone()) {
-            member.keeper = Some(Keeper::start(member.job.clone())?);
+            member.progress = Some(ProgressThread::start(member.job.clone())?);
             let describe = |_: &Self| format!("rank {rank} waited for its rails at start-up");
             member.wait(|_| network.is_connected(), describe)?;
         }
         member.finish_call();
-        let hosts = member.job.topology.hosts();
+        let hosts = member.job.hosts();
         tracing::info!(rank = rank.0, ranks, hosts, backend, cores, "joined a communicator");
         Ok(member)
     }
@@ -94,7 +97,7 @@ impl Member {
             reserved_until: board::END,
             cores: 1,
             idle: Duration::ZERO,
-            keeper: None,
+            progress: None,
         }
     }
 
@@ -106,16 +109,13 @@ impl Member {
             .filter(|&core| own.is_set(core))
             .for_each(|core| mask[core / 8] |= 1 << (core % 8));
         let machine = fingerprint(machine::machine_id()).to_le_bytes();
-        let mut all = self.exchange(&[&machine[..], &mask].concat())?;
-        all.sort();
-        let of_machine = |masks: &[Vec<u8>]| -> usize {
-            let anyone = |at: usize| masks.iter().fold(0, |byte, mask| byte | mask[at]);
-            (machine.len()..masks[0].len()).map(|at| anyone(at).count_ones() as usize).sum()
-        };
-        Ok(all
-            .chunk_by(|one, other| one.first_chunk::<8>() == other.first_chunk())
-            .map(of_machine)
-            .sum())
+        let mut by_machine = BTreeMap::<[u8; 8], [u8; CpuSet::MAX_CPU / 8]>::new();
+        self.exchange_with(&[&machine[..], &mask].concat(), |_, _, mail| {
+            let Some((&machine, mask)) = mail.split_first_chunk() else { return };
+            let anyone = by_machine.entry(machine).or_insert([0; _]);
+            anyone.iter_mut().zip(mask).for_each(|(byte, own)| *byte |= own);
+        })?;
+        Ok(by_machine.values().flatten().map(|byte| byte.count_ones() as usize).sum())
     }
 
     fn set_cores(&mut self, cores: usize) {
@@ -124,26 +124,26 @@ impl Member {
     }
 }
 
-impl Spread {
-    /// For this rank's `fellows` in a split, if they need the network. All of `parent`'s ranks call
-    /// this together.
-    pub(crate) fn of_split(
+impl Origin {
+    /// For the job that this rank's `fellows` split off. All of `parent`'s ranks call this together.
+    pub(crate) fn split(
         parent: &mut Member,
         id: UniqueId,
         fellows: &[usize],
-    ) -> Result<Option<Self>, Error> {
+    ) -> Result<Self, Error> {
         let job = parent.job().clone();
-        let Some(remote) = &job.remote else { return Ok(None) };
-        let hosts = Vec::from_iter(fellows.iter().map(|&rank| remote.hosts[rank]));
-        let is_spread = fellows
-            .iter()
-            .any(|&rank| job.topology.host_of(rank) != job.topology.host_of(fellows[0]));
-        let endpoints = is_spread.then(|| Endpoints::open(&remote.fabric, &hosts)).transpose();
-        let endpoints = endpoints.map_err(|error| job.fail(error))?;
-        let all =
-            parent.exchange_value(endpoints.as_ref().map_or(Card::zeroed(), Endpoints::card))?;
-        let (cards, fabric) =
+        let Some(remote) = &job.remote else { return Ok(Self::Split(None)) };
+        let locations = fellows.iter().map(|&rank| remote.locations[rank]);
+        let locations = locate(locations.map(|it| (it.host, it.process)));
+        let host_of = |rank: usize| job.host_of(Rank(rank as u32));
+        let needs_network = fellows.iter().any(|&rank| host_of(rank) != host_of(fellows[0]));
+        let open = || Endpoints::open(&remote.fabric, &hosts_of(&locations));
+        let endpoints = needs_network.then(open).transpose().map_err(|error| job.fail(error))?;
+        let own = endpoints.as_ref().map_or(RailAddresses::zeroed(), Endpoints::addresses);
+        let all = parent.exchange_value(own)?;
+        let (addresses, fabric) =
             (fellows.iter().map(|&rank| all[rank]).collect(), remote.fabric.clone());
-        Ok(endpoints.map(|endpoints| Self { id, hosts, cards, endpoints, fabric }))
+        let setup = |endpoints| NetworkSetup { id, locations, addresses, endpoints, fabric };
+        Ok(Self::Split(endpoints.map(setup)))
     }
 }

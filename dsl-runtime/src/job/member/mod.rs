@@ -1,15 +1,19 @@
 //! One rank's part in its job: announcing calls, and waiting for the others.
 
+mod descriptors;
+mod exchange;
 mod joining;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
-use ringsmith_compiler::{Error, ErrorKind};
 
-use super::board::{MAILBOX_BYTES, load_bytes, store_bytes};
-use super::keeper::Keeper;
+use super::board::store_bytes;
+use super::progress::ProgressThread;
 use super::{Exposure, Job, Operation, Remote, Signature};
 use crate::failure;
 use crate::shared::PAGE;
@@ -40,7 +44,7 @@ pub(crate) struct Member {
     cores: usize,
     /// What its last pause returned.
     idle: Duration,
-    keeper: Option<Keeper>,
+    progress: Option<ProgressThread>,
 }
 
 impl Member {
@@ -149,11 +153,7 @@ impl Member {
         else {
             return Ok(());
         };
-        let what = first.difference(&other);
-        let message = format!(
-            "ranks disagree on the {what}: rank 0 calls {first}, but rank {rank} calls {other}"
-        );
-        Err(self.job.fail(Error::new(ErrorKind::Mismatch, message).blaming(rank)))
+        Err(self.job.fail(first.mismatch(&other, rank)))
     }
 
     /// Who has yet to announce the latest call.
@@ -217,7 +217,9 @@ impl Member {
             self.looked_at = idle;
             self.departed.clear();
             let departure = |rank| Some((rank, self.job.departure(rank)?));
-            self.departed.extend(self.all_ranks().filter_map(departure));
+            if self.job.may_have_departures() {
+                self.departed.extend(self.all_ranks().filter_map(departure));
+            }
         }
         idle > self.timeout
     }
@@ -256,24 +258,6 @@ impl Member {
         outcome
     }
 
-    /// Blocks until all ranks have given as many bytes, and returns them by rank. Unless this is
-    /// part of a larger call, [`finish_call`](Self::finish_call) must follow.
-    pub(crate) fn exchange(&mut self, own: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
-        self.job.check()?;
-        let mut all = vec![Vec::with_capacity(own.len()); self.ranks()];
-        for start in (0..own.len().max(1)).step_by(MAILBOX_BYTES) {
-            let part = &own[start..own.len().min(start + MAILBOX_BYTES)];
-            let signature = Signature::new(Operation::Exchange, own.len(), false);
-            self.announce_with_mail(&signature, Exposure::default(), part);
-            self.wait(Self::has_heard_all, Self::describe_silence)?;
-            self.check_agreement(Signature::eq)?;
-            for (rank, bytes) in self.all_ranks().zip(&mut all) {
-                bytes.extend(load_bytes(self.job.board.mailbox(rank, self.call), part.len()));
-            }
-        }
-        Ok(all)
-    }
-
     /// Blocks until all ranks have given a value, and returns whether it is the same.
     pub(crate) fn all_give(&mut self, value: usize) -> Result<bool, Error> {
         let own = Signature::new(Operation::Vote, value, false);
@@ -295,18 +279,12 @@ impl Member {
         gone.min_by_key(|(rank, _)| self.job.has_left(*rank))
             .map_or(Ok(()), |(_, departure)| Err(departure))
     }
-
-    /// [`exchange`](Self::exchange) of one plain value from each rank.
-    pub(crate) fn exchange_value<T: bytemuck::Pod>(&mut self, own: T) -> Result<Vec<T>, Error> {
-        let all = self.exchange(bytemuck::bytes_of(&own))?;
-        Ok(all.iter().map(|bytes| bytemuck::pod_read_unaligned(bytes)).collect())
-    }
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
         self.job.board.leave(self.rank());
-        self.keeper.take().into_iter().for_each(Keeper::stop);
+        self.progress.take().into_iter().for_each(ProgressThread::stop);
         self.job.remote().into_iter().for_each(Remote::leave);
     }
 }

@@ -43,7 +43,7 @@ impl Connections {
                 new.extend(keys.into_iter().flatten().filter(|&key| self.known.insert(key)));
             }
         }
-        let host_of = |rank: Rank| member.job().topology.host_of(rank.index());
+        let host_of = |rank: Rank| member.job().host_of(rank);
         let (within, between): (Vec<_>, Vec<_>) =
             new.into_iter().partition(|key| host_of(key.from) == host_of(key.to));
         self.place_within_hosts(site, member, &within)?;

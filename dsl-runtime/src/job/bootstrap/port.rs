@@ -1,6 +1,6 @@
 //! The TCP port at which rank 0 tells the others its host and its socket's name.
 //!
-//! Ranks of that host go on to the socket. Others stay on the line, if the job may have any. The
+//! Ranks of that host go on to the socket. Others stay on the connection, if the job may have any. The
 //! greeting has no secret and no read waits, so a stray connection can neither get in nor stall it.
 
 use std::io::{BufRead, BufReader, ErrorKind as IoKind, Read, Write};
@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::line::Line;
+use super::connection::Connection;
 use crate::job::machine::host_id;
-use crate::job::place::{Hosts, Port};
+use crate::job::rendezvous::{Hosts, Port};
 use crate::trying::Trying;
 
 /// Every release must keep this, and the two words that follow it.
@@ -20,13 +20,13 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// For each look at the port, so that a flood leaves time for the members.
 const MOST_ANSWERS: usize = 64;
 
-pub(super) struct Door {
+pub(super) struct PortListener {
     pub(super) listener: TcpListener,
     greeting: String,
     hosts: Hosts,
 }
 
-impl Door {
+impl PortListener {
     pub(super) fn open(
         &Port { ref host, port, hosts }: &Port,
         socket_name: &str,
@@ -52,18 +52,18 @@ impl Door {
     }
 
     /// Returns the visitors that may be ranks on other hosts.
-    pub(super) fn answer(&self) -> Vec<Line> {
+    pub(super) fn answer(&self) -> Vec<Connection> {
         let mut staying = Vec::new();
-        for mut visitor in self.listener.incoming().take(MOST_ANSWERS).map_while(Result::ok) {
+        for mut stream in self.listener.incoming().take(MOST_ANSWERS).map_while(Result::ok) {
             // A new connection has room for this much, and one that has gone does not matter.
-            let _ = visitor.write_all(self.greeting.as_bytes());
+            let _ = stream.write_all(self.greeting.as_bytes());
             // A rank of this host goes to the socket, where its user is known. A process that picks
             // another of the host's addresses to come from is taken for another host's.
-            let ends = visitor.peer_addr().ok().zip(visitor.local_addr().ok());
+            let ends = stream.peer_addr().ok().zip(stream.local_addr().ok());
             if self.hosts != Hosts::One
                 && ends.is_some_and(|(far, near)| far.ip() != near.ip() && !far.ip().is_loopback())
             {
-                staying.extend(Line::over_tcp(visitor).ok());
+                staying.extend(Connection::over_tcp(stream).ok());
             }
         }
         staying
@@ -92,11 +92,11 @@ pub(super) fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, Error> {
 pub(super) enum Answer {
     /// At the socket of this name.
     ThisHost(String),
-    OtherHost(Line),
+    OtherHost(Connection),
 }
 
 /// `None` if rank 0 does not answer yet.
-pub(super) fn knock(addresses: &[SocketAddr], hosts: Hosts) -> Result<Option<Answer>, Error> {
+pub(super) fn dial(addresses: &[SocketAddr], hosts: Hosts) -> Result<Option<Answer>, Error> {
     let listen = |address| {
         let stream = TcpStream::connect_timeout(address, PATIENCE).ok()?;
         // On loopback, a connection to a closed port can meet itself.
@@ -116,7 +116,9 @@ pub(super) fn knock(addresses: &[SocketAddr], hosts: Hosts) -> Result<Option<Ans
         [GREETING, _, _] if hosts == Hosts::One => Err(Error::invalid(format!(
             "LOCAL_WORLD_SIZE puts all ranks on this host, but rank 0 at {address} is on another"
         ))),
-        [GREETING, _, _] => Line::over_tcp(stream).map(|line| Some(Answer::OtherHost(line))),
+        [GREETING, _, _] => {
+            Connection::over_tcp(stream).map(|connection| Some(Answer::OtherHost(connection)))
+        }
         _ => {
             let message =
                 format!("another program listens at {address}: set RINGSMITH_PORT to a free port");

@@ -8,9 +8,9 @@ use super::ofi::{Address, Rail};
 use crate::fingerprint::fingerprint;
 
 /// Any bytes are one, so [`pair`] checks what it uses.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Card {
+pub(crate) struct RailAddresses {
     version: u32,
     count: u32,
     /// Not zero if the user has named the rails.
@@ -19,7 +19,7 @@ pub(crate) struct Card {
     rails: [Entry; MAX_RAILS],
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 struct Entry {
     address: Address,
@@ -29,17 +29,14 @@ struct Entry {
     ip: u64,
 }
 
-// SAFETY: it is integers, with no padding.
-unsafe impl Zeroable for Card {}
-// SAFETY: as above.
-unsafe impl Pod for Card {}
+const HEAD_BYTES: usize = std::mem::offset_of!(RailAddresses, rails);
 
 /// Never zero.
 fn hash(text: &str) -> u64 {
     fingerprint(text) | 1
 }
 
-impl Card {
+impl RailAddresses {
     pub(super) fn new(rails: &[Rail], is_named: bool) -> Self {
         let mut card =
             Self { count: rails.len() as u32, is_named: is_named.into(), ..Self::zeroed() };
@@ -58,6 +55,21 @@ impl Card {
         card
     }
 
+    /// Without the room for rails that it lacks, since rank 0 sends every rank those of all.
+    pub(crate) fn used_bytes(&self) -> &[u8] {
+        &bytemuck::bytes_of(self)[..HEAD_BYTES + size_of_val(self.entries())]
+    }
+
+    /// Takes the [`used_bytes`](Self::used_bytes) of one from the start of `bytes`.
+    pub(crate) fn take(bytes: &mut &[u8]) -> Option<Self> {
+        let mut this = Self::zeroed();
+        bytemuck::bytes_of_mut(&mut this)[..HEAD_BYTES]
+            .copy_from_slice(bytes.split_off(..HEAD_BYTES)?);
+        let entries = bytemuck::cast_slice_mut(this.rails.get_mut(..this.count as usize)?);
+        entries.copy_from_slice(bytes.split_off(..entries.len())?);
+        Some(this)
+    }
+
     fn entries(&self) -> &[Entry] {
         self.rails.get(..self.count as usize).unwrap_or_default()
     }
@@ -74,7 +86,7 @@ impl Card {
 }
 
 /// By rail of the job and then by rank: which of that rank's own it is. `hosts` is by rank.
-pub(super) fn pair(cards: &[Card], hosts: &[usize]) -> Result<Vec<Vec<usize>>, Error> {
+pub(super) fn pair(cards: &[RailAddresses], hosts: &[usize]) -> Result<Vec<Vec<usize>>, Error> {
     let first = &cards[0];
     let are_named = cards.iter().any(|card| card.is_named != 0);
     for (rank, card) in cards.iter().enumerate() {
@@ -103,12 +115,16 @@ pub(super) fn pair(cards: &[Card], hosts: &[usize]) -> Result<Vec<Vec<usize>>, E
     Ok(rails)
 }
 
-fn choose(cards: &[Card], hosts: &[usize], are_named: bool) -> Result<Vec<Vec<usize>>, Error> {
+fn choose(
+    cards: &[RailAddresses],
+    hosts: &[usize],
+    are_named: bool,
+) -> Result<Vec<Vec<usize>>, Error> {
     let by_subnet = if are_named { Vec::new() } else { by_subnet(cards, hosts) };
     if !by_subnet.is_empty() {
         return Ok(by_subnet);
     }
-    let is_usable = |card: &Card, rank: usize, rail: usize| {
+    let is_usable = |card: &RailAddresses, rank: usize, rail: usize| {
         are_named || !is_private(cards, hosts, rank, &card.rails[rail])
     };
     let usable = Vec::from_iter(cards.iter().enumerate().map(|(rank, card)| {
@@ -124,19 +140,19 @@ fn choose(cards: &[Card], hosts: &[usize], are_named: bool) -> Result<Vec<Vec<us
 }
 
 /// Whether another host has the same address, as with the bridge of its containers.
-fn is_private(cards: &[Card], hosts: &[usize], rank: usize, entry: &Entry) -> bool {
+fn is_private(cards: &[RailAddresses], hosts: &[usize], rank: usize, entry: &Entry) -> bool {
     let elsewhere = cards.iter().zip(hosts).filter(|&(_, &host)| host != hosts[rank]);
     entry.ip != 0
         && elsewhere.flat_map(|(card, _)| card.entries()).any(|other| other.ip == entry.ip)
 }
 
 /// The subnets that every rank is on. One that ranks are on twice gives two rails.
-fn by_subnet(cards: &[Card], hosts: &[usize]) -> Vec<Vec<usize>> {
+fn by_subnet(cards: &[RailAddresses], hosts: &[usize]) -> Vec<Vec<usize>> {
     let firsts = cards[0].entries();
     let find = |(rail, entry): (usize, &Entry)| {
         let is_alike = |other: &Entry| other.network == entry.network;
         let earlier = firsts[..rail].iter().filter(|other| is_alike(other)).count();
-        let on_rank = |(rank, card): (usize, &Card)| {
+        let on_rank = |(rank, card): (usize, &RailAddresses)| {
             let (rail, own) =
                 card.entries().iter().enumerate().filter(|(_, own)| is_alike(own)).nth(earlier)?;
             (!is_private(cards, hosts, rank, own)).then_some(rail)
@@ -151,8 +167,8 @@ mod tests {
     use super::*;
 
     /// Its rails are (subnet, address).
-    fn card(rails: &[(u64, u64)]) -> Card {
-        let mut card = Card { count: rails.len() as u32, ..Card::zeroed() };
+    fn card(rails: &[(u64, u64)]) -> RailAddresses {
+        let mut card = RailAddresses { count: rails.len() as u32, ..RailAddresses::zeroed() };
         for (entry, &(network, ip)) in card.rails.iter_mut().zip(rails) {
             (entry.network, entry.ip) = (network, ip);
         }
@@ -171,7 +187,7 @@ mod tests {
 
     #[test]
     fn each_rail_needs_one_kind_of_address() {
-        let own = Card { is_named: 1, ..card(&[(1, 10), (2, 20)]) };
+        let own = RailAddresses { is_named: 1, ..card(&[(1, 10), (2, 20)]) };
         let mut other = own;
         other.rails[0].address_format = 3;
         let error = pair(&[own, other], &[0, 1]).unwrap_err().to_string();
@@ -182,10 +198,13 @@ mod tests {
     fn cards_that_do_not_fit_are_refused() {
         let own = card(&[(1, 10)]);
         let cases = [
-            (Card { version: 2 << 16 | 6, ..own }, "rank 1 has libfabric 2.6 "),
-            (Card { provider: [b'x'; 32], ..own }, "with the provider xxx"),
-            (Card { count: 9, ..own }, "it has 9 rails"),
-            (Card { count: 2, is_named: 1, ..own }, "rank 1 has 2 rails, but rank 0 has 1"),
+            (RailAddresses { version: 2 << 16 | 6, ..own }, "rank 1 has libfabric 2.6 "),
+            (RailAddresses { provider: [b'x'; 32], ..own }, "with the provider xxx"),
+            (RailAddresses { count: 9, ..own }, "it has 9 rails"),
+            (
+                RailAddresses { count: 2, is_named: 1, ..own },
+                "rank 1 has 2 rails, but rank 0 has 1",
+            ),
             (own, "no network in common"),
         ];
         for (other, expected) in cases {

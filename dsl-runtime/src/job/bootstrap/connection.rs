@@ -16,6 +16,7 @@ use rustix::net::{
 };
 
 use super::message::{MAX_MESSAGE_BYTES, Message};
+use crate::job::process::out_of_descriptors;
 use crate::trying::Trying;
 
 /// How often a wait looks at its time-out, or tries again to reach rank 0.
@@ -25,21 +26,34 @@ pub(super) const MAX_DESCRIPTORS: usize = 128;
 /// For the other side to make room, which it is doing nothing else than.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub(super) enum Line {
+pub(in crate::job) enum Connection {
     /// It can carry descriptors.
     Local(OwnedFd),
     /// Two bytes of length come before each message. It has what has come of the next one.
     Tcp(TcpStream, RefCell<Vec<u8>>),
 }
 
-pub(super) enum Received {
+pub(in crate::job) enum Received {
     Message(Message, Vec<OwnedFd>),
     Nothing,
     /// The other side has gone, or is not speaking this protocol.
     Closed,
 }
 
-impl Line {
+impl Connection {
+    /// To the socket of this name, which is `rank`'s. The inner error is one that may pass: nobody
+    /// listens there, or its queue is full.
+    pub(in crate::job) fn to_local(name: &str, rank: usize) -> Result<Result<Self, Errno>, Error> {
+        let (socket, address) = socket(name)?;
+        match net::connect(&socket, &address) {
+            Ok(()) if is_same_user(&socket) => Ok(Ok(Self::Local(socket))),
+            Ok(()) => Err(Errno::ACCESS)
+                .trying(&format!("join a job whose rank {rank} belongs to another user")),
+            Err(error @ (Errno::CONNREFUSED | Errno::AGAIN | Errno::INTR)) => Ok(Err(error)),
+            Err(error) => Err(error).trying(&format!("reach rank {rank}")),
+        }
+    }
+
     pub(super) fn over_tcp(stream: TcpStream) -> Result<Self, Error> {
         stream
             .set_nonblocking(true)
@@ -48,7 +62,7 @@ impl Line {
         Ok(Self::Tcp(stream, RefCell::default()))
     }
 
-    pub(super) fn send(
+    pub(in crate::job) fn send(
         &self,
         message: &Message,
         descriptors: &[BorrowedFd<'_>],
@@ -77,7 +91,7 @@ impl Line {
         Ok(())
     }
 
-    pub(super) fn receive(&self) -> Received {
+    pub(in crate::job) fn receive(&self) -> Received {
         let received = match self {
             Self::Local(socket) => receive_with_descriptors(socket),
             Self::Tcp(stream, begun) => {
@@ -92,7 +106,7 @@ impl Line {
     }
 }
 
-impl AsFd for Line {
+impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Local(socket) => socket.as_fd(),
@@ -139,6 +153,9 @@ pub(super) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NO
 pub(super) fn socket(name: &str) -> Result<(OwnedFd, SocketAddrUnix), Error> {
     let address = SocketAddrUnix::new_abstract_name(format!("ringsmith-{name}").as_bytes());
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None);
+    if matches!(socket, Err(Errno::MFILE)) {
+        return Err(out_of_descriptors("open a socket"));
+    }
     Ok((socket.trying("open a socket")?, address.trying("name a socket")?))
 }
 
@@ -147,10 +164,24 @@ pub(super) fn is_same_user(socket: &OwnedFd) -> bool {
 }
 
 /// Waits up to a tick for any of them to have news.
-pub(super) fn watch<'a>(sockets: impl IntoIterator<Item = BorrowedFd<'a>>) {
-    let mut watched = Vec::from_iter(
-        sockets.into_iter().map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)),
-    );
-    // Whatever the outcome, the caller looks at them all.
-    let _ = rustix::event::poll(&mut watched, TICK.try_into().ok().as_ref());
+pub(in crate::job) fn watch<'a>(sockets: impl IntoIterator<Item = BorrowedFd<'a>>) {
+    poll(sockets, TICK);
+}
+
+/// The place of the first that has something to read, or has been closed.
+pub(super) fn first_with_news<'a>(
+    sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
+) -> Option<usize> {
+    poll(sockets, Duration::ZERO).iter().position(|socket| !socket.revents().is_empty())
+}
+
+fn poll<'a>(
+    sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
+    longest: Duration,
+) -> Vec<PollFd<'a>> {
+    let watch = |socket| PollFd::from_borrowed_fd(socket, PollFlags::IN);
+    let mut watched = Vec::from_iter(sockets.into_iter().map(watch));
+    // If this fails, none has news, and the caller comes back.
+    let _ = rustix::event::poll(&mut watched, longest.try_into().ok().as_ref());
+    watched
 }

@@ -2,7 +2,7 @@
 
 /// Where rank 0 is found.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Rendezvous {
     /// At the socket of this name.
     Named(String),
     /// At a socket whose name it tells to whoever connects here.

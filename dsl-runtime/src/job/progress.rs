@@ -15,13 +15,13 @@ use crate::trying::Trying;
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 
-pub(super) struct Keeper {
+pub(super) struct ProgressThread {
     /// The thread ends when this is dropped.
     leash: mpsc::Sender<()>,
     thread: JoinHandle<()>,
 }
 
-impl Keeper {
+impl ProgressThread {
     pub(super) fn start(job: Arc<Job>) -> Result<Self, Error> {
         let (leash, held) = mpsc::channel();
         let keep = move || {

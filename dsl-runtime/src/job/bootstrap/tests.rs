@@ -6,9 +6,9 @@ use std::time::Duration;
 use ringsmith_compiler::ErrorKind;
 use rustix::net;
 
-use super::line::{self, Line, TICK};
+use super::connection::{self, Connection, TICK};
 use super::message::Message;
-use crate::job::{Invitation, Kinship, UniqueId};
+use crate::job::{Invitation, Origin, UniqueId};
 
 /// Rank 1 of 2, process 3 in namespace 4, the lengths of the two texts, and a secret of sevens.
 const HELLO: &[u8] = b"H\x01\0\0\0\x02\0\0\0\x03\0\0\0\x04\0\0\0\x1c\0\0\0\x01\0\0\0\
@@ -17,7 +17,7 @@ const HELLO: &[u8] = b"H\x01\0\0\0\x02\0\0\0\x03\0\0\0\x04\0\0\0\x1c\0\0\0\x01\0
 fn connect(name: &str) -> OwnedFd {
     let attempt = |_| {
         std::thread::sleep(TICK);
-        let (socket, address) = line::socket(name).unwrap();
+        let (socket, address) = connection::socket(name).unwrap();
         net::connect(&socket, &address).ok().map(|()| socket)
     };
     (0..6000).find_map(attempt).expect("rank 0 never listened")
@@ -30,11 +30,11 @@ fn a_rank_of_another_release_is_refused_and_both_are_told_why() {
     let id = UniqueId::from_bytes(bytes);
     let invitation = Invitation::new(id, 0, 2).with_timeout(Duration::from_secs(60));
     let first = std::thread::spawn(move || {
-        super::attend(&invitation, Kinship::Strangers, "the host", &|| Ok(())).err()
+        super::run(&invitation, Origin::Invitation, "the host", &|| Ok(())).err()
     });
     let hello = Message::decode(HELLO).unwrap();
     assert_eq!(hello.encode(), HELLO);
-    let other = Line::Local(connect(&id.name()));
+    let other = Connection::Local(connect(&id.name()));
     // Any descriptor stands for its process.
     other.send(&hello, &[other.as_fd()]).unwrap();
 

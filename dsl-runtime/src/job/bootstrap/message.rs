@@ -1,0 +1,112 @@
+//! The messages of a handshake.
+//!
+//! Every release must keep the bytes of `Hello` and `Refusal`: with those, two that differ find out.
+
+use ringsmith_compiler::Error;
+
+use crate::fabric::RailAddresses;
+use crate::job::process::ProcessId;
+use crate::job::rank_map::Location;
+use crate::job::wire::{decode_error, encode_error};
+use crate::job::{MAX_RANKS, UniqueId};
+
+/// The locations of all ranks fit.
+pub(super) const MAX_MESSAGE_BYTES: usize = 4 * MAX_RANKS + 64;
+/// Other releases read no more.
+const MAX_REFUSAL_BYTES: usize = 2048;
+/// In one message.
+pub(super) const MAX_ADDRESSES: usize = (MAX_MESSAGE_BYTES - 1) / size_of::<RailAddresses>();
+
+#[derive(Debug)]
+pub(in crate::job) enum Message {
+    /// From a rank to rank 0, with a descriptor for its process. `build` names version and backend.
+    Hello {
+        rank: u32,
+        ranks: u32,
+        process: ProcessId,
+        build: String,
+        host: String,
+        secret: Vec<u8>,
+    },
+    /// From the first rank of a host: the ids of the host's next processes, with their descriptors.
+    Processes(Vec<ProcessId>),
+    /// Then which of those each of the host's ranks is in, with its shared memory.
+    Memory(Vec<u16>),
+    /// From a rank that has taken all that.
+    Ready,
+    /// From rank 0, if the job needs the network: its new id, and where each rank is.
+    Locations(UniqueId, Vec<Location>),
+    /// A rank's own, in answer to that. Then rank 0 passes on all of them, by rank.
+    Addresses(Vec<RailAddresses>),
+    /// Asks a rank of a running job for the descriptor that it offers.
+    Fetch {
+        rank: u32,
+        secret: Vec<u8>,
+    },
+    /// The answer, with that descriptor.
+    Descriptor,
+    Refusal(Error),
+}
+
+impl Message {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Hello { rank, ranks, process, build, host, secret } => {
+                let (build, host) = (build.as_bytes(), host.as_bytes());
+                let numbers =
+                    [*rank, *ranks, process[0], process[1], build.len() as u32, host.len() as u32];
+                [b"H", bytemuck::cast_slice(&numbers), build, host, secret].concat()
+            }
+            Self::Locations(id, locations) => {
+                [b"S", &id.to_bytes()[..], bytemuck::cast_slice(locations)].concat()
+            }
+            Self::Addresses(all) => {
+                b"C".iter().chain(all.iter().flat_map(RailAddresses::used_bytes)).copied().collect()
+            }
+            Self::Fetch { rank, secret } => [b"F", &rank.to_le_bytes()[..], secret].concat(),
+            Self::Descriptor => b"D".to_vec(),
+            Self::Memory(processes) => [b"M", bytemuck::cast_slice(processes)].concat(),
+            Self::Ready => b"Y".to_vec(),
+            Self::Processes(ids) => [b"P", bytemuck::cast_slice(ids)].concat(),
+            Self::Refusal(error) => {
+                [&b"R"[..], &encode_error(error, MAX_REFUSAL_BYTES - 1)].concat()
+            }
+        }
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(match bytes.split_first()? {
+            (b'H', rest) => {
+                let (numbers, rest) = rest.split_first_chunk::<24>()?;
+                let [rank, ranks, number, namespace, build, host]: [u32; 6] =
+                    bytemuck::pod_read_unaligned(numbers);
+                let (build, rest) = rest.split_at_checked(build as usize)?;
+                let (host, secret) = rest.split_at_checked(host as usize)?;
+                let [build, host] = [build, host].map(|text| String::from_utf8_lossy(text).into());
+                let (process, secret) = ([number, namespace], secret.to_vec());
+                Self::Hello { rank, ranks, process, build, host, secret }
+            }
+            (b'S', rest) => {
+                let (&id, locations) = rest.split_first_chunk()?;
+                Self::Locations(UniqueId::from_bytes(id), values(locations))
+            }
+            (b'C', mut rest) => {
+                Self::Addresses(std::iter::from_fn(|| RailAddresses::take(&mut rest)).collect())
+            }
+            (b'F', rest) => {
+                let (&rank, secret) = rest.split_first_chunk()?;
+                Self::Fetch { rank: u32::from_le_bytes(rank), secret: secret.to_vec() }
+            }
+            (b'D', []) => Self::Descriptor,
+            (b'M', rest) => Self::Memory(values(rest)),
+            (b'Y', []) => Self::Ready,
+            (b'P', rest) => Self::Processes(values(rest)),
+            (b'R', rest) => Self::Refusal(decode_error(rest)),
+            _ => return None,
+        })
+    }
+}
+
+fn values<T: bytemuck::Pod>(bytes: &[u8]) -> Vec<T> {
+    bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect()
+}

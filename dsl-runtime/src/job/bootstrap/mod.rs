@@ -1,0 +1,69 @@
+//! Start-up: rank 0 admits the others, then gives them all the job's memory and processes.
+//!
+//! If some are on other hosts, it has them exchange [`addresses`] instead, and then the ranks of each
+//! host shake hands again with the first of them. A member is a process that knows the job's secret
+//! and, on the same host, is of the same user.
+
+mod addresses;
+mod client;
+mod connection;
+mod handshake;
+mod listener;
+mod message;
+mod port;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::time::Instant;
+
+pub(super) use connection::{Connection, Received, watch};
+pub(super) use handshake::SharedHost;
+use handshake::{Handshake, Outcome};
+pub(super) use listener::LocalListener;
+pub(super) use message::Message;
+use ringsmith_compiler::Error;
+
+use super::Invitation;
+use super::origin::{NetworkSetup, Origin};
+use super::rendezvous::Rendezvous;
+
+/// Returns once the ranks of this host have met. There is a setup if the job needs the network.
+pub(super) fn run(
+    invitation: &Invitation,
+    origin: Origin,
+    backend: &str,
+    keep_waiting: &dyn Fn() -> Result<(), Error>,
+) -> Result<(SharedHost, Option<NetworkSetup>), Error> {
+    let (fabric, mut setup) = match origin {
+        Origin::Invitation => (Some(invitation.fabric()?), None),
+        Origin::Split(setup) => (None, setup),
+    };
+    let is_forced = fabric.as_ref().is_some_and(|fabric| fabric.is_forced);
+    let transport = if is_forced { " with RINGSMITH_TRANSPORT=fabric" } else { "" };
+    let mut handshake = Handshake {
+        invitation,
+        build: &format!("Ringsmith {} on {backend}{transport}", env!("CARGO_PKG_VERSION")),
+        ranks: Vec::from_iter(0..invitation.ranks()),
+        place: invitation.place.clone(),
+        secret: invitation.secret.clone(),
+        fabric,
+        started: Instant::now(),
+        keep_waiting,
+    };
+    loop {
+        if let Some(setup) = &setup {
+            let locations = setup.effective_locations();
+            let host = locations[invitation.rank()].host;
+            handshake.ranks.retain(|&rank| locations[rank].host == host);
+            handshake.place = Rendezvous::Named(format!("{}-{host}", setup.id.name()));
+            (handshake.secret, handshake.fabric) = (setup.id.secret().to_vec(), None);
+            handshake.started = Instant::now();
+        }
+        let is_first = invitation.rank() == handshake.ranks[0];
+        match if is_first { handshake.as_server() } else { handshake.as_client() }? {
+            Outcome::OneHost(host) => return Ok((host, setup)),
+            Outcome::Network(found) => setup = Some(found),
+        }
+    }
+}
