@@ -223,6 +223,17 @@ impl Plan {
         self.derived(if access == Access::Packets { Variety::Packets } else { Variety::Buffers })
     }
 
+    /// The same, with no copy made of the reason if there is none.
+    #[doc(hidden)]
+    #[inline]
+    pub fn direct_if_any(&self, access: Access) -> Option<&Direct> {
+        let variety = if access == Access::Packets { Variety::Packets } else { Variety::Buffers };
+        match self.verified.facts.direct[variety as usize].get() {
+            Some(known) => known.as_ref().ok(),
+            None => self.derived(variety).ok(),
+        }
+    }
+
     /// A direct form on buffers in which each rank writes only its own memory.
     #[doc(hidden)]
     pub fn direct_by_reads(&self) -> Result<&Direct, Error> {

@@ -1,9 +1,11 @@
 //! What selection gives a call.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use ringsmith_compiler::{Lowering, Plan};
+use ringsmith_compiler::{Error, Lowering, Plan, Protocol};
 
+use crate::fingerprint::fingerprint;
 use crate::job::Label;
 
 /// What all ranks of a call are known to have in common, besides the call itself.
@@ -23,9 +25,79 @@ pub(crate) struct Candidate {
     pub(crate) lowering: Lowering,
     /// Equal on all ranks that have chosen alike.
     pub(crate) label: Label,
-    /// For each protocol that other counts may give this algorithm and method, its plan with the
-    /// most instances. A GPU prepares them all at once, so that a new count needs nothing new.
-    pub(crate) family: Arc<[Plan]>,
-    /// Its place among the chooser's, unless the caller gave the plan.
-    pub(crate) place: Option<usize>,
+    pub(crate) family: Family,
+    /// Its algorithm's place in the collection, unless the caller gave the plan.
+    pub(crate) entry: Option<usize>,
+    pub(crate) by: ChosenBy,
+}
+
+/// For each protocol that other counts may give a candidate's algorithm and method, its plan with
+/// the most instances. A GPU prepares them all at once, so that a new count needs nothing new.
+#[derive(Clone)]
+pub(crate) enum Family {
+    /// The caller's plan, which no cache may keep alive.
+    Given(Plan),
+    Shared(Arc<[Plan]>),
+}
+
+impl Deref for Family {
+    type Target = [Plan];
+
+    fn deref(&self) -> &[Plan] {
+        match self {
+            Self::Given(plan) => std::slice::from_ref(plan),
+            Self::Shared(plans) => plans,
+        }
+    }
+}
+
+/// The sources of candidates, in the order in which they are asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ChosenBy {
+    Caller,
+    Selector,
+    FallbackSelector,
+    Table,
+    LastRegistered,
+    Model,
+    Rule,
+}
+
+/// The parameters with which a plan runs through FIFOs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// How many copies of it run side by side.
+    pub instances: usize,
+    /// That of its connections.
+    pub protocol: Protocol,
+}
+
+impl Launch {
+    /// As `plan` is written.
+    pub fn of(plan: &Plan) -> Self {
+        Self { instances: plan.instances(), protocol: plan.protocol() }
+    }
+}
+
+impl Candidate {
+    /// The same with other parameters. Its label follows from this one's.
+    pub(crate) fn with_launch(&self, plan: &Plan, launch: Launch) -> Result<Self, Error> {
+        let Launch { instances, protocol } = launch;
+        let mut plan = plan.clone();
+        if plan.instances() != instances {
+            plan = plan.with_instances(instances)?;
+        }
+        if plan.protocol() != protocol {
+            plan = plan.with_protocol(protocol)?;
+        }
+        // It is made on first use, which must not be in a later call.
+        plan.executable();
+        let way = fingerprint(((instances as u64) << 8 | protocol as u64).to_le_bytes());
+        Ok(Self {
+            family: Family::Shared([plan.clone()].into()),
+            plan: Some(plan),
+            label: self.label.varied(way),
+            ..*self
+        })
+    }
 }

@@ -51,6 +51,7 @@ pub use {cudarc, float8, half};
 /// What Ringsmith's own tools need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::candidate::Launch;
     pub use crate::element::op_for;
     pub use crate::fabric::assertions as libfabric_assertions;
     pub use crate::job::Cluster;
@@ -58,7 +59,7 @@ pub mod internal {
         Adviser, Buffers, Group, Measurable, Measurement, Problem, Sample, Trial, Tuner, Verdict,
         median_time, upload, upload_registered,
     };
-    pub use crate::policy::{Gpus, Load, Machine, lowering, select};
+    pub use crate::policy::{Gpus, Load, Machine, Sound, lowering, select};
     pub use crate::request::Series;
     pub use crate::selection::{Candidate, Choice, TUNING_VARIABLE};
     pub use crate::sequence::Sequence;

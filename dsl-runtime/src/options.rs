@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ringsmith_compiler::Lowering;
+use ringsmith_compiler::{Error, Lowering};
 
 /// Settings for the calls made through [`with_options`](crate::Calls::with_options).
 ///
@@ -25,6 +25,8 @@ pub struct Options(Option<Arc<Settings>>);
 struct Settings {
     algorithm: Option<String>,
     lowering: Option<Lowering>,
+    in_place: Option<bool>,
+    registered: bool,
     hints: BTreeMap<String, Vec<u64>>,
     blocks: Option<usize>,
     threads: Option<usize>,
@@ -59,6 +61,23 @@ impl Options {
     #[must_use]
     pub fn with_lowering(self, lowering: Lowering) -> Self {
         self.change(|settings| settings.lowering = Some(lowering))
+    }
+
+    /// Declares that the call is in place on all ranks, or on none. A rank whose own call is not
+    /// so gets `InvalidArgument`.
+    ///
+    /// On GPUs, this is how selection learns the placement. Without it, ranks may differ.
+    #[must_use]
+    pub fn with_in_place(self, in_place: bool) -> Self {
+        self.change(|settings| settings.in_place = Some(in_place))
+    }
+
+    /// Declares that all ranks' buffers are registered.
+    ///
+    /// On GPUs, this is how selection learns of it. On the host it sees for itself.
+    #[must_use]
+    pub fn with_registered(self, registered: bool) -> Self {
+        self.change(|settings| settings.registered = registered)
     }
 
     /// Adds a hint for selectors, in place of any of that name.
@@ -100,6 +119,32 @@ impl Options {
     /// The lowering that is forced.
     pub fn lowering(&self) -> Option<Lowering> {
         self.0.as_ref()?.lowering
+    }
+
+    /// The placement that is declared for all ranks.
+    #[inline]
+    pub fn in_place(&self) -> Option<bool> {
+        self.0.as_ref()?.in_place
+    }
+
+    /// Whether all ranks' buffers are declared to be registered.
+    #[inline]
+    pub fn registered(&self) -> bool {
+        self.0.as_ref().is_some_and(|settings| settings.registered)
+    }
+
+    /// Checks a rank's own placement against the declaration.
+    #[inline]
+    pub(crate) fn check_placement(&self, in_place: bool) -> Result<(), Error> {
+        if self.in_place().is_none_or(|declared| declared == in_place) {
+            return Ok(());
+        }
+        let words = |in_place| if in_place { "in place" } else { "out of place" };
+        Err(Error::invalid(format!(
+            "the options declare that all ranks are {}, but this call is {}",
+            words(!in_place),
+            words(in_place)
+        )))
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use ringsmith_compiler::internal::Shape;
 use ringsmith_compiler::{Collective, DataType, Error, Operator};
 
+use crate::candidate::Facts;
 use crate::options::{NO_OPTIONS, Options};
 
 /// A call, in terms that are the same on every rank. [`Communicator::request`](crate::Communicator::request)
@@ -20,9 +21,11 @@ pub struct Request<'a> {
     pub operator: Operator,
     /// 0 unless it is rooted.
     pub root: usize,
-    /// Whether it is in place on all ranks.
+    /// Whether it is in place on all ranks. On GPUs, selectors see `true` only if that is
+    /// [declared](Options::with_in_place).
     pub in_place: bool,
     /// Whether all ranks can address each other's buffers, which on several hosts they never can.
+    /// On GPUs, selectors see what is [declared](Options::with_registered).
     pub registered: bool,
     /// The number of ranks.
     pub ranks: usize,
@@ -31,6 +34,8 @@ pub struct Request<'a> {
     pub ranks_per_node: usize,
     /// The caller's hints and other options.
     pub options: &'a Options,
+    /// Whether ranks may differ in placement. Then `in_place` is false.
+    pub(crate) is_placement_open: bool,
 }
 
 /// Calls that differ only in size, root and arithmetic.
@@ -63,6 +68,17 @@ impl Request<'_> {
             ranks,
             ranks_per_node: ranks,
             options: &NO_OPTIONS,
+            is_placement_open: false,
+        }
+    }
+
+    /// The same call, of which this much is known.
+    pub(crate) fn knowing(self, facts: Facts) -> Self {
+        Self {
+            in_place: facts.in_place == Some(true),
+            is_placement_open: facts.in_place.is_none(),
+            registered: facts.registered,
+            ..self
         }
     }
 

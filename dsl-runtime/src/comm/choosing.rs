@@ -52,6 +52,8 @@ impl<B: Backend> Communicator<B> {
 
     /// Which algorithm a call would run, and why not each of the others. One rank may ask alone.
     ///
+    /// On GPUs, selection sees of the buffers only what the request's options declare, as in a call.
+    ///
     /// # Errors
     ///
     /// `InvalidArgument` if no call on this communicator could be the request. That a call would
@@ -60,7 +62,7 @@ impl<B: Backend> Communicator<B> {
         if (request.ranks, request.ranks_per_node) != (self.ranks(), self.job.ranks_per_node()) {
             return Err(Error::invalid("the request is for another communicator"));
         }
-        self.engine.claim()?.algorithms.explain(&self.as_called(request))
+        self.engine.claim()?.algorithms.explain(request)
     }
 
     /// Across hosts, registered buffers are like any others.

@@ -105,9 +105,7 @@ impl Group {
             (problem.count * size_of::<T>(), Reduction::from(problem.op).operator);
         let lowering = match self {
             Self::Host(group) => group.lowering_for(plan, share_bytes, operator),
-            Self::Cuda(group) => {
-                group.lowering_for(plan, Load { share_bytes, is_registered: true, operator })
-            }
+            Self::Cuda(group) => group.lowering_for(plan, Load::new(share_bytes, true, operator)),
         }?;
         Ok(Measurement { wrong, time, lowering })
     }

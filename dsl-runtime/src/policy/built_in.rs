@@ -1,14 +1,13 @@
 //! The built-in that rules give a call, and its plan.
 
 use ringsmith_compiler::internal::Choices;
-use ringsmith_compiler::{
-    Collective, DslAlgorithm, Error, Lowering, Operator, Plan, Protocol, Variant,
-};
+use ringsmith_compiler::{Collective, DslAlgorithm, Error, Lowering, Operator, Plan, Variant};
 use ringsmith_library as library;
 
 use super::load::Load;
 use super::lowerings::lowering;
 use super::machine::Machine;
+use crate::candidate::Launch;
 
 /// On one host, an algorithm keeps the nodes that its attribute gives it.
 pub(crate) fn variant(algorithm: DslAlgorithm, ranks: usize, ranks_per_node: usize) -> Variant {
@@ -37,9 +36,10 @@ pub fn select(
         .choose(choices.clone());
     let plan = plan_of(&variant)?;
     let share_bytes = bytes / plan.input_shares().max(plan.output_shares());
-    let load = Load { share_bytes, is_registered, operator: Operator::Sum };
+    let load = Load::new(share_bytes, is_registered, Operator::Sum);
     let lowering = forced.map_or_else(|| lowering(machine, &plan, load, None), Ok)?;
-    let Some((instances, protocol)) = tuning(machine, &plan, lowering, bytes, choices.max_blocks)
+    let Some(Launch { instances, protocol }) =
+        tuning(machine, &plan, lowering, bytes, choices.max_blocks)
     else {
         return Ok(plan);
     };
@@ -54,10 +54,10 @@ pub(crate) fn tuning(
     lowering: Lowering,
     bytes: usize,
     max_blocks: Option<usize>,
-) -> Option<(usize, Protocol)> {
-    match (machine, lowering) {
-        (Machine::Cuda(gpus), Lowering::Fifo) => Some(gpus.tuning(plan, bytes, max_blocks)),
-        _ => None,
+) -> Option<Launch> {
+    match (machine, lowering.access()) {
+        (Machine::Cuda(gpus), None) => Some(gpus.tuning(plan, bytes, max_blocks)),
+        (Machine::Cuda(_), Some(_)) | (Machine::Host { .. }, _) => None,
     }
 }
 

@@ -9,7 +9,8 @@ use ringsmith_kernels::direct_abi::{MAX_ITEMS, MAX_RANKS};
 use ringsmith_library as library;
 
 use super::load::{Load, Obstacle};
-use super::machine::Gpus;
+use super::machine::{Gpus, Sound};
+use crate::candidate::Launch;
 
 /// Up to here, doubling the traffic costs less than two handshakes between GPUs.
 const PACKETS_BEFORE_DIRECT: usize = 64 << 10;
@@ -23,12 +24,13 @@ const LONG_PASS_BYTES: usize = 256 << 10;
 impl Gpus {
     /// For `bytes` in each rank's larger buffer, best first. FIFOs can run whatever none of these can.
     fn by_size(self, bytes: usize, is_registered: bool) -> &'static [Lowering] {
-        match (is_registered, bytes) {
-            _ if self.cluster.is_some() => &[],
+        let Sound { direct, packets, .. } = self.sound;
+        match (is_registered && direct, bytes) {
+            _ if !self.all_reach_each_other => &[],
             (true, _) if self.is_one_grid => &[Lowering::Direct],
-            (true, ..=PACKETS_BEFORE_DIRECT) => &[Lowering::Packets, Lowering::Direct],
+            (true, ..=PACKETS_BEFORE_DIRECT) if packets => &[Lowering::Packets, Lowering::Direct],
             (true, _) => &[Lowering::Direct],
-            (false, ..=PACKETS_BEFORE_FIFOS) => &[Lowering::Packets],
+            (false, ..=PACKETS_BEFORE_FIFOS) if packets => &[Lowering::Packets],
             (false, _) => &[],
         }
     }
@@ -37,8 +39,8 @@ impl Gpus {
         let shares = plan.input_shares().max(plan.output_shares());
         let suited = self.by_size(load.share_bytes.saturating_mul(shares), load.is_registered);
         let has_few_passes = |access: Access| {
-            let form = plan.direct(access);
-            form.is_ok_and(|form| form.ranks.iter().all(|at| at.passes().count() <= FEW_PASSES))
+            let form = plan.direct_if_any(access);
+            form.is_some_and(|form| form.ranks.iter().all(|at| at.passes().count() <= FEW_PASSES))
         };
         let is_worth_it = plan.ranks() <= MAX_RANKS
             && (load.share_bytes / plan.executable().shape.chunks() >= LONG_PASS_BYTES
@@ -55,15 +57,15 @@ impl Gpus {
     ) -> Option<DslAlgorithm> {
         let suited = self.by_size(bytes, is_registered).first().filter(|_| ranks <= MAX_RANKS);
         let lowering = forced.or(suited.copied()).unwrap_or(Lowering::Fifo);
-        let (oneshot_up_to, allpairs_up_to) = match lowering {
+        let (oneshot_up_to, allpairs_up_to) = match lowering.access() {
             // It reads each input and writes each output once, in one pass at any size.
-            Lowering::Direct => (0, usize::MAX),
-            Lowering::Packets if ranks == 2 => (usize::MAX, 0),
-            Lowering::Packets => (PACKETS_BEFORE_DIRECT, usize::MAX),
+            Some(Access::Buffers) => (0, usize::MAX),
+            Some(Access::Packets) if ranks == 2 => (usize::MAX, 0),
+            Some(Access::Packets) => (PACKETS_BEFORE_DIRECT, usize::MAX),
             // Both need a block for each peer.
-            _ if self.block_budget < ranks => (0, 0),
-            _ if ranks == 2 => (2 << 20, 0),
-            _ => (16 << 10, 1 << 20),
+            None if self.block_budget < ranks => (0, 0),
+            None if ranks == 2 => (2 << 20, 0),
+            None => (16 << 10, 1 << 20),
         };
         // A tree has fewer hops than a chain, but crowds the root's link.
         let suits_a_tree = self.is_one_grid || bytes <= PACKETS_BEFORE_FIFOS;
@@ -97,41 +99,99 @@ impl Gpus {
         limit.map_or(self.block_budget, |most| most.min(self.block_budget))
     }
 
-    /// The instances and protocol with which a built-in's plan runs through FIFOs.
-    pub(super) fn tuning(
-        self,
-        plan: &Plan,
-        bytes: usize,
-        max_blocks: Option<usize>,
-    ) -> (usize, Protocol) {
+    /// `LL` needs its stores to arrive whole, which a network does not promise.
+    pub(crate) fn allows(self, protocol: Protocol) -> bool {
+        protocol == Protocol::Simple || (self.sound.ll && self.cluster.is_none())
+    }
+
+    /// How `plan` runs through FIFOs if nothing tunes it.
+    pub(crate) fn launch_as_written(self, plan: &Plan) -> Launch {
+        let protocol = Some(plan.protocol()).filter(|&it| self.allows(it));
+        Launch { instances: plan.instances(), protocol: protocol.unwrap_or(Protocol::Simple) }
+    }
+
+    /// Whether selection may give `plan` this launch.
+    pub(crate) fn can_launch(self, plan: &Plan, launch: Launch, max_blocks: Option<usize>) -> bool {
+        plan.executable().blocks_per_rank() * launch.instances <= self.most_blocks(max_blocks)
+            && self.allows(launch.protocol)
+    }
+
+    /// The most instances of a built-in's plan, under `Simple` and under `LL`.
+    fn most_instances(self, plan: &Plan, max_blocks: Option<usize>) -> [usize; 2] {
+        let fitting = |blocks: usize| (blocks / plan.executable().blocks_per_rank()).clamp(1, 256);
+        let most = match fitting(self.most_blocks(max_blocks)) {
+            most if most == fitting(self.block_budget) => most,
+            // So that a caller's limit gives one of the usual launches.
+            fewer => 1 << fewer.ilog2(),
+        };
+        [most, (most / 2).max(1)]
+    }
+
+    /// The launch with which a built-in's plan runs through FIFOs.
+    pub(crate) fn tuning(self, plan: &Plan, bytes: usize, max_blocks: Option<usize>) -> Launch {
         let chunk_bytes = bytes / plan.executable().shape.buffer_chunks();
-        let most =
-            (self.most_blocks(max_blocks) / plan.executable().blocks_per_rank()).clamp(1, 256);
         // LL wins while each thread has one vector to move, and each block a multiprocessor. Every
         // count of instances needs its own tables, so they are powers of two, or the most that fit.
-        let most_for_ll = (most / 2).max(1);
-        match chunk_bytes.div_ceil(8 << 10).max(1) {
-            wanted if wanted <= most_for_ll && self.cluster.is_none() => {
-                (wanted.next_power_of_two().min(most_for_ll), Protocol::LL)
+        let [most, most_for_ll] = self.most_instances(plan, max_blocks);
+        let (wanted, most, protocol) = match chunk_bytes.div_ceil(8 << 10).max(1) {
+            wanted if wanted <= most_for_ll && self.allows(Protocol::LL) => {
+                (wanted, most_for_ll, Protocol::LL)
             }
-            _ => ((chunk_bytes / (16 << 10)).next_power_of_two().min(most), Protocol::Simple),
+            _ => (chunk_bytes / (16 << 10), most, Protocol::Simple),
+        };
+        Launch { instances: wanted.next_power_of_two().min(most), protocol }
+    }
+
+    /// Every launch that [`tuning`](Self::tuning) can give `plan`.
+    pub(crate) fn usual_launches(self, plan: &Plan) -> impl Iterator<Item = Launch> + use<> {
+        let protocols = [Protocol::Simple, Protocol::LL].into_iter();
+        let limits = protocols.zip(self.most_instances(plan, None));
+        limits.filter(move |&(protocol, _)| self.allows(protocol)).flat_map(|(protocol, most)| {
+            let powers = 0..=most.next_power_of_two().ilog2();
+            powers.map(move |power| Launch { instances: most.min(1 << power), protocol })
+        })
+    }
+
+    /// Whether they can run `plan` in a direct form.
+    pub(super) fn check(self, plan: &Plan, access: Access, load: Load) -> Result<(), Obstacle> {
+        let is_sound = match access {
+            Access::Buffers => self.sound.direct,
+            Access::Packets => self.sound.packets,
+        };
+        let layout = Layout::new(plan, load.share_bytes);
+        if !self.all_reach_each_other {
+            return Err(Obstacle::Because("some GPUs reach each other only through host memory"));
+        } else if !is_sound {
+            return Err(Obstacle::Because(
+                "that lowering failed its check on these GPUs when the communicator was made",
+            ));
+        } else if layout.chunk_bytes / VECTOR * plan.instances() >= MAX_ITEMS {
+            return Err(Obstacle::Because("on a GPU, a chunk must be less than 32 GiB"));
+        } else if access == Access::Buffers && !load.is_registered {
+            return Err(Obstacle::NOT_REGISTERED);
         }
+        let form = Obstacle::of_form(plan.direct(access), layout)?;
+        direct_ptx_obstacle(form).map_or(Ok(()), |reason| Err(Obstacle::Because(reason)))
+    }
+
+    /// Whether the direct form's scratch, with the copy that a rank of the other placement may
+    /// have to make, is more than a rank's workspace holds.
+    pub(crate) fn overflows_workspace(self, plan: &Plan, load: Load) -> bool {
+        let form = (plan.ranks() <= MAX_RANKS).then(|| plan.direct_if_any(Access::Buffers));
+        let Some(form) = form.flatten() else { return false };
+        let scratch = Layout::new(plan, load.share_bytes).bytes_of(form.scratch_chunks, plan);
+        let copied_shares = match load.is_placement_open && !serves_both_placements(plan) {
+            true => plan.input_shares().max(plan.output_shares()),
+            false => 0,
+        };
+        scratch.saturating_add(load.share_bytes.saturating_mul(copied_shares))
+            > self.workspace_bytes
     }
 }
 
-/// Whether GPUs can run `plan` with `lowering`, which is not through FIFOs.
-pub(super) fn check(plan: &Plan, lowering: Lowering, load: Load) -> Result<(), Obstacle> {
-    let layout = Layout::new(plan, load.share_bytes);
-    if layout.chunk_bytes / VECTOR * plan.instances() >= MAX_ITEMS {
-        return Err(Obstacle::Because("on a GPU, a chunk must be less than 32 GiB"));
-    }
-    let access = match lowering {
-        Lowering::Direct if load.is_registered => Access::Buffers,
-        Lowering::Direct => return Err(Obstacle::NOT_REGISTERED),
-        _ => Access::Packets,
-    };
-    let form = Obstacle::of_form(plan.direct(access), layout)?;
-    direct_ptx_obstacle(form).map_or(Ok(()), |reason| Err(Obstacle::Because(reason)))
+/// Whether `plan`'s direct form is right on a rank of either placement, with no copy.
+fn serves_both_placements(_plan: &Plan) -> bool {
+    false
 }
 
 #[cfg(test)]
@@ -157,11 +217,11 @@ mod tests {
             (several, 8, ordinary, 1 << 30, "allreduce_ring fifo"),
         ];
         for (is_one_grid, ranks, is_registered, bytes, expected) in expected {
-            let machine = Machine::Cuda(Gpus { block_budget: 33, is_one_grid, cluster: None });
+            let machine = Machine::Cuda(Gpus { is_one_grid, ..Gpus::linked(33) });
             let (collective, choices) = (Collective::AllReduce, &Default::default());
             let plan =
                 select(machine, collective, ranks, choices, bytes, is_registered, None).unwrap();
-            let load = Load { share_bytes: bytes, is_registered, operator: Operator::Sum };
+            let load = Load::new(bytes, is_registered, Operator::Sum);
             let lowering = lowering(machine, &plan, load, None).unwrap();
             assert_eq!(format!("{} {lowering}", plan.name()), expected);
             assert_eq!(plan.instances() > 1, lowering == Lowering::Fifo, "{plan}");
@@ -172,7 +232,7 @@ mod tests {
     fn across_hosts_a_hierarchy_takes_the_place_of_a_ring_where_it_wins() {
         let chosen = |hosts: usize, bytes| {
             let cluster = Some(Cluster { hosts, ranks_per_node: 8, rails: 8 });
-            let gpus = Gpus { block_budget: 66, is_one_grid: false, cluster };
+            let gpus = Gpus { cluster, all_reach_each_other: false, ..Gpus::linked(66) };
             gpus.algorithm((Collective::AllReduce, 8 * hosts, bytes), false, None)
                 .map(|it| it.name())
         };

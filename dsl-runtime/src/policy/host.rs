@@ -44,11 +44,11 @@ pub(super) fn lowerings(plan: &Plan, load: Load) -> &'static [Lowering] {
     }
 }
 
-/// Whether this backend can run `plan` with `lowering`, which is not through FIFOs.
+/// Whether this backend can run `plan` in a direct form.
 pub(super) fn check(
     has_kernel_copies: bool,
     plan: &Plan,
-    lowering: Lowering,
+    access: Access,
     load: Load,
 ) -> Result<(), Obstacle> {
     if plan.ranks() > MAX_DIRECT_RANKS {
@@ -56,15 +56,17 @@ pub(super) fn check(
     }
     let (room, layout) = (PacketRoom::of(plan.ranks()), Layout::new(plan, load.share_bytes));
     let too_large = Obstacle::Because("its packets do not fit a rank's slots");
-    let form = match lowering {
-        Lowering::Direct if load.is_registered => plan.direct(Access::Buffers),
+    let form = match access {
+        Access::Buffers if load.is_registered => plan.direct(Access::Buffers),
         // A rank that reads another's input would also need its scalar.
-        Lowering::Direct if has_kernel_copies && load.operator != Operator::PreMulSum => {
+        Access::Buffers if has_kernel_copies && load.operator != Operator::PreMulSum => {
             plan.direct_by_reads()
         }
-        Lowering::Direct => return Err(Obstacle::NOT_REGISTERED),
-        _ if layout.chunk_bytes * plan.instances() > room.slot_bytes => return Err(too_large),
-        _ => plan.direct(Access::Packets),
+        Access::Buffers => return Err(Obstacle::NOT_REGISTERED),
+        Access::Packets if layout.chunk_bytes * plan.instances() > room.slot_bytes => {
+            return Err(too_large);
+        }
+        Access::Packets => plan.direct(Access::Packets),
     };
     let form = Obstacle::of_form(form, layout)?;
     if form.packet_slots > room.slots { Err(too_large) } else { Ok(()) }

@@ -1,28 +1,52 @@
 //! Which lowerings can run a plan, and which of them suits a call.
 
+use ringsmith_compiler::internal::Access;
 use ringsmith_compiler::{Error, Lowering, Plan};
 
+use super::host;
 use super::load::{Load, Obstacle};
 use super::machine::{Gpus, Machine};
-use super::{cuda, host};
 
 /// Whether `plan` can be run with `lowering`.
-pub(crate) fn check(
+pub(super) fn check(
     machine: Machine,
     plan: &Plan,
     lowering: Lowering,
     load: Load,
 ) -> Result<(), Obstacle> {
-    match (machine, lowering) {
-        (_, Lowering::Fifo) => Ok(()),
-        (Machine::Host { cluster: Some(_), .. }, Lowering::Direct)
+    let Some(access) = lowering.access() else { return Ok(()) };
+    match (machine, access) {
+        (Machine::Host { cluster: Some(_), .. }, Access::Buffers)
         | (Machine::Cuda(Gpus { cluster: Some(_), .. }), _) => {
             Err(Obstacle::Because("the ranks are on several hosts"))
         }
         (Machine::Host { has_kernel_copies, .. }, _) => {
-            host::check(has_kernel_copies, plan, lowering, load)
+            host::check(has_kernel_copies, plan, access, load)
         }
-        (Machine::Cuda(_), _) => cuda::check(plan, lowering, load),
+        (Machine::Cuda(gpus), _) => gpus.check(plan, access, load),
+    }
+}
+
+/// Whether selection may run `plan` with `lowering`.
+pub(crate) fn can_choose(
+    machine: Machine,
+    plan: &Plan,
+    lowering: Lowering,
+    load: Load,
+    forced: Option<Lowering>,
+) -> bool {
+    let can_run = || check(machine, plan, lowering, load).is_ok();
+    match (machine, lowering.access()) {
+        _ if forced.is_some_and(|forced| forced != lowering) => false,
+        (Machine::Host { .. }, _) | (Machine::Cuda(_), None) => can_run(),
+        (Machine::Cuda(gpus), Some(access)) => {
+            let needs_room = access == Access::Buffers && forced.is_none();
+            // Asked first, since `check` would allocate the reason why there is no such form.
+            gpus.all_reach_each_other
+                && plan.direct_if_any(access).is_some()
+                && can_run()
+                && !(needs_room && gpus.overflows_workspace(plan, load))
+        }
     }
 }
 
@@ -33,7 +57,6 @@ pub fn lowering(
     load: Load,
     forced: Option<Lowering>,
 ) -> Result<Lowering, Error> {
-    let check = |lowering| check(machine, plan, lowering, load);
     let Some(forced) = forced else {
         let preferred = match machine {
             Machine::Host { .. } => host::lowerings(plan, load),
@@ -42,10 +65,10 @@ pub fn lowering(
         return Ok(preferred
             .iter()
             .copied()
-            .find(|&at| check(at).is_ok())
+            .find(|&at| can_choose(machine, plan, at, load, None))
             .unwrap_or(Lowering::Fifo));
     };
-    check(forced).map(|()| forced).map_err(|obstacle| {
+    check(machine, plan, forced, load).map(|()| forced).map_err(|obstacle| {
         let reason = match obstacle {
             Obstacle::Because(reason) => reason.to_owned(),
             Obstacle::NoForm(error) => error.to_string(),

@@ -34,4 +34,41 @@ pub struct Gpus {
     pub is_one_grid: bool,
     /// `None` on one host.
     pub cluster: Option<Cluster>,
+    /// Whether each can address every other's memory. If not, only FIFOs run.
+    pub all_reach_each_other: bool,
+    /// What may be used.
+    pub sound: Sound,
+    /// The size of a rank's fixed window for scratch.
+    pub workspace_bytes: usize,
+}
+
+#[cfg(test)]
+impl Gpus {
+    /// One for each rank of a host, with nothing amiss.
+    pub(crate) fn linked(block_budget: usize) -> Self {
+        Self {
+            block_budget,
+            is_one_grid: false,
+            cluster: None,
+            all_reach_each_other: true,
+            sound: Sound::ALL,
+            workspace_bytes: usize::MAX,
+        }
+    }
+}
+
+/// What gave the known answer when a communicator was made. FIFOs under `Simple` always have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sound {
+    /// The direct form on buffers.
+    pub direct: bool,
+    /// The direct form in packets.
+    pub packets: bool,
+    /// FIFOs under `LL`.
+    pub ll: bool,
+}
+
+impl Sound {
+    /// Nothing has failed.
+    pub const ALL: Self = Self { direct: true, packets: true, ll: true };
 }

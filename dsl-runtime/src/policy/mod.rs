@@ -5,6 +5,7 @@
 
 mod built_in;
 mod cuda;
+mod declared;
 mod host;
 mod load;
 mod lowerings;
@@ -14,9 +15,12 @@ mod packet_room;
 
 pub use built_in::select;
 pub(crate) use built_in::{algorithm, plan_of, tuning, variant};
+pub(crate) use declared::facts_on_gpus;
+#[allow(unused_imports, reason = "the CUDA executor is about to use them")]
+pub(crate) use declared::{declared, may_attempt_direct};
 pub use load::Load;
-pub(crate) use lowerings::check;
+pub(crate) use lowerings::can_choose;
 pub use lowerings::lowering;
-pub use machine::{Gpus, Machine};
+pub use machine::{Gpus, Machine, Sound};
 pub(crate) use model::{Class, Ranking, ranking};
 pub(crate) use packet_room::PacketRoom;

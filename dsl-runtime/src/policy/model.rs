@@ -148,9 +148,9 @@ impl Model {
     fn simulate(&mut self, job: Job, class: Class, at: usize, lowering: Lowering) -> Option<f64> {
         let (plan, is_registered) = (self.plan(job, class, at)?, class.series.registered);
         let share_bytes = class.bytes / plan.input_shares().max(plan.output_shares());
-        let load = Load { share_bytes, is_registered, operator: Operator::Sum };
-        if lowering != Lowering::Fifo {
-            host::check(job.has_kernel_copies, &plan, lowering, load).ok()?;
+        let load = Load::new(share_bytes, is_registered, Operator::Sum);
+        if let Some(access) = lowering.access() {
+            host::check(job.has_kernel_copies, &plan, access, load).ok()?;
         }
         if lowering == Lowering::Packets && job.nodes > 1 {
             // Only FIFOs are simulated across a network. Packets take the same ways, with no credits.
@@ -296,8 +296,11 @@ mod tests {
             Series { collective: Collective::AllReduce, registered: true, in_place: false };
         let (at, lowering) = ranking(machine, 256, Class::new(series, 8, None))[0];
         let plan = library::ALL[at].with(256).compile().unwrap();
-        let load = Load { share_bytes: 8, is_registered: true, operator: Operator::Sum };
-        assert!(crate::policy::check(machine, &plan, lowering, load).is_ok(), "{plan} {lowering}");
+        let load = Load::new(8, true, Operator::Sum);
+        assert!(
+            crate::policy::can_choose(machine, &plan, lowering, load, None),
+            "{plan} {lowering}"
+        );
         assert!(!connects_all_pairs(&plan), "{plan}");
     }
 

@@ -26,30 +26,29 @@ pub trait Algorithm<B: Backend>: Send + Sync + 'static {
 }
 
 /// An algorithm that is ready to run.
-pub struct Built<B: Backend>(pub(super) Form<B>);
-
-pub(super) enum Form<B: Backend> {
-    Plan(Plan),
-    Native(Box<dyn Hosted<B>>),
+pub struct Built<B: Backend> {
+    pub(super) plan: Option<Plan>,
+    /// If it has no plan.
+    pub(super) native: Option<Box<dyn Hosted<B>>>,
 }
 
 impl<B: Backend> Built<B> {
     /// A plan, which must be for the request's collective, ranks, root and placement.
     pub fn plan(plan: Plan) -> Self {
-        Self(Form::Plan(plan))
+        Self { plan: Some(plan), native: None }
     }
 
     /// The user's own code.
     pub fn native(native: impl Native<B>) -> Self {
-        Self(Form::Native(native::host(native)))
+        Self { plan: None, native: Some(native::host(native)) }
     }
 }
 
 impl<B: Backend> std::fmt::Debug for Built<B> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.0 {
-            Form::Plan(plan) => write!(f, "Built({plan})"),
-            Form::Native(_) => f.write_str("Built(native)"),
+        match &self.plan {
+            Some(plan) => write!(f, "Built({plan})"),
+            None => f.write_str("Built(native)"),
         }
     }
 }

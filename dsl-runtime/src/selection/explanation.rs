@@ -4,7 +4,7 @@ use std::fmt;
 
 use ringsmith_compiler::{DataType, Error, Lowering, Operator};
 
-use super::{BufferMode, Description};
+use super::{BufferMode, Description, Kind};
 use crate::Request;
 
 /// Which algorithm a call would run, and why not each other one of its collective.
@@ -59,6 +59,8 @@ pub(super) enum Misfit<'a> {
     Placement {
         in_place: bool,
     },
+    /// It is native and for one placement, which the caller has not declared.
+    Undeclared,
     Size(&'a Description, u64),
     Unbuildable(&'a Error),
 }
@@ -73,7 +75,6 @@ impl<'a> Misfit<'a> {
         let arithmetic = |wanted: Option<&'static str>, found| {
             wanted.filter(|&wanted| wanted != found).map(|wanted| Self::Arithmetic(wanted, found))
         };
-        let excluded = if request.in_place { BufferMode::OutOfPlace } else { BufferMode::InPlace };
         let bytes = request.bytes();
         constraint(["", " ranks"], description.ranks, request.ranks)
             .or(constraint(
@@ -88,10 +89,24 @@ impl<'a> Misfit<'a> {
             .or_else(|| {
                 arithmetic(description.operator.map(Operator::name), request.operator.name())
             })
-            .or((description.buffer_mode == excluded)
-                .then_some(Self::Placement { in_place: request.in_place }))
+            .or_else(|| Self::of_placement(description, request))
             .or((!description.byte_range.contains(&bytes))
                 .then_some(Self::Size(description, bytes)))
+    }
+
+    fn of_placement(description: &Description, request: &Request<'_>) -> Option<Self> {
+        let is_for_in_place = match description.buffer_mode {
+            BufferMode::Any => return None,
+            BufferMode::InPlace => true,
+            BufferMode::OutOfPlace => false,
+        };
+        match (request.is_placement_open, description.kind) {
+            // A rank whose placement is not the plan's copies its data aside.
+            (true, Kind::Dsl) => None,
+            (true, Kind::Native) => Some(Self::Undeclared),
+            (false, _) => (is_for_in_place != request.in_place)
+                .then_some(Self::Placement { in_place: request.in_place }),
+        }
     }
 }
 
@@ -104,6 +119,9 @@ impl fmt::Display for Misfit<'_> {
             Self::Arithmetic(wanted, found) => write!(f, "it is for {wanted}, not {found}"),
             Self::Placement { in_place: true } => f.write_str("it runs out of place only"),
             Self::Placement { in_place: false } => f.write_str("it runs in place only"),
+            Self::Undeclared => f.write_str(
+                "it is native and for one placement, which `Options::with_in_place` must declare",
+            ),
             Self::Size(Description { byte_range, .. }, found) if found < *byte_range.start() => {
                 write!(f, "it is for {} bytes or more, not {found}", byte_range.start())
             }

@@ -129,6 +129,9 @@ impl Stepper<RankStream> for CudaExecutor {
             block_budget: site.block_budget,
             is_one_grid: site.is_one_grid(),
             cluster: self.job.cluster(),
+            all_reach_each_other: self.job.cluster().is_none(),
+            sound: crate::policy::Sound::ALL,
+            workspace_bytes: usize::MAX,
         })
     }
 

@@ -211,6 +211,9 @@ impl CudaGroup {
             block_budget: self.devices.block_budget(),
             is_one_grid: self.devices.all.len() == 1,
             cluster: None,
+            all_reach_each_other: true,
+            sound: crate::policy::Sound::ALL,
+            workspace_bytes: usize::MAX,
         }
     }
 }

@@ -81,10 +81,8 @@ impl CudaGroup {
         let Operands { share_bytes, reduction, scalar_addresses, .. } = *operands;
         // A rank scales what it loads from a peer by its own scalar.
         let is_registered = is_reachable && scalar_addresses.len() <= 1;
-        let lowering = self.lowering_for(
-            plan,
-            Load { share_bytes, is_registered, operator: reduction.operator },
-        )?;
+        let lowering =
+            self.lowering_for(plan, Load::new(share_bytes, is_registered, reduction.operator))?;
         let Some(access) = lowering.access() else {
             return self.prepare_fifos(plan, share_bytes, reduction).map(|()| lowering);
         };

@@ -141,7 +141,7 @@ impl HostGroup {
         share_bytes: usize,
         operator: Operator,
     ) -> Result<Lowering, Error> {
-        let load = Load { share_bytes, is_registered: true, operator };
+        let load = Load::new(share_bytes, true, operator);
         policy::lowering(self.machine, plan, load, self.lowering)
     }
 

@@ -94,7 +94,7 @@ impl<'a, B: Buffers> Track<'a, B> {
         let suited = single.and_then(|plan| {
             crate::policy::tuning(machine, &plan, *lowering, self.bytes() as usize, None)
         });
-        let near = |(usual, _): (usize, _)| {
+        let near = |crate::candidate::Launch { instances: usual, .. }| {
             [usual.div_ceil(4), usual.div_ceil(2), usual, 256.min(2 * usual)]
         };
         let instances = suited.into_iter().flat_map(near);

@@ -2,43 +2,47 @@
 
 use ringsmith_compiler::Error;
 
-use super::order::{By, Decision};
-use super::{Chooser, Form};
-use crate::selection::{Candidate, Explanation};
+use super::Chooser;
+use crate::candidate::{Candidate, ChosenBy, Facts};
+use crate::policy::{self, Machine};
+use crate::selection::{Candidate as Row, Explanation};
 use crate::{Backend, Request};
 
 impl<B: Backend> Chooser<B> {
-    pub(crate) fn explain(&mut self, request: &Request<'_>) -> Result<Explanation, Error> {
-        request.check()?;
-        // One rank may ask alone, so nothing that is built here may decide a later call.
-        let before = (self.built.clone(), self.tuned.clone(), self.ready.len());
-        let decision = self.decide(request);
-        let is_plan = |it: &&Decision| matches!(self.ready[it.ready].form, Form::Plan(_));
-        let explanation = Explanation {
-            reasons: self.reasons(request, decision.as_ref().ok()),
-            lowering: decision.as_ref().ok().filter(is_plan).map(|it| it.lowering),
-            chosen: decision.map(|it| self.name_of(&it).to_owned()),
+    pub(crate) fn explain(&mut self, asked: &Request<'_>) -> Result<Explanation, Error> {
+        asked.check()?;
+        let Request { in_place, registered, options, .. } = *asked;
+        let facts = match self.machine {
+            Machine::Cuda(gpus) => policy::facts_on_gpus(options, in_place, gpus),
+            // Across hosts, registered buffers are like any others.
+            Machine::Host { cluster, .. } => {
+                Facts { in_place: Some(in_place), registered: registered && cluster.is_none() }
+            }
         };
-        (self.built, self.tuned) = (before.0, before.1);
-        self.ready.truncate(before.2);
+        let request = &self.as_seen(*asked, facts);
+        // One rank may ask alone, so nothing that is built here may decide a later call.
+        let built = Vec::from_iter(self.built.keys().copied());
+        let chosen = options.check_placement(in_place).and_then(|()| self.decide(request));
+        let explanation = Explanation {
+            reasons: self.reasons(request, chosen.as_ref().ok()),
+            lowering: chosen.as_ref().ok().filter(|it| it.plan.is_some()).map(|it| it.lowering),
+            chosen: chosen.map(|it| self.name_of(&it).to_owned()),
+        };
+        self.built.retain(|variant, _| built.contains(variant));
         Ok(explanation)
     }
 
-    fn name_of(&self, decision: &Decision) -> &str {
-        &self.description(self.ready[decision.ready].entry).name
-    }
-
-    fn reasons(&self, request: &Request<'_>, decision: Option<&Decision>) -> Vec<(String, String)> {
-        let passed_over = decision.map_or_else(Vec::new, |it| self.rows_passed_over(request, it));
+    fn reasons(&self, request: &Request<'_>, chosen: Option<&Candidate>) -> Vec<(String, String)> {
+        let passed_over = chosen.map_or_else(Vec::new, |it| self.rows_passed_over(request, it));
         let reason = |entry: usize, name: &str| {
             let row = passed_over.iter().find(|row| row.algorithm == name);
-            match (self.misfit(entry, request), decision, row) {
+            match (self.misfit(entry, request), chosen, row) {
                 (Some(misfit), ..) => misfit.to_string(),
                 (None, None, _) => "it fits, but the call would fail".to_owned(),
                 (None, Some(it), _) if self.name_of(it) == name => {
                     format!("chosen {}", words(it.by))
                 }
-                (None, Some(_), Some(Candidate { lowering, .. })) => {
+                (None, Some(_), Some(Row { lowering, .. })) => {
                     format!("the tuning table has it as `{lowering}`, which cannot run this call")
                 }
                 (None, Some(it), None) => {
@@ -55,12 +59,12 @@ impl<B: Backend> Chooser<B> {
         known.chain(missing.map(|row| (row.algorithm.clone(), why.to_owned()))).collect()
     }
 
-    /// Those of the tuning table that were tried before `decision` was made.
-    fn rows_passed_over(&self, request: &Request<'_>, decision: &Decision) -> Vec<&Candidate> {
-        let table = self.table.iter().filter(|_| decision.by >= By::Table);
-        let is_chosen = |row: &Candidate| {
-            (decision.by, self.name_of(decision), decision.lowering)
-                == (By::Table, row.algorithm.as_str(), row.lowering)
+    /// Those of the tuning table that were tried before `chosen`.
+    fn rows_passed_over(&self, request: &Request<'_>, chosen: &Candidate) -> Vec<&Row> {
+        let table = self.table.iter().filter(|_| chosen.by >= ChosenBy::Table);
+        let is_chosen = |row: &Row| {
+            (chosen.by, self.name_of(chosen), chosen.lowering)
+                == (ChosenBy::Table, row.algorithm.as_str(), row.lowering)
         };
         let rows = table.flat_map(|table| table.candidates_for(request));
         rows.take_while(|row| !is_chosen(row)).collect()
@@ -68,14 +72,14 @@ impl<B: Backend> Chooser<B> {
 }
 
 /// They follow "chosen".
-fn words(by: By) -> &'static str {
+fn words(by: ChosenBy) -> &'static str {
     match by {
-        By::Caller => "by the caller",
-        By::Selector => "by the selector",
-        By::FallbackSelector => "by the fallback selector",
-        By::Table => "by the tuning table",
-        By::LastRegistered => "as the last registered that fits",
-        By::Model => "by the cost model",
-        By::Rule => "as the built-in for this size",
+        ChosenBy::Caller => "by the caller",
+        ChosenBy::Selector => "by the selector",
+        ChosenBy::FallbackSelector => "by the fallback selector",
+        ChosenBy::Table => "by the tuning table",
+        ChosenBy::LastRegistered => "as the last registered that fits",
+        ChosenBy::Model => "by the cost model",
+        ChosenBy::Rule => "as the built-in for this size",
     }
 }

@@ -1,70 +1,92 @@
 //! One rank's choices among a collection, and the algorithms that it has built.
 
+mod building;
 mod explaining;
 mod order;
+#[cfg(test)]
+mod tests;
 
-use ringsmith_compiler::{
-    Collective, DataType, Error, ErrorKind, Lowering, Operator, Plan, Protocol,
-};
+use ringsmith_compiler::{Collective, DataType, Error, ErrorKind, Lowering, Operator, Plan};
 use rustc_hash::FxHashMap;
 
-use super::algorithm::Form;
-use super::explanation::Misfit;
 use super::{Choice, Collection, Description, Kind, TuningTable};
 use crate::backend::Algorithms;
 use crate::cache::PlanCache;
 use crate::call::Call;
-use crate::candidate::{Candidate, Facts};
+use crate::candidate::{Candidate, ChosenBy, Facts, Family, Launch};
 use crate::fingerprint::fingerprint;
 use crate::job::{Label, Member};
 use crate::native::{NativeCall, Peers};
 use crate::policy::{self, Class, Machine, Ranking};
 use crate::{Backend, Request};
-use order::{By, Decision};
+use building::{Prepared, Variant};
 
 pub(crate) struct Chooser<B: Backend> {
     collection: Collection<B>,
     machine: Machine,
     ranks_per_node: usize,
     table: Option<TuningTable>,
+    /// Copies of the process's, which are behind a lock.
     rankings: FxHashMap<Class, Ranking>,
-    ready: Vec<Ready<B>>,
-    /// Positions in `ready`, or why there is none.
-    built: FxHashMap<Variant, Result<usize, Error>>,
-    /// By the position of a plan, and the instances and protocol that it is given.
-    tuned: FxHashMap<(usize, usize, Protocol), usize>,
-    labels: PlanCache<Label>,
-    /// The latest choices that depend on nothing but the call, newest first. They serve calls that
-    /// the queue cannot repeat whole: with a new scalar, or whose ranks differ in placement.
-    recent: [Option<(Question, usize, Lowering)>; 8],
+    /// What has been built, or why it cannot be.
+    built: FxHashMap<Variant, Result<Prepared<B>, Error>>,
+    given: PlanCache<Given>,
+    /// The latest choices that depend on nothing but their key, newest first.
+    recent: Vec<(Key, Candidate)>,
 }
 
-/// A request with no options, on this communicator.
-type Question = (usize, Collective, DataType, Operator, usize, bool, bool);
+const MOST_RECENT: usize = 8;
 
-/// An entry of the collection, a root and a placement.
-type Variant = (usize, usize, bool);
+/// All that a choice depends on, if there are no selectors and no algorithm is named.
+#[derive(Clone, Copy, PartialEq)]
+struct Key {
+    count: usize,
+    collective: Collective,
+    data_type: DataType,
+    operator: Operator,
+    root: usize,
+    in_place: bool,
+    is_placement_open: bool,
+    registered: bool,
+    forced: Option<Lowering>,
+    blocks: Option<usize>,
+}
 
-struct Ready<B: Backend> {
-    entry: usize,
+impl Key {
+    fn of(request: &Request<'_>) -> Self {
+        Self {
+            count: request.count,
+            collective: request.collective,
+            data_type: request.data_type,
+            operator: request.operator,
+            root: request.root,
+            in_place: request.in_place,
+            is_placement_open: request.is_placement_open,
+            registered: request.registered,
+            forced: request.options.lowering(),
+            blocks: request.options.blocks(),
+        }
+    }
+}
+
+/// What is kept of a caller's plan. It does not keep that plan alive.
+struct Given {
     label: Label,
-    form: Form<B>,
+    /// A copy under `Simple`, once FIFOs have had to run it where its protocol is not allowed.
+    simple: Option<Candidate>,
 }
 
 impl<B: Backend> Chooser<B> {
     pub(crate) fn new(machine: Machine, ranks_per_node: usize) -> Self {
-        let (built, tuned, rankings) = Default::default();
         Self {
             collection: Collection::new(),
             machine,
             ranks_per_node,
             table: None,
-            rankings,
-            ready: Vec::new(),
-            built,
-            tuned,
-            labels: PlanCache::new(),
-            recent: [None; _],
+            rankings: FxHashMap::default(),
+            built: FxHashMap::default(),
+            given: PlanCache::new(),
+            recent: Vec::with_capacity(MOST_RECENT),
         }
     }
 
@@ -89,7 +111,9 @@ impl<B: Backend> Chooser<B> {
         for algorithm in table.iter().flat_map(TuningTable::missing_built_ins) {
             tracing::warn!(algorithm, "the tuning table names a built-in that this release lacks");
         }
-        (self.table, self.recent) = (table, [None; _]);
+        self.table = table;
+        self.recent.clear();
+        self.built.values_mut().flatten().for_each(Prepared::forget_family);
     }
 
     /// A selector may answer the same question differently each time.
@@ -98,66 +122,71 @@ impl<B: Backend> Chooser<B> {
     }
 
     pub(crate) fn reset_natives(&mut self) {
-        for ready in &mut self.ready {
-            if let Form::Native(native) = &mut ready.form {
-                native.reset();
-            }
-        }
+        let natives = self.built.values_mut().flatten().filter_map(|it| it.native.as_mut());
+        natives.for_each(|native| native.reset());
     }
 
     pub(crate) fn adopt(&mut self, plan: &Plan, request: &Request<'_>) -> Result<Candidate, Error> {
-        let label = *self
-            .labels
-            .get_or_prepare(plan, || Ok(Label::new(plan.name(), fingerprint(plan.to_json()))))?;
-        Ok(Candidate {
-            lowering: self.lower(plan, request)?,
+        let lowering = self.lower(plan, request)?;
+        let given = self.given.get_or_prepare(plan, || {
+            Ok(Given { label: Label::new(plan.name(), fingerprint(plan.to_json())), simple: None })
+        })?;
+        let written = Candidate {
             plan: Some(plan.clone()),
-            label,
-            family: Default::default(),
-            place: None,
-        })
+            lowering,
+            label: given.label,
+            family: Family::Given(plan.clone()),
+            entry: None,
+            by: ChosenBy::Caller,
+        };
+        let (Machine::Cuda(gpus), Lowering::Fifo) = (self.machine, lowering) else {
+            return Ok(written);
+        };
+        match (gpus.launch_as_written(plan), &mut given.simple) {
+            (launch, _) if launch == Launch::of(plan) => Ok(written),
+            (_, Some(simple)) => Ok(simple.clone()),
+            (launch, simple) => Ok(simple.insert(written.with_launch(plan, launch)?).clone()),
+        }
     }
 
     pub(crate) fn select(&mut self, request: &Request<'_>) -> Result<Candidate, Error> {
-        let Request { count, collective, data_type, operator, root, in_place, registered, .. } =
-            *request;
-        let question = (count, collective, data_type, operator, root, in_place, registered);
-        let is_plain = request.options.is_default() && !self.has_selectors();
-        let known = self.recent.iter().flatten().find(|(asked, ..)| is_plain && *asked == question);
-        if let Some(&(_, at, lowering)) = known {
-            return Ok(self.candidate(at, lowering));
+        if self.has_selectors() || request.options.algorithm().is_some() {
+            return self.decide(request);
         }
-        let Decision { ready: at, lowering, .. } = self.decide(request)?;
-        if is_plain {
-            self.recent.rotate_right(1);
-            self.recent[0] = Some((question, at, lowering));
+        let key = Key::of(request);
+        if let Some((_, known)) = self.recent.iter().find(|(known, _)| *known == key) {
+            return Ok(known.clone());
         }
-        Ok(self.candidate(at, lowering))
+        let candidate = self.decide(request)?;
+        self.recent.truncate(MOST_RECENT - 1);
+        self.recent.insert(0, (key, candidate.clone()));
+        Ok(candidate)
     }
 
-    fn candidate(&self, at: usize, lowering: Lowering) -> Candidate {
-        let Ready { label, form, .. } = &self.ready[at];
-        let plan = match form {
-            Form::Plan(plan) => Some(plan.clone()),
-            Form::Native(_) => None,
-        };
-        Candidate { plan, lowering, label: *label, family: Default::default(), place: Some(at) }
-    }
-
-    fn request<'a>(&self, call: &'a Call, facts: Facts) -> Request<'a> {
+    /// With this rank's own placement.
+    fn request<'a>(&self, call: &'a Call, registered: bool) -> Request<'a> {
         let Call { shape, count, reduction, ref options, .. } = *call;
         Request {
-            collective: shape.collective(),
-            count,
-            data_type: reduction.data_type,
             operator: reduction.operator,
             root: shape.root().index(),
-            in_place: facts.in_place == Some(true),
-            registered: facts.registered,
-            ranks: shape.ranks(),
+            in_place: shape.in_place(),
+            registered,
             ranks_per_node: self.ranks_per_node,
             options,
+            ..Request::new(shape.collective(), count, reduction.data_type, shape.ranks())
         }
+    }
+
+    /// What selection sees of a rank's `own` request.
+    fn as_seen<'a>(&self, own: Request<'a>, facts: Facts) -> Request<'a> {
+        // The choice of a native algorithm by name is the same on all ranks whatever their
+        // placements, so each can be held to its own.
+        let names_a_native = || {
+            let entry = own.options.algorithm().and_then(|name| self.named(name, &own));
+            entry.is_some_and(|entry| self.description(entry).kind == Kind::Native)
+        };
+        let in_place = facts.in_place.or_else(|| names_a_native().then_some(own.in_place));
+        own.knowing(Facts { in_place, ..facts })
     }
 
     fn lower(&self, plan: &Plan, request: &Request<'_>) -> Result<Lowering, Error> {
@@ -166,13 +195,19 @@ impl<B: Backend> Chooser<B> {
 
     pub(crate) fn choice(&mut self, request: &Request<'_>) -> Result<Choice, Error> {
         request.check()?;
-        let Decision { ready, lowering, by } = self.decide(request)?;
-        let Ready { entry, form, .. } = &self.ready[ready];
-        let algorithm = self.description(*entry).name.clone();
-        let Form::Plan(plan) = form else {
+        let candidate = self.decide(request)?;
+        let algorithm = self.name_of(&candidate).to_owned();
+        let Candidate { plan: Some(plan), lowering, by, .. } = candidate else {
             return Err(Error::invalid(format!("`{algorithm}` is native, and has no plan")));
         };
-        Ok(Choice { algorithm, plan: plan.clone(), lowering, is_from_table: by == By::Table })
+        Ok(Choice { algorithm, plan, lowering, is_from_table: by == ChosenBy::Table })
+    }
+
+    fn name_of<'a>(&'a self, candidate: &'a Candidate) -> &'a str {
+        match candidate.entry {
+            Some(entry) => &self.description(entry).name,
+            None => candidate.plan.as_ref().map_or("", Plan::name),
+        }
     }
 
     fn description(&self, entry: usize) -> &Description {
@@ -183,88 +218,12 @@ impl<B: Backend> Chooser<B> {
         (0..self.collection.entries.len())
             .filter(|&entry| self.description(entry).collective == request.collective)
     }
-
-    fn variant(&self, entry: usize, request: &Request<'_>) -> Variant {
-        match self.description(entry).kind {
-            Kind::Dsl => (entry, request.root, request.in_place),
-            Kind::Native => (entry, 0, false),
-        }
-    }
-
-    fn misfit(&self, entry: usize, request: &Request<'_>) -> Option<Misfit<'_>> {
-        Misfit::of(self.description(entry), request).or_else(|| {
-            self.built.get(&self.variant(entry, request))?.as_ref().err().map(Misfit::Unbuildable)
-        })
-    }
-
-    /// Its position in `ready`, unless it cannot be built.
-    fn ready_for(&mut self, entry: usize, request: &Request<'_>) -> Option<usize> {
-        let variant = self.variant(entry, request);
-        if let Some(built) = self.built.get(&variant) {
-            return built.as_ref().ok().copied();
-        }
-        let built = self.build(entry, request);
-        let (algorithm, ready) = (&self.description(entry).name, built.as_ref().ok().copied());
-        match &built {
-            Ok(_) => {
-                tracing::debug!(algorithm, collective = %request.collective, bytes = request.bytes(), "first needed")
-            }
-            Err(error) => {
-                tracing::warn!(algorithm, %error, "it cannot be built, and is not chosen again")
-            }
-        }
-        self.built.insert(variant, built);
-        // One that has failed to build no longer fits, which can change earlier choices.
-        self.recent = [None; _];
-        ready
-    }
-
-    fn build(&mut self, entry: usize, request: &Request<'_>) -> Result<usize, Error> {
-        let (form, description) =
-            (self.collection.entries[entry].algorithm.build(request)?.0, self.description(entry));
-        let wanted = (request.collective, request.ranks, request.root, request.in_place);
-        let identity = match (&form, description.kind) {
-            (Form::Plan(plan), Kind::Dsl) => {
-                if (plan.collective(), plan.ranks(), plan.root().unwrap_or(0), plan.in_place())
-                    != wanted
-                {
-                    return Err(Error::invalid(format!("its plan is not for this call: {plan}")));
-                }
-                fingerprint(plan.to_json())
-            }
-            (Form::Native(_), Kind::Native) => fingerprint(&description.name),
-            _ => return Err(Error::invalid("what it built is not of the kind that it describes")),
-        };
-        let label = Label::new(&description.name, identity);
-        self.ready.push(Ready { entry, label, form });
-        Ok(self.ready.len() - 1)
-    }
-
-    /// The position in `ready` of the same plan with other instances and another protocol.
-    fn with_launch(
-        &mut self,
-        at: usize,
-        launch: Option<(usize, Protocol)>,
-    ) -> Result<usize, Error> {
-        let (&Ready { entry, form: Form::Plan(ref plan), .. }, Some((instances, protocol))) =
-            (&self.ready[at], launch)
-        else {
-            return Ok(at);
-        };
-        if let Some(&tuned) = self.tuned.get(&(at, instances, protocol)) {
-            return Ok(tuned);
-        }
-        let plan = plan.with_instances(instances)?.with_protocol(protocol)?;
-        let label = Label::new(&self.description(entry).name, fingerprint(plan.to_json()));
-        self.ready.push(Ready { entry, label, form: Form::Plan(plan) });
-        self.tuned.insert((at, instances, protocol), self.ready.len() - 1);
-        Ok(self.ready.len() - 1)
-    }
 }
 
 impl<B: Backend> Algorithms<B> for Chooser<B> {
     fn choose(&mut self, call: &Call, facts: Facts) -> Result<Candidate, Error> {
-        let request = self.request(call, facts);
+        call.options.check_placement(call.shape.in_place())?;
+        let request = self.as_seen(self.request(call, facts.registered), facts);
         match &call.plan {
             Some(plan) => self.adopt(plan, &request),
             None => self.select(&request),
@@ -283,8 +242,9 @@ impl<B: Backend> Algorithms<B> for Chooser<B> {
         facts: Facts,
         (member, executor): (&mut Member, &mut B::Executor),
     ) -> Result<(), Error> {
-        let request = Request { in_place: call.shape.in_place(), ..self.request(call, facts) };
-        let Some(Form::Native(native)) = candidate.place.map(|at| &mut self.ready[at].form) else {
+        let request = self.request(call, facts.registered);
+        let built = candidate.entry.and_then(|entry| self.built.get_mut(&Variant::native(entry)));
+        let Some(Ok(Prepared { native: Some(native), .. })) = built else {
             return Err(Error::new(ErrorKind::Internal, "a plan was taken for a native algorithm"));
         };
         let call = &mut NativeCall::new(request, call.reduction, call.input, call.output);

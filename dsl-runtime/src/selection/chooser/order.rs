@@ -1,55 +1,59 @@
-//! Who chooses an algorithm, in the order in which they are asked.
+//! The sources of candidates, in the order in which they are asked.
 
-use ringsmith_compiler::{Error, ErrorKind, Lowering, Protocol};
+use ringsmith_compiler::{Error, ErrorKind, Lowering, Plan};
 use smallvec::SmallVec;
 
-use super::{Chooser, Form};
+use super::Chooser;
+use crate::candidate::{Candidate, ChosenBy, Launch};
 use crate::policy::{self, Class, Machine};
-use crate::selection::{Candidate, Collection};
+use crate::selection::collection::Selector;
 use crate::{Backend, Request};
 
-/// Who has chosen, in the order in which they are asked.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum By {
-    Caller,
-    Selector,
-    FallbackSelector,
-    Table,
-    LastRegistered,
-    Model,
-    Rule,
-}
-
-pub(super) struct Decision {
-    /// A position in the chooser's `ready`.
-    pub(super) ready: usize,
-    pub(super) lowering: Lowering,
-    pub(super) by: By,
-}
+/// A source's best candidate for a request, if it has any.
+type Offer = Result<Option<Candidate>, Error>;
+type Source<B> = fn(&mut Chooser<B>, &Request<'_>) -> Offer;
 
 impl<B: Backend> Chooser<B> {
-    pub(super) fn decide(&mut self, request: &Request<'_>) -> Result<Decision, Error> {
-        // One that cannot be built no longer fits, so this ends.
-        loop {
-            let (entry, by) = match self.asked_for(request)? {
-                Some(answer) => answer,
-                None => match (self.by_table(request)?, self.last_registered(request)) {
-                    (Some(decision), _) => return Ok(decision),
-                    (None, Some(entry)) => (entry, By::LastRegistered),
-                    (None, None) => match self.by_model(request)? {
-                        Some(decision) => return Ok(decision),
-                        None => (self.by_rule(request)?, By::Rule),
-                    },
-                },
-            };
-            let Some(ready) = self.ready_for(entry, request) else { continue };
-            let lowering = match &self.ready[ready].form {
-                Form::Plan(plan) => self.lower(plan, request)?,
-                Form::Native(_) => Lowering::Fifo,
-            };
-            let launch = self.usual_launch(ready, request, lowering);
-            return Ok(Decision { ready: self.with_launch(ready, launch)?, lowering, by });
+    const SOURCES: [(ChosenBy, Source<B>); 7] = [
+        (ChosenBy::Caller, |it, request| it.first_built(request, |it| it.asked_for(request))),
+        (ChosenBy::Selector, |it, request| {
+            it.first_built(request, |it| it.answer_of(it.collection.primary.as_ref(), request))
+        }),
+        (ChosenBy::FallbackSelector, |it, request| {
+            it.first_built(request, |it| it.answer_of(it.collection.fallback.as_ref(), request))
+        }),
+        (ChosenBy::Table, Self::by_table),
+        (ChosenBy::LastRegistered, |it, request| {
+            it.first_built(request, |it| Ok(it.last_registered(request)))
+        }),
+        (ChosenBy::Model, Self::by_model),
+        (ChosenBy::Rule, Self::by_rule),
+    ];
+
+    pub(super) fn decide(&mut self, request: &Request<'_>) -> Result<Candidate, Error> {
+        for (by, source) in Self::SOURCES {
+            if let Some(candidate) = source(self, request)? {
+                return Ok(Candidate { by, ..candidate });
+            }
         }
+        Err(Error::invalid(format!("no algorithm for {} can be built", request.collective)))
+    }
+
+    /// What `pick` names among those that fit, with the lowering and launch that rules give it.
+    fn first_built(
+        &mut self,
+        request: &Request<'_>,
+        pick: impl Fn(&Self) -> Result<Option<usize>, Error>,
+    ) -> Offer {
+        // One that cannot be built no longer fits, so this ends.
+        while let Some(entry) = pick(self)? {
+            let Some(written) = self.written(entry, request) else { continue };
+            let Some(plan) = &written.plan else { return Ok(Some(written)) };
+            let lowering = self.lower(plan, request)?;
+            let launch = self.usual_launch((entry, plan), lowering, request);
+            return self.candidate((entry, plan), lowering, launch, request);
+        }
+        Ok(None)
     }
 
     fn fitting(&self, request: &Request<'_>) -> impl Iterator<Item = usize> {
@@ -60,39 +64,36 @@ impl<B: Backend> Chooser<B> {
         self.entries_for(request).find(|&entry| self.description(entry).name == name)
     }
 
-    /// The entry that the caller or a selector names, and which of them does.
-    fn asked_for(&self, request: &Request<'_>) -> Result<Option<(usize, By)>, Error> {
-        if let Some(name) = request.options.algorithm() {
-            let entry = self.named(name, request).ok_or_else(|| {
-                Error::invalid(format!("there is no algorithm `{name}` for {}", request.collective))
-            })?;
-            return match self.misfit(entry, request) {
-                Some(misfit) => {
-                    Err(Error::invalid(format!("`{name}` was asked for, but {misfit}")))
-                }
-                None => Ok(Some((entry, By::Caller))),
-            };
+    fn asked_for(&self, request: &Request<'_>) -> Result<Option<usize>, Error> {
+        let Some(name) = request.options.algorithm() else { return Ok(None) };
+        let entry = self.named(name, request).ok_or_else(|| {
+            Error::invalid(format!("there is no algorithm `{name}` for {}", request.collective))
+        })?;
+        match self.misfit(entry, request) {
+            Some(misfit) => Err(Error::invalid(format!("`{name}` was asked for, but {misfit}"))),
+            None => Ok(Some(entry)),
         }
-        let Collection { primary, fallback, .. } = &self.collection;
-        for (selector, by) in [(primary, By::Selector), (fallback, By::FallbackSelector)] {
-            let Some(selector) = selector else { continue };
-            let candidates: SmallVec<[_; 32]> =
-                self.fitting(request).map(|entry| self.description(entry)).collect();
-            if let Some(answer) = selector(request, &candidates) {
-                let is_answer = |&entry: &usize| std::ptr::eq(self.description(entry), answer);
-                let entry = self.fitting(request).find(is_answer).ok_or_else(|| {
-                    let message = "a selector must return one of its candidates";
-                    Error::new(ErrorKind::InvalidUsage, message)
-                })?;
-                return Ok(Some((entry, by)));
-            }
-        }
-        Ok(None)
     }
 
-    fn by_table(&mut self, request: &Request<'_>) -> Result<Option<Decision>, Error> {
+    fn answer_of(
+        &self,
+        selector: Option<&Selector>,
+        request: &Request<'_>,
+    ) -> Result<Option<usize>, Error> {
+        let Some(selector) = selector else { return Ok(None) };
+        let fitting: SmallVec<[_; 32]> =
+            self.fitting(request).map(|entry| self.description(entry)).collect();
+        let Some(answer) = selector(request, &fitting) else { return Ok(None) };
+        let is_answer = |&entry: &usize| std::ptr::eq(self.description(entry), answer);
+        self.fitting(request).find(is_answer).map(Some).ok_or_else(|| {
+            Error::new(ErrorKind::InvalidUsage, "a selector must return one of its candidates")
+        })
+    }
+
+    fn by_table(&mut self, request: &Request<'_>) -> Offer {
         let Some(table) = self.table.clone() else { return Ok(None) };
-        for Candidate { algorithm, lowering, launch } in table.candidates_for(request) {
+        for row in table.candidates_for(request) {
+            let algorithm = &row.algorithm;
             let Some(entry) = self.named(algorithm, request) else {
                 if table.missing_built_ins().any(|name| name == algorithm) {
                     continue;
@@ -103,8 +104,9 @@ impl<B: Backend> Chooser<B> {
                     request.collective
                 )));
             };
-            if let Some(ready) = self.if_it_runs(entry, *lowering, *launch, request)? {
-                return Ok(Some(Decision { ready, lowering: *lowering, by: By::Table }));
+            let launch = row.launch.map(|(instances, protocol)| Launch { instances, protocol });
+            if let Some(candidate) = self.if_it_runs(entry, row.lowering, launch, request)? {
+                return Ok(Some(candidate));
             }
         }
         Ok(None)
@@ -118,68 +120,88 @@ impl<B: Backend> Chooser<B> {
         })
     }
 
-    fn by_model(&mut self, request: &Request<'_>) -> Result<Option<Decision>, Error> {
+    fn by_model(&mut self, request: &Request<'_>) -> Offer {
+        // The model is unvalidated on GPUs.
+        let Machine::Host { .. } = self.machine else { return Ok(None) };
         let class = Class::new(request.series(), request.bytes(), request.options.lowering());
         let rank = || policy::ranking(self.machine, request.ranks, class);
         let ranking = self.rankings.entry(class).or_insert_with(rank).clone();
         // A collection starts with the built-ins.
         for &(entry, lowering) in &*ranking {
-            if let Some(ready) = self.if_it_runs(entry, lowering, None, request)? {
-                return Ok(Some(Decision { ready, lowering, by: By::Model }));
+            if let Some(candidate) = self.if_it_runs(entry, lowering, None, request)? {
+                return Ok(Some(candidate));
             }
         }
         Ok(None)
     }
 
-    fn by_rule(&self, request: &Request<'_>) -> Result<usize, Error> {
+    fn by_rule(&mut self, request: &Request<'_>) -> Offer {
+        let offer = self.first_built(request, |it| it.suited(request))?;
+        let (Machine::Cuda(gpus), Some(Candidate { plan: Some(plan), lowering, .. })) =
+            (self.machine, &offer)
+        else {
+            return Ok(offer);
+        };
+        // What suits the direct form does not suit FIFOs.
+        let has_lost_its_form = request.registered
+            && request.options.lowering().is_none()
+            && *lowering == Lowering::Fifo
+            && gpus.overflows_workspace(plan, request.into());
+        match has_lost_its_form {
+            true => self.by_rule(&Request { registered: false, ..*request }),
+            false => Ok(offer),
+        }
+    }
+
+    /// The built-in that rules give the size, or else any algorithm that fits.
+    fn suited(&self, request: &Request<'_>) -> Result<Option<usize>, Error> {
         let Request { collective, ranks, registered, options, .. } = *request;
         let (bytes, forced) = (request.bytes() as usize, options.lowering());
         let name =
             policy::algorithm(self.machine, collective, ranks, bytes, registered, forced)?.name();
-        let suited = self.fitting(request).find(|&entry| self.description(entry).name == name);
-        suited
-            .or_else(|| self.fitting(request).next())
-            .ok_or_else(|| Error::invalid(format!("no algorithm for {collective} can be built")))
+        let suited = self.named(name, request).filter(|&it| self.misfit(it, request).is_none());
+        Ok(suited.or_else(|| self.fitting(request).next()))
     }
 
-    /// Its position in `ready`, if the request can be served in just this way.
+    /// The candidate, if the request can be served in just this way.
     fn if_it_runs(
         &mut self,
         entry: usize,
         lowering: Lowering,
-        launch: Option<(usize, Protocol)>,
+        launch: Option<Launch>,
         request: &Request<'_>,
-    ) -> Result<Option<usize>, Error> {
-        let is_allowed = request.options.lowering().is_none_or(|forced| forced == lowering);
-        if !is_allowed || self.misfit(entry, request).is_some() {
+    ) -> Offer {
+        let forced = request.options.lowering();
+        if forced.is_some_and(|it| it != lowering) || self.misfit(entry, request).is_some() {
             return Ok(None);
         }
-        let Some(ready) = self.ready_for(entry, request) else { return Ok(None) };
-        let launch = launch.or_else(|| self.usual_launch(ready, request, lowering));
-        let ready = self.with_launch(ready, launch)?;
-        let Form::Plan(plan) = &self.ready[ready].form else { return Ok(Some(ready)) };
-        let can_launch = match (self.machine, lowering) {
-            (Machine::Cuda(gpus), Lowering::Fifo) => {
-                plan.blocks_per_rank() <= gpus.most_blocks(request.options.blocks())
-                    && (gpus.cluster.is_none() || plan.protocol() == Protocol::Simple)
-            }
-            _ => true,
-        };
+        let Some(written) = self.written(entry, request) else { return Ok(None) };
+        let Some(plan) = &written.plan else { return Ok(Some(Candidate { lowering, ..written })) };
+        let launch = launch.unwrap_or_else(|| self.usual_launch((entry, plan), lowering, request));
+        if let (Machine::Cuda(gpus), Lowering::Fifo) = (self.machine, lowering)
+            && !gpus.can_launch(plan, launch, request.options.blocks())
+        {
+            return Ok(None);
+        }
+        let candidate = self.candidate((entry, plan), lowering, launch, request)?;
         let runs =
-            can_launch && policy::check(self.machine, plan, lowering, request.into()).is_ok();
-        Ok(runs.then_some(ready))
+            |plan: &Plan| policy::can_choose(self.machine, plan, lowering, request.into(), forced);
+        Ok(candidate.filter(|it| it.plan.as_ref().is_some_and(runs)))
     }
 
     /// A built-in gets the instances and protocol that suit the size. Others run as written.
     fn usual_launch(
         &self,
-        ready: usize,
-        request: &Request<'_>,
+        (entry, plan): (usize, &Plan),
         lowering: Lowering,
-    ) -> Option<(usize, Protocol)> {
-        let (ready, bytes) = (&self.ready[ready], request.bytes() as usize);
-        let Form::Plan(plan) = &ready.form else { return None };
-        policy::tuning(self.machine, plan, lowering, bytes, request.options.blocks())
-            .filter(|_| self.collection.entries[ready.entry].is_built_in)
+        request: &Request<'_>,
+    ) -> Launch {
+        let (Machine::Cuda(gpus), Lowering::Fifo) = (self.machine, lowering) else {
+            return Launch::of(plan);
+        };
+        match self.collection.entries[entry].is_built_in {
+            true => gpus.tuning(plan, request.bytes() as usize, request.options.blocks()),
+            false => gpus.launch_as_written(plan),
+        }
     }
 }

@@ -10,6 +10,8 @@ use std::sync::Arc;
 pub use file::TUNING_VARIABLE;
 use ringsmith_compiler::{Error, Lowering, Protocol};
 
+use super::Description;
+use crate::candidate::Launch;
 use crate::policy::Machine;
 use crate::request::{Request, Series};
 
@@ -84,10 +86,24 @@ impl TuningTable {
         self.missing_built_ins.iter().map(String::as_str)
     }
 
+    /// If ranks may differ in placement, the rows for calls in place follow the others.
     pub(super) fn candidates_for(&self, request: &Request<'_>) -> impl Iterator<Item = &Candidate> {
-        let (series, bytes) = (request.series(), request.bytes());
-        let fits = move |row: &&Row| row.series == series && row.bytes.contains(&bytes);
-        self.rows.iter().filter(fits).map(|row| &row.candidate)
+        let (own, bytes) = (request.series(), request.bytes());
+        let other = request.is_placement_open.then_some(Series { in_place: true, ..own });
+        [own].into_iter().chain(other).flat_map(move |series| {
+            let fits = move |row: &&Row| row.series == series && row.bytes.contains(&bytes);
+            self.rows.iter().filter(fits).map(|row| &row.candidate)
+        })
+    }
+
+    /// Those of all rows that run `algorithm` through FIFOs.
+    pub(super) fn launches_of(&self, algorithm: &Description) -> impl Iterator<Item = Launch> {
+        let is_its = |row: &&Row| {
+            (row.series.collective, &row.candidate.algorithm, row.candidate.lowering)
+                == (algorithm.collective, &algorithm.name, Lowering::Fifo)
+        };
+        let launches = self.rows.iter().filter(is_its).filter_map(|row| row.candidate.launch);
+        launches.map(|(instances, protocol)| Launch { instances, protocol })
     }
 
     pub(crate) fn check_is_for(&self, job: JobKind) -> Result<(), Error> {

@@ -70,7 +70,7 @@ impl Ours {
             is_registered,
             forced,
         )?;
-        let load = Load { share_bytes: bytes, is_registered, operator: Operator::Sum };
+        let load = Load::new(bytes, is_registered, Operator::Sum);
         Ok(format!("{name}, {}", lowering(machine, &plan, load, forced)?))
     }
 }
