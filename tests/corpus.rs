@@ -7,7 +7,6 @@ use std::fs;
 use std::path::PathBuf;
 
 use libtest_mimic::{Arguments, Trial};
-use ringsmith::internal::Access;
 use ringsmith::prelude::*;
 use ringsmith::{Lowering, Operator};
 use ringsmith_runtime::internal::{Group, Problem};
@@ -40,8 +39,8 @@ fn check(text: &str, faults: &str, fifo_chunks: &str) {
     match Plan::from_msccl_xml(text) {
         Ok(plan) => {
             assert_eq!(("ok", plan.fifo_chunks().to_string().as_str()), (faults, fifo_chunks));
-            for access in [Access::Buffers, Access::Packets] {
-                assert_eq!(plan.direct(access).err().map(|error| error.to_string()), None);
+            for lowering in [Lowering::Direct, Lowering::Packets] {
+                assert_eq!(plan.direct(lowering).err().map(|error| error.to_string()), None);
             }
             // A file does not say what its custom collective computes.
             if plan.collective() == Collective::Custom {

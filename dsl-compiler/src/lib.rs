@@ -37,10 +37,10 @@ mod text;
 mod verify;
 mod warning;
 
-pub use direct::Lowering;
 pub use error::{Error, ErrorKind};
 pub use finding::{Finding, FindingKind};
 pub use formats::{Export, ExportedFile, Import, Target};
+pub use ir::lowering::Lowering;
 pub use ir::shape::{Collective, Protocol};
 pub use language::{Argument, At, Chunk, DslAlgorithm, PlanBuilder, Program, Variant};
 pub use plan::Plan;
@@ -54,8 +54,8 @@ pub mod internal {
     pub use crate::executable::{Executable, ExecutableBlock, Instruction, Operand};
     pub use crate::formats::{Objection, Review, Severity};
     pub use crate::ir::direct::{
-        Access, Cell, DirectDraft, DirectRank, Handshake, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES,
-        Memory, Pass, PassSource, Stage, StageEnd,
+        Cell, DirectDraft, DirectRank, Handshake, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES, Memory,
+        Pass, PassSource, Stage, StageEnd,
     };
     pub use crate::ir::metadata::Metadata;
     pub use crate::ir::postcondition::{Postcondition, Share};

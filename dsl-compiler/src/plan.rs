@@ -5,15 +5,15 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock, Weak};
 
 use crate::checks::check_range;
-use crate::direct::{self, Variety};
+use crate::direct;
 use crate::executable::Executable;
 use crate::ir::Draft;
-use crate::ir::direct::{Access, DirectDraft};
+use crate::ir::direct::DirectDraft;
 use crate::ir::postcondition::Postcondition;
 use crate::ir::shape::MAX_INSTANCES;
 use crate::site::Setting;
 use crate::verify::{self, Direct, Disagreement, Proof};
-use crate::{Collective, Error, ErrorKind, Operator, Protocol, Warning};
+use crate::{Collective, Error, ErrorKind, Lowering, Operator, Protocol, Warning};
 
 /// A collective's thread blocks and steps, proved correct.
 ///
@@ -45,7 +45,7 @@ struct Verified {
 /// What holds whatever the instances and protocol are.
 struct Facts {
     proof: Proof,
-    /// By [`Variety`], derived when first asked for.
+    /// On buffers, on buffers by reads alone, and in packets. Each is derived when first asked for.
     direct: [OnceLock<Result<Direct, Error>>; 3],
 }
 
@@ -219,25 +219,24 @@ impl Plan {
     /// The plan as loads and stores, derived and verified when first asked for.
     #[doc(hidden)]
     #[inline]
-    pub fn direct(&self, access: Access) -> Result<&Direct, Error> {
-        self.derived(if access == Access::Packets { Variety::Packets } else { Variety::Buffers })
+    pub fn direct(&self, lowering: Lowering) -> Result<&Direct, Error> {
+        match self.derived(lowering) {
+            Some(form) => form.as_ref().map_err(Error::clone),
+            None => Err(Error::invalid("FIFOs run a plan as it is, with no direct form")),
+        }
     }
 
     /// The same, with no copy made of the reason if there is none.
     #[doc(hidden)]
     #[inline]
-    pub fn direct_if_any(&self, access: Access) -> Option<&Direct> {
-        let variety = if access == Access::Packets { Variety::Packets } else { Variety::Buffers };
-        match self.verified.facts.direct[variety as usize].get() {
-            Some(known) => known.as_ref().ok(),
-            None => self.derived(variety).ok(),
-        }
+    pub fn direct_if_any(&self, lowering: Lowering) -> Option<&Direct> {
+        self.derived(lowering)?.as_ref().ok()
     }
 
     /// A direct form on buffers in which each rank writes only its own memory.
     #[doc(hidden)]
     pub fn direct_by_reads(&self) -> Result<&Direct, Error> {
-        self.derived(Variety::Reads)
+        self.derive_once(1, Lowering::Direct, true).as_ref().map_err(Error::clone)
     }
 
     /// What the limit on direct forms counts.
@@ -253,11 +252,25 @@ impl Plan {
     }
 
     #[inline]
-    fn derived(&self, variety: Variety) -> Result<&Direct, Error> {
+    fn derived(&self, lowering: Lowering) -> Option<&Result<Direct, Error>> {
+        match lowering {
+            Lowering::Fifo => None,
+            Lowering::Direct => Some(self.derive_once(0, lowering, false)),
+            Lowering::Packets => Some(self.derive_once(2, lowering, false)),
+        }
+    }
+
+    #[inline]
+    fn derive_once(
+        &self,
+        slot: usize,
+        lowering: Lowering,
+        only_reads: bool,
+    ) -> &Result<Direct, Error> {
         let derive = || {
-            let form =
-                self.verify_direct(direct::derive(self.draft(), self.executable(), variety)?)?;
-            if matches!(variety, Variety::Reads) && !form.only_reads_peers() {
+            let draft = direct::derive(self.draft(), self.executable(), lowering, only_reads)?;
+            let form = self.verify_direct(draft)?;
+            if only_reads && !form.only_reads_peers() {
                 let message = format!(
                     "a direct form of `{}` that may only read peers writes one",
                     self.name()
@@ -266,10 +279,7 @@ impl Plan {
             }
             Ok(form)
         };
-        self.verified.facts.direct[variety as usize]
-            .get_or_init(derive)
-            .as_ref()
-            .map_err(Error::clone)
+        self.verified.facts.direct[slot].get_or_init(derive)
     }
 
     /// Proves that `form` does what this plan does.

@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use ringsmith_compiler::internal::{Access, Scope, direct_ptx_module, transfer_module};
-use ringsmith_compiler::{DataType, Operator, Plan, Protocol};
+use ringsmith_compiler::internal::{Scope, direct_ptx_module, transfer_module};
+use ringsmith_compiler::{DataType, Lowering, Operator, Plan, Protocol};
 use ringsmith_kernels::direct_abi;
 use ringsmith_library::{allreduce_allpairs, allreduce_oneshot, allreduce_ring};
 
@@ -31,9 +31,9 @@ struct Module {
 
 enum Source {
     Plan(Plan, DataType, Operator),
-    Direct(Plan, Access, (DataType, Operator), Scope),
+    Direct(Plan, Lowering, (DataType, Operator), Scope),
     /// An `f32` sum as the runtime selects it, whose main loop is measured.
-    Selected(Plan, Access, Scope),
+    Selected(Plan, Lowering, Scope),
     Transfers(Scope),
 }
 
@@ -99,38 +99,38 @@ pub(crate) fn check(filter: &str) -> Result<()> {
 /// A pass's code depends only on its kind, so fewer modules cover the direct form.
 fn direct_modules() -> Result<Vec<Module>> {
     let (mut modules, mut selected) = (Vec::new(), Vec::new());
-    let mut add = |plan: &Plan, access, arithmetic, scope, architecture| {
-        let source = Source::Direct(plan.clone(), access, arithmetic, scope);
+    let mut add = |plan: &Plan, lowering, arithmetic, scope, architecture| {
+        let source = Source::Direct(plan.clone(), lowering, arithmetic, scope);
         modules.push(Module { source, architecture });
     };
     let sum = (DataType::F32, Operator::Sum);
-    for (access, usual) in [
-        (Access::Buffers, allreduce_allpairs::algorithm()),
-        (Access::Packets, allreduce_oneshot::algorithm()),
+    for (lowering, usual) in [
+        (Lowering::Direct, allreduce_allpairs::algorithm()),
+        (Lowering::Packets, allreduce_oneshot::algorithm()),
     ] {
         for (number, algorithm) in ringsmith_library::ALL.iter().enumerate() {
             let plan = algorithm.with(8).in_place(number % 2 == 1).compile()?;
-            add(&plan, access, sum, Scope::System, "sm_90");
+            add(&plan, lowering, sum, Scope::System, "sm_90");
         }
         // Several rows, one, and several batches of sources.
         for ranks in [2, 3, 8, 9] {
             let plan = usual.with(ranks).compile()?;
             for architecture in ARCHITECTURES {
-                add(&plan, access, sum, Scope::System, architecture);
+                add(&plan, lowering, sum, Scope::System, architecture);
             }
-            add(&plan, access, sum, Scope::Gpu, "sm_90");
+            add(&plan, lowering, sum, Scope::Gpu, "sm_90");
         }
         for ranks in [2, 4, 8] {
             let plan = usual.with(ranks).compile()?;
             selected.extend([Scope::Gpu, Scope::System].map(|scope| Module {
-                source: Source::Selected(plan.clone(), access, scope),
+                source: Source::Selected(plan.clone(), lowering, scope),
                 architecture: "sm_90",
             }));
         }
         let plan = allreduce_allpairs::compile(8)?;
         for &data_type in DataType::ALL {
             for &operator in Operator::ALL {
-                add(&plan, access, (data_type, operator), Scope::System, "sm_90");
+                add(&plan, lowering, (data_type, operator), Scope::System, "sm_90");
             }
         }
     }
@@ -142,13 +142,11 @@ impl Module {
     fn name(&self) -> String {
         let source = match &self.source {
             Source::Plan(plan, data_type, operator) => format!("{plan}, {data_type} {operator}"),
-            Source::Direct(plan, access, (data_type, operator), scope) => {
-                format!(
-                    "{plan}, direct form on {access:?}, {data_type} {operator}, {scope:?} scope"
-                )
+            Source::Direct(plan, lowering, (data_type, operator), scope) => {
+                format!("{plan}, as `{lowering}`, {data_type} {operator}, {scope:?} scope")
             }
-            Source::Selected(plan, access, scope) => {
-                format!("{plan}, as selected on {access:?}, {scope:?} scope")
+            Source::Selected(plan, lowering, scope) => {
+                format!("{plan}, as selected for `{lowering}`, {scope:?} scope")
             }
             Source::Transfers(scope) => format!("transfers, {scope:?} scope"),
         };
@@ -161,11 +159,11 @@ impl Module {
         let (ptx, cubin) = (folder.join("plan.ptx"), folder.join("plan.cubin"));
         let text = match self.source {
             Source::Plan(ref plan, data_type, operator) => plan.to_ptx(data_type, operator)?,
-            Source::Direct(ref plan, access, arithmetic, scope) => {
-                direct_ptx_module(plan, access, arithmetic, scope)?
+            Source::Direct(ref plan, lowering, arithmetic, scope) => {
+                direct_ptx_module(plan, lowering, arithmetic, scope)?
             }
-            Source::Selected(ref plan, access, scope) => {
-                direct_ptx_module(plan, access, (DataType::F32, Operator::Sum), scope)?
+            Source::Selected(ref plan, lowering, scope) => {
+                direct_ptx_module(plan, lowering, (DataType::F32, Operator::Sum), scope)?
             }
             Source::Transfers(scope) => transfer_module(scope)?,
         };
@@ -192,9 +190,9 @@ impl Module {
         match self.source {
             Source::Plan(..) => check_steps(&code)?,
             Source::Direct(..) => check_passes(&code)?,
-            Source::Selected(ref plan, access, _) => {
+            Source::Selected(ref plan, lowering, _) => {
                 check_passes(&code)?;
-                println!("{}: {}", self.name(), measure_reduction(&code, plan.ranks(), access)?);
+                println!("{}: {}", self.name(), measure_reduction(&code, plan.ranks(), lowering)?);
             }
             Source::Transfers(_) => check_main_loop("the kernel", &code, LOADS_IN_FLIGHT)?,
         }
@@ -260,7 +258,7 @@ fn check_main_loop(name: &str, function: &str, loads_wanted: usize) -> Result<()
 
 /// The pass that reduces must keep its loads in flight together, and on buffers have no narrow
 /// access in its main loop. Returns its figures.
-fn measure_reduction(code: &str, ranks: usize, access: Access) -> Result<String> {
+fn measure_reduction(code: &str, ranks: usize, lowering: Lowering) -> Result<String> {
     let mut reductions =
         sass::functions(code).filter(|(name, _)| name.contains(&format!("_pass_read{ranks}_")));
     let (name, function) = reductions.next().context("no pass reads from all ranks")?;
@@ -273,8 +271,8 @@ fn measure_reduction(code: &str, ranks: usize, access: Access) -> Result<String>
         "{name} has {in_flight} 128-bit loads in flight, in a loop of {length} instructions \
         with loads of {loads:?} bits and stores of {stores:?}"
     );
-    let is_right = match access {
-        Access::Buffers => {
+    let is_right = match lowering {
+        Lowering::Direct => {
             in_flight >= direct_abi::LOADS_IN_FLIGHT && loads == [WIDE].into() && stores == loads
         }
         // Its own vector, and two for each packet. Remainders and the status word are narrow.

@@ -13,74 +13,39 @@ mod signals;
 
 use crate::executable::Executable;
 use crate::ir::Draft;
-use crate::ir::direct::{Access, DirectDraft};
-use crate::named::named_enum;
+use crate::ir::direct::DirectDraft;
 use crate::parse::parse_by_name;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Lowering};
 use flow::Flow;
 use route::{Pushes, Routes};
 
 /// Of the chunks that a plan's steps move, times its ranks: every stage has a clock of all ranks.
 const MAX_WORK: usize = 1 << 24;
 
-named_enum! {
-    /// How a plan's transfers are carried out. All give the same bits.
-    #[non_exhaustive]
-    pub enum Lowering {
-        /// Through bounded FIFOs, step by step as in MSCCL. It works on any buffers.
-        Fifo = "fifo",
-        /// As loads and stores on peers' buffers, which must be registered.
-        Direct = "direct",
-        /// As flagged packets with no handshake. It works on any buffers, if they are small.
-        Packets = "packets",
-    }
-}
-
 parse_by_name!(Lowering, "lowering");
 
-impl Lowering {
-    /// Which direct form it runs, if any.
-    #[doc(hidden)]
-    pub fn access(self) -> Option<Access> {
-        match self {
-            Self::Fifo => None,
-            Self::Direct => Some(Access::Buffers),
-            Self::Packets => Some(Access::Packets),
-        }
-    }
-}
-
-/// The direct forms of a plan.
-#[derive(Clone, Copy)]
-pub(crate) enum Variety {
-    Buffers,
-    /// On buffers too, but no rank writes the memory of another.
-    Reads,
-    Packets,
-}
-
-/// `plan` must have been verified, and `executable` be made from it.
+/// `plan` must have been verified, and `executable` be made from it. If it `only_reads`, no rank
+/// writes the buffers of another.
 pub(crate) fn derive(
     plan: &Draft,
     executable: &Executable,
-    variety: Variety,
+    lowering: Lowering,
+    only_reads: bool,
 ) -> Result<DirectDraft, Error> {
     check_size(plan)?;
     let flow = Flow::of(plan, executable);
-    let access =
-        if matches!(variety, Variety::Packets) { Access::Packets } else { Access::Buffers };
-    let route = |pushes| Routes::of(&flow, access, pushes);
-    let routes = match variety {
-        Variety::Reads | Variety::Packets => route(Pushes::Nothing),
+    let route = |pushes| Routes::of(&flow, lowering, pushes);
+    let routes = match only_reads || lowering == Lowering::Packets {
+        true => route(Pushes::Nothing),
         // Pulling suits a scatter, pushing a gather, and some of each a broadcast.
-        Variety::Buffers => [Pushes::Everything, Pushes::WhileLighter]
+        false => [Pushes::Everything, Pushes::WhileLighter]
             .into_iter()
             .map(route)
             .fold(route(Pushes::Sums), |best, next| {
                 std::cmp::min_by_key(best, next, Routes::heaviest_load)
             }),
     };
-    Ok(schedule::finish(&flow, routes, access))
+    Ok(schedule::finish(&flow, routes, lowering))
 }
 
 /// How many chunks it handles.

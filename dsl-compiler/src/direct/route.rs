@@ -7,8 +7,9 @@
 use rustc_hash::FxHashMap;
 
 use super::flow::{Flow, HeldId, Origin};
+use crate::Lowering;
 use crate::ir::Rank;
-use crate::ir::direct::{Access, Cell, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES};
+use crate::ir::direct::{Cell, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES};
 
 /// What a rank may store in the buffers of another. The rest is read by the rank that needs it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -60,10 +61,10 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    pub(super) fn of(flow: &Flow, access: Access, pushes: Pushes) -> Self {
+    pub(super) fn of(flow: &Flow, lowering: Lowering, pushes: Pushes) -> Self {
         let (homes, movers) = Default::default();
         let routes = Self { loads: vec![0; flow.shape.ranks()], ..Self::default() };
-        let mut router = Router { flow, access, pushes, routes, homes, movers };
+        let mut router = Router { flow, lowering, pushes, routes, homes, movers };
         flow.live().for_each(|id| router.route(id));
         router.routes
     }
@@ -96,7 +97,7 @@ impl Routes {
 
 struct Router<'a> {
     flow: &'a Flow,
-    access: Access,
+    lowering: Lowering,
     pushes: Pushes,
     routes: Routes,
     /// The first home of each value on each rank.
@@ -138,7 +139,7 @@ impl Router<'_> {
         let sources = &mut moves[self.movers.get(&(value, maker))?.0].sources;
         let owners = || sources.iter().map(|home| homes[home.0].rank);
         // Several chunks of the maker's own would cross where their sum did.
-        let can_move = self.access == Access::Buffers
+        let can_move = self.lowering == Lowering::Direct
             && owners().all(|owner| flow.reaches(rank, owner))
             && owners().filter(|&owner| owner == maker).count() <= 1;
         (sources.len() < MAX_PASS_SOURCES && (maker == rank || can_move)).then(|| {
@@ -151,13 +152,13 @@ impl Router<'_> {
     fn source_for(&mut self, id: HeldId) -> HomeId {
         let (flow, held) = (self.flow, &self.flow[id]);
         let nearest = match held.origin {
-            _ if self.access == Access::Packets || self.home_of(id).is_some() => id,
+            _ if self.lowering == Lowering::Packets || self.home_of(id).is_some() => id,
             Origin::Hop(_) if flow.reaches(held.rank, flow[held.value].rank) => held.value,
             Origin::Hop(sender) => sender,
             _ => id,
         };
-        self.home_of(nearest).unwrap_or_else(|| match (self.access, flow[nearest].origin) {
-            (Access::Packets, Origin::Hop(sender)) => {
+        self.home_of(nearest).unwrap_or_else(|| match (self.lowering, flow[nearest].origin) {
+            (Lowering::Packets, Origin::Hop(sender)) => {
                 let writer = self.own_move(sender, false);
                 self.add_home(id, Kind::Packet, Some(writer))
             }

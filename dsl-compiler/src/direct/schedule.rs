@@ -5,9 +5,10 @@ use rustc_hash::FxHashMap;
 use super::flow::Flow;
 use super::route::{HomeId, Kind, Move, MoveId, Routes};
 use super::signals::{self, Scheduled};
-use crate::ir::direct::{Access, Cell, DirectDraft, DirectRank, Memory, Pass, PassSource, Stage};
+use crate::Lowering;
+use crate::ir::direct::{Cell, DirectDraft, DirectRank, Memory, Pass, PassSource, Stage};
 
-pub(super) fn finish(flow: &Flow, routes: Routes, access: Access) -> DirectDraft {
+pub(super) fn finish(flow: &Flow, routes: Routes, lowering: Lowering) -> DirectDraft {
     let mut schedule = Schedule::new(routes);
     schedule.protect_inputs();
     let cells = schedule.allocate(flow);
@@ -33,9 +34,10 @@ pub(super) fn finish(flow: &Flow, routes: Routes, access: Access) -> DirectDraft
             after: after[id.0].iter().map(|other| positions[other.0]).collect(),
         });
     }
-    match access {
-        Access::Buffers => signals::place_signals(&mut ranks, &scheduled),
-        Access::Packets => signals::place_credits(&mut ranks, &scheduled),
+    match lowering {
+        Lowering::Direct => signals::place_signals(&mut ranks, &scheduled),
+        Lowering::Packets => signals::place_credits(&mut ranks, &scheduled),
+        Lowering::Fifo => {}
     }
 
     let extent = |memory| {
@@ -44,7 +46,7 @@ pub(super) fn finish(flow: &Flow, routes: Routes, access: Access) -> DirectDraft
     };
     DirectDraft {
         shape: flow.shape,
-        access,
+        lowering,
         scratch_chunks: extent(Memory::Scratch),
         packet_slots: extent(Memory::Packets),
         keeps_places: flow.keeps_places,

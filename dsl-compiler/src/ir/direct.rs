@@ -6,21 +6,13 @@
 use std::fmt;
 
 use super::ids::{Buffer, Rank};
+use super::lowering::Lowering;
 use super::shape::Shape;
 
 /// The most sources of one pass. A longer reduction takes several.
 pub const MAX_PASS_SOURCES: usize = 16;
 /// The most destinations of one pass.
 pub const MAX_PASS_DESTINATIONS: usize = 16;
-
-/// How data crosses between ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Access {
-    /// Ranks read and write each other's buffers and scratch, ordered by signals.
-    Buffers,
-    /// Ranks write each other's packet slots, and nothing else. A packet carries its own flag.
-    Packets,
-}
 
 /// What a chunk is part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -118,17 +110,18 @@ pub struct DirectRank {
 ///
 /// The verifier holds it to a contract that lets any two calls follow each other:
 ///
-/// - With [`Access::Buffers`], a rank's memory is touched only between its own entry and exit, and
+/// - With [`Lowering::Direct`], a rank's memory is touched only between its own entry and exit, and
 ///   every signal is waited for within the call.
-/// - With [`Access::Packets`], a form has two sets of slots, which its calls take in turn. No rank
+/// - With [`Lowering::Packets`], a form has two sets of slots, which its calls take in turn. No rank
 ///   writes a slot before its owner has entered the form's previous call, and so has finished the
 ///   last one that used that set. A call with a count of 0 does nothing, and is not one of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DirectDraft {
     /// Collective, ranks, chunks and placement.
     pub shape: Shape,
-    /// How data crosses between ranks.
-    pub access: Access,
+    /// With `Direct`, ranks read and write each other's buffers and scratch, ordered by signals.
+    /// With `Packets`, they write each other's packet slots and nothing else. The verifier refuses `Fifo`.
+    pub lowering: Lowering,
     /// The most scratch chunks that any rank has.
     pub scratch_chunks: usize,
     /// The most packet slots that any rank has.

@@ -6,6 +6,7 @@
 pub(crate) mod direct;
 mod draft;
 mod ids;
+pub(crate) mod lowering;
 pub(crate) mod metadata;
 pub(crate) mod postcondition;
 pub(crate) mod shape;

@@ -1,7 +1,7 @@
 //! Says who waited for what, in the terms of the plan.
 
-use ringsmith_compiler::Plan;
-use ringsmith_compiler::internal::{Access, Cell, Memory, Rank};
+use ringsmith_compiler::internal::{Cell, Memory, Rank};
+use ringsmith_compiler::{Lowering, Plan};
 use ringsmith_kernels::abi::{Stall, Status, Wait};
 use ringsmith_kernels::direct_abi::{self, Owed, Point};
 
@@ -88,6 +88,6 @@ impl Waiting {
 }
 
 fn packet_sender(plan: &Plan, slot: Cell) -> Option<usize> {
-    let ranks = &plan.direct(Access::Packets).ok()?.ranks;
+    let ranks = &plan.direct(Lowering::Packets).ok()?.ranks;
     ranks.iter().position(|rank| rank.passes().any(|pass| pass.destinations.contains(&slot)))
 }

@@ -8,7 +8,7 @@ use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind, Lowering};
 
 use super::arithmetic::Arithmetic;
-use super::direct::{Base, DirectRank, Exchange, Form};
+use super::direct::{Base, DirectRank, Exchange};
 use super::kernel_copy::KernelCopies;
 use super::regions::pointer;
 use super::registry::Registry;
@@ -74,15 +74,18 @@ impl DirectPlans {
         call: &PlanCall<'_>,
         arithmetic: &Arithmetic,
     ) -> Result<(), Error> {
-        let form = match call.lowering {
-            Lowering::Direct if call.is_registered => Form::Mapped,
-            Lowering::Direct => Form::Copied,
-            _ => Form::Packets,
-        };
-        self.rank.load(call.plan, form, call.share_bytes, member.latest_call() + 1)?;
+        let is_direct = call.lowering == Lowering::Direct;
+        let is_copied = is_direct && !call.is_registered;
+        self.rank.load(
+            call.plan,
+            call.lowering,
+            is_copied,
+            call.share_bytes,
+            member.latest_call() + 1,
+        )?;
         self.rank.set(Base::input(member.rank()), pointer(call.input).cast());
         self.rank.set(Base::output(member.rank()), pointer(call.output).cast());
-        self.exposed = (form == Form::Mapped).then_some(call.output);
+        self.exposed = (is_direct && call.is_registered).then_some(call.output);
         // SAFETY: the caller vouches for the input. All ranks announced the last call, so they have
         // finished the one before it.
         unsafe { self.rank.send_early(arithmetic) }

@@ -55,9 +55,11 @@ pub(crate) fn tuning(
     bytes: usize,
     max_blocks: Option<usize>,
 ) -> Option<Launch> {
-    match (machine, lowering.access()) {
-        (Machine::Cuda(gpus), None) => Some(gpus.tuning(plan, bytes, max_blocks)),
-        (Machine::Cuda(_), Some(_)) | (Machine::Host { .. }, _) => None,
+    match machine {
+        Machine::Cuda(gpus) => {
+            (lowering == Lowering::Fifo).then(|| gpus.tuning(plan, bytes, max_blocks))
+        }
+        Machine::Host { .. } => None,
     }
 }
 

@@ -3,7 +3,7 @@
 //! The thresholds for FIFOs are from sweeps with all ranks on one H200. Those for the direct form
 //! come from counting round trips and bytes, and have not been tuned on hardware.
 
-use ringsmith_compiler::internal::{Access, Layout, VECTOR, direct_ptx_obstacle};
+use ringsmith_compiler::internal::{Layout, VECTOR, direct_ptx_obstacle};
 use ringsmith_compiler::{Collective, DslAlgorithm, Lowering, Plan, Protocol};
 use ringsmith_kernels::direct_abi::{MAX_ITEMS, MAX_RANKS};
 use ringsmith_library as library;
@@ -38,13 +38,13 @@ impl Gpus {
     pub(super) fn lowerings(self, plan: &Plan, load: Load) -> &'static [Lowering] {
         let shares = plan.input_shares().max(plan.output_shares());
         let suited = self.by_size(load.share_bytes.saturating_mul(shares), load.is_registered);
-        let has_few_passes = |access: Access| {
-            let form = plan.direct_if_any(access);
+        let has_few_passes = |lowering: Lowering| {
+            let form = plan.direct_if_any(lowering);
             form.is_some_and(|form| form.ranks.iter().all(|at| at.passes().count() <= FEW_PASSES))
         };
         let is_worth_it = plan.ranks() <= MAX_RANKS
             && (load.share_bytes / plan.executable().shape.chunks() >= LONG_PASS_BYTES
-                || suited.iter().filter_map(|lowering| lowering.access()).all(has_few_passes));
+                || suited.iter().copied().all(has_few_passes));
         if is_worth_it { suited } else { &[] }
     }
 
@@ -57,15 +57,16 @@ impl Gpus {
     ) -> Option<DslAlgorithm> {
         let suited = self.by_size(bytes, is_registered).first().filter(|_| ranks <= MAX_RANKS);
         let lowering = forced.or(suited.copied()).unwrap_or(Lowering::Fifo);
-        let (oneshot_up_to, allpairs_up_to) = match lowering.access() {
+        let (oneshot_up_to, allpairs_up_to) = match lowering {
             // It reads each input and writes each output once, in one pass at any size.
-            Some(Access::Buffers) => (0, usize::MAX),
-            Some(Access::Packets) if ranks == 2 => (usize::MAX, 0),
-            Some(Access::Packets) => (PACKETS_BEFORE_DIRECT, usize::MAX),
+            Lowering::Direct => (0, usize::MAX),
+            Lowering::Packets if ranks == 2 => (usize::MAX, 0),
+            Lowering::Packets => (PACKETS_BEFORE_DIRECT, usize::MAX),
             // Both need a block for each peer.
-            None if self.block_budget < ranks => (0, 0),
-            None if ranks == 2 => (2 << 20, 0),
-            None => (16 << 10, 1 << 20),
+            Lowering::Fifo if self.block_budget < ranks => (0, 0),
+            Lowering::Fifo if ranks == 2 => (2 << 20, 0),
+            Lowering::Fifo => (16 << 10, 1 << 20),
+            _ => return None,
         };
         // A tree has fewer hops than a chain, but crowds the root's link.
         let suits_a_tree = self.is_one_grid || bytes <= PACKETS_BEFORE_FIFOS;
@@ -153,10 +154,11 @@ impl Gpus {
     }
 
     /// Whether they can run `plan` in a direct form.
-    pub(super) fn check(self, plan: &Plan, access: Access, load: Load) -> Result<(), Obstacle> {
-        let is_sound = match access {
-            Access::Buffers => self.sound.direct,
-            Access::Packets => self.sound.packets,
+    pub(super) fn check(self, plan: &Plan, lowering: Lowering, load: Load) -> Result<(), Obstacle> {
+        let is_sound = match lowering {
+            Lowering::Direct => self.sound.direct,
+            Lowering::Packets => self.sound.packets,
+            _ => return Err(Obstacle::NO_SUCH_FORM),
         };
         let layout = Layout::new(plan, load.share_bytes);
         if !self.all_reach_each_other {
@@ -167,17 +169,17 @@ impl Gpus {
             ));
         } else if layout.chunk_bytes / VECTOR * plan.instances() >= MAX_ITEMS {
             return Err(Obstacle::Because("on a GPU, a chunk must be less than 32 GiB"));
-        } else if access == Access::Buffers && !load.is_registered {
+        } else if lowering == Lowering::Direct && !load.is_registered {
             return Err(Obstacle::NOT_REGISTERED);
         }
-        let form = Obstacle::of_form(plan.direct(access), layout)?;
+        let form = Obstacle::of_form(plan.direct(lowering), layout)?;
         direct_ptx_obstacle(form).map_or(Ok(()), |reason| Err(Obstacle::Because(reason)))
     }
 
     /// Whether the direct form's scratch, with the copy that a rank of the other placement may
     /// have to make, is more than a rank's workspace holds.
     pub(crate) fn overflows_workspace(self, plan: &Plan, load: Load) -> bool {
-        let form = (plan.ranks() <= MAX_RANKS).then(|| plan.direct_if_any(Access::Buffers));
+        let form = (plan.ranks() <= MAX_RANKS).then(|| plan.direct_if_any(Lowering::Direct));
         let Some(form) = form.flatten() else { return false };
         let scratch = Layout::new(plan, load.share_bytes).bytes_of(form.scratch_chunks, plan);
         let copied_shares = match load.is_placement_open && !serves_both_placements(plan) {

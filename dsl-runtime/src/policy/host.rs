@@ -1,6 +1,6 @@
 //! How CPUs can run a plan. The figures are from sweeps on two cores.
 
-use ringsmith_compiler::internal::{Access, Layout, Memory};
+use ringsmith_compiler::internal::{Layout, Memory};
 use ringsmith_compiler::{Lowering, Operator, Plan};
 
 use super::load::{Load, Obstacle};
@@ -48,7 +48,7 @@ pub(super) fn lowerings(plan: &Plan, load: Load) -> &'static [Lowering] {
 pub(super) fn check(
     has_kernel_copies: bool,
     plan: &Plan,
-    access: Access,
+    lowering: Lowering,
     load: Load,
 ) -> Result<(), Obstacle> {
     if plan.ranks() > MAX_DIRECT_RANKS {
@@ -56,17 +56,18 @@ pub(super) fn check(
     }
     let (room, layout) = (PacketRoom::of(plan.ranks()), Layout::new(plan, load.share_bytes));
     let too_large = Obstacle::Because("its packets do not fit a rank's slots");
-    let form = match access {
-        Access::Buffers if load.is_registered => plan.direct(Access::Buffers),
+    let form = match lowering {
+        Lowering::Direct if load.is_registered => plan.direct(Lowering::Direct),
         // A rank that reads another's input would also need its scalar.
-        Access::Buffers if has_kernel_copies && load.operator != Operator::PreMulSum => {
+        Lowering::Direct if has_kernel_copies && load.operator != Operator::PreMulSum => {
             plan.direct_by_reads()
         }
-        Access::Buffers => return Err(Obstacle::NOT_REGISTERED),
-        Access::Packets if layout.chunk_bytes * plan.instances() > room.slot_bytes => {
+        Lowering::Direct => return Err(Obstacle::NOT_REGISTERED),
+        Lowering::Packets if layout.chunk_bytes * plan.instances() > room.slot_bytes => {
             return Err(too_large);
         }
-        Access::Packets => plan.direct(Access::Packets),
+        Lowering::Packets => plan.direct(Lowering::Packets),
+        _ => return Err(Obstacle::NO_SUCH_FORM),
     };
     let form = Obstacle::of_form(form, layout)?;
     if form.packet_slots > room.slots { Err(too_large) } else { Ok(()) }

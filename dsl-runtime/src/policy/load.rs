@@ -41,6 +41,8 @@ pub(crate) enum Obstacle {
 }
 
 impl Obstacle {
+    /// `Lowering` is open to new values, which a backend refuses until it lists them.
+    pub(super) const NO_SUCH_FORM: Self = Self::Because("this backend has no such direct form");
     pub(super) const NOT_REGISTERED: Self = Self::Because(
         "not all ranks' buffers are registered, or the ranks differ in placement or scalar",
     );

@@ -1,6 +1,5 @@
 //! Which lowerings can run a plan, and which of them suits a call.
 
-use ringsmith_compiler::internal::Access;
 use ringsmith_compiler::{Error, Lowering, Plan};
 
 use super::host;
@@ -14,16 +13,16 @@ pub(super) fn check(
     lowering: Lowering,
     load: Load,
 ) -> Result<(), Obstacle> {
-    let Some(access) = lowering.access() else { return Ok(()) };
-    match (machine, access) {
-        (Machine::Host { cluster: Some(_), .. }, Access::Buffers)
+    match (machine, lowering) {
+        (_, Lowering::Fifo) => Ok(()),
+        (Machine::Host { cluster: Some(_), .. }, Lowering::Direct)
         | (Machine::Cuda(Gpus { cluster: Some(_), .. }), _) => {
             Err(Obstacle::Because("the ranks are on several hosts"))
         }
         (Machine::Host { has_kernel_copies, .. }, _) => {
-            host::check(has_kernel_copies, plan, access, load)
+            host::check(has_kernel_copies, plan, lowering, load)
         }
-        (Machine::Cuda(gpus), _) => gpus.check(plan, access, load),
+        (Machine::Cuda(gpus), _) => gpus.check(plan, lowering, load),
     }
 }
 
@@ -36,14 +35,14 @@ pub(crate) fn can_choose(
     forced: Option<Lowering>,
 ) -> bool {
     let can_run = || check(machine, plan, lowering, load).is_ok();
-    match (machine, lowering.access()) {
+    match (machine, lowering) {
         _ if forced.is_some_and(|forced| forced != lowering) => false,
-        (Machine::Host { .. }, _) | (Machine::Cuda(_), None) => can_run(),
-        (Machine::Cuda(gpus), Some(access)) => {
-            let needs_room = access == Access::Buffers && forced.is_none();
+        (Machine::Host { .. }, _) | (Machine::Cuda(_), Lowering::Fifo) => can_run(),
+        (Machine::Cuda(gpus), _) => {
+            let needs_room = lowering == Lowering::Direct && forced.is_none();
             // Asked first, since `check` would allocate the reason why there is no such form.
             gpus.all_reach_each_other
-                && plan.direct_if_any(access).is_some()
+                && plan.direct_if_any(lowering).is_some()
                 && can_run()
                 && !(needs_room && gpus.overflows_workspace(plan, load))
         }

@@ -149,8 +149,8 @@ impl Model {
         let (plan, is_registered) = (self.plan(job, class, at)?, class.series.registered);
         let share_bytes = class.bytes / plan.input_shares().max(plan.output_shares());
         let load = Load::new(share_bytes, is_registered, Operator::Sum);
-        if let Some(access) = lowering.access() {
-            host::check(job.has_kernel_copies, &plan, access, load).ok()?;
+        if lowering != Lowering::Fifo {
+            host::check(job.has_kernel_copies, &plan, lowering, load).ok()?;
         }
         if lowering == Lowering::Packets && job.nodes > 1 {
             // Only FIFOs are simulated across a network. Packets take the same ways, with no credits.

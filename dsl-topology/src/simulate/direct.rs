@@ -1,9 +1,9 @@
 //! A direct form as one lane for each rank, with a piece for each pass and each handshake.
 
 use ringsmith_compiler::internal::{
-    Access, Cell, DirectDraft, DirectRank, Handshake, Layout, Memory, Pass, Rank, Tuning, VECTOR,
+    Cell, DirectDraft, DirectRank, Handshake, Layout, Memory, Pass, Rank, Tuning, VECTOR,
 };
-use ringsmith_compiler::{Error, ErrorKind};
+use ringsmith_compiler::{Error, ErrorKind, Lowering};
 use ringsmith_kernels::direct_abi::MAX_THREADS;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -43,7 +43,7 @@ pub(super) fn lower(form: &DirectDraft, layout: Layout, costs: &Costs<'_>) -> Re
     let (work, packet_inflation) = if topology.is_host() {
         // A packet has one flag, however long it is.
         let is_tiled =
-            form.access == Access::Buffers && form.ranks.iter().any(|it| it.stages.len() > 1);
+            form.lowering == Lowering::Direct && form.ranks.iter().any(|it| it.stages.len() > 1);
         let tiles = Tiles::new(bytes, if is_tiled { tile_bytes(Tuning::HOST) } else { bytes });
         (Work::new(tiles, 1, costs), 1.0)
     } else {
@@ -58,7 +58,7 @@ pub(super) fn lower(form: &DirectDraft, layout: Layout, costs: &Costs<'_>) -> Re
     (0..)
         .map(Rank)
         .zip(&form.ranks)
-        .try_for_each(|(rank, part)| lowerer.rank(rank, part, form.access))?;
+        .try_for_each(|(rank, part)| lowerer.rank(rank, part, form.lowering))?;
     Ok(lowerer.work)
 }
 
@@ -110,10 +110,11 @@ impl Lowerer<'_> {
         if signals.is_empty() { 0.0 } else { self.costs.topology.device.signal_us }
     }
 
-    fn rank(&mut self, rank: Rank, part: &DirectRank, access: Access) -> Result<(), Error> {
+    fn rank(&mut self, rank: Rank, part: &DirectRank, lowering: Lowering) -> Result<(), Error> {
         let first = self.work.next_piece().0;
         // With packets, the entry's signals were given a call ago. One grid starts and ends as one.
-        let shakes = access == Access::Buffers && !self.costs.topology.is_one_gpu(self.costs.ranks);
+        let shakes =
+            lowering == Lowering::Direct && !self.costs.topology.is_one_gpu(self.costs.ranks);
         let none = Handshake::default();
         let [entry, exit] = if shakes { [&part.entry, &part.exit] } else { [&none; 2] };
         self.handshake(rank, entry, 0, |numbering| numbering.entry)?;

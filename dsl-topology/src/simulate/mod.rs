@@ -80,13 +80,13 @@ fn lower(
         )));
     }
     let layout = Layout::new(plan, share_bytes(plan, bytes));
-    match lowering.access() {
-        None => {
+    match lowering == Lowering::Fifo {
+        true => {
             let costs = Costs::new(plan, layout, plan.executable().scratch_chunks, topology);
             fifo::lower(plan, layout, &costs)
         }
-        Some(access) => {
-            let form = plan.direct(access)?;
+        false => {
+            let form = plan.direct(lowering)?;
             direct::lower(form, layout, &Costs::new(plan, layout, form.scratch_chunks, topology))
         }
     }

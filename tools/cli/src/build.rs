@@ -94,8 +94,8 @@ fn emit(plan: &Plan, arguments: &Arguments) -> Result<String, Error> {
         Format::Json => Ok(plan.to_json() + "\n"),
         Format::Ptx => {
             let Arithmetic { dtype, op } = arguments.arithmetic;
-            match arguments.lowering.and_then(Lowering::access) {
-                Some(access) => direct_ptx_module(plan, access, (dtype, op), Scope::System),
+            match arguments.lowering.filter(|&it| it != Lowering::Fifo) {
+                Some(lowering) => direct_ptx_module(plan, lowering, (dtype, op), Scope::System),
                 None => plan.to_ptx(dtype, op),
             }
         }

@@ -11,15 +11,15 @@ use super::gpu::{self, GpuBuilder, MULTIPROCESSORS};
 use super::stream::Stream;
 use super::wire::{ChannelType, Gpu, Move, Op, Operand, Peers, RemoteBuffer, Slice, Via};
 use crate::formats::reshape::send_between_nodes;
-use crate::ir::direct::{Access, Cell, DirectDraft, DirectRank, Handshake, Memory, Pass};
+use crate::ir::direct::{Cell, DirectDraft, DirectRank, Handshake, Memory, Pass};
 use crate::ir::{Buffer, Draft, Rank};
-use crate::{Error, ErrorKind, Plan};
+use crate::{Error, ErrorKind, Lowering, Plan};
 
 const MAX_CHANNELS_IN_OP: usize = 8;
 
 pub(super) fn lower(plan: &Plan) -> Result<Vec<Gpu>, Error> {
     check_nodes(plan.draft())?;
-    let form = plan.verify_direct(fit(plan.direct(Access::Buffers)?))?;
+    let form = plan.verify_direct(fit(plan.direct(Lowering::Direct)?))?;
     let in_slices = |slices| -> Result<Vec<_>, Error> {
         form.shape
             .all_ranks()

@@ -5,10 +5,10 @@ use std::fmt;
 
 use ringsmith_kernels::direct_abi::{Point, Space, Word};
 
-use crate::Operator;
 use crate::ir::Rank;
-use crate::ir::direct::{Access, Cell, DirectDraft, DirectRank, Handshake, Memory, Pass};
+use crate::ir::direct::{Cell, DirectDraft, DirectRank, Handshake, Memory, Pass};
 use crate::ptx::Scope;
+use crate::{Lowering, Operator};
 
 /// The constants that make one copy of a pass function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,12 +85,12 @@ impl Calls {
         // One grid starts after all its ranks' earlier work, and ends before any of their later.
         let shakes_hands = scope == Scope::System;
         let has_credits = shakes_hands
-            && form.access == Access::Packets
+            && form.lowering == Lowering::Packets
             && form.ranks.iter().any(|part| !part.entry.waits.is_empty());
         let mut this = Self { routines: BTreeMap::new(), rows: Vec::new(), has_credits };
         for (rank, part) in form.ranks.iter().enumerate() {
             let mut row = Row { words: Vec::new(), operator };
-            let routine = row.routine(part, form.access, shakes_hands);
+            let routine = row.routine(part, form.lowering, shakes_hands);
             *this.routines.entry(routine).or_default() |= 1 << rank;
             this.rows.push(row.words);
         }
@@ -129,9 +129,9 @@ fn slots_among(cells: impl Iterator<Item = Cell>) -> usize {
 }
 
 impl Row {
-    fn routine(&mut self, part: &DirectRank, access: Access, shakes_hands: bool) -> Routine {
+    fn routine(&mut self, part: &DirectRank, lowering: Lowering, shakes_hands: bool) -> Routine {
         let [mut entry, mut tile, mut exit] = [const { Vec::new() }; 3];
-        if access == Access::Packets {
+        if lowering == Lowering::Packets {
             let peers = [&part.entry.signals, &part.entry.waits];
             self.words.extend(peers.map(|peers| Word::at(Point::ENTRY, set_of(peers.clone()))));
         } else if shakes_hands {

@@ -9,8 +9,8 @@ use ringsmith_kernels::direct_abi::{LOADS_IN_FLIGHT, MAX_DESTINATIONS, MAX_RANKS
 
 use super::Scope;
 use super::link::{Constants, Linker, operator_bodies};
-use crate::ir::direct::{Access, DirectDraft, MAX_PASS_DESTINATIONS};
-use crate::{DataType, Error, ErrorKind, Operator, Plan};
+use crate::ir::direct::{DirectDraft, MAX_PASS_DESTINATIONS};
+use crate::{DataType, Error, ErrorKind, Lowering, Operator, Plan};
 use calls::{Calls, Function, PassKind};
 
 const _: () = assert!(MAX_PASS_DESTINATIONS <= MAX_DESTINATIONS);
@@ -28,12 +28,12 @@ pub fn obstacle(form: &DirectDraft) -> Option<&'static str> {
 /// A whole module. With [`Scope::Gpu`], all ranks must be in one grid.
 pub fn module(
     plan: &Plan,
-    access: Access,
+    lowering: Lowering,
     (data_type, operator): (DataType, Operator),
     scope: Scope,
 ) -> Result<String, Error> {
     let operator = plan.effective_operator(operator)?;
-    let form: &DirectDraft = plan.direct(access)?;
+    let form: &DirectDraft = plan.direct(lowering)?;
     if let Some(reason) = obstacle(form) {
         let message = format!("`{}` is too large: {reason}", plan.name());
         return Err(Error::new(ErrorKind::Unsupported, message));
@@ -57,7 +57,7 @@ pub fn module(
         } else {
             constants.add_numbers([
                 ("SIGNALS", functions.contains(&Function::Signal).into()),
-                ("PACKETS", (access == Access::Packets).into()),
+                ("PACKETS", (lowering == Lowering::Packets).into()),
                 ("CREDITS", calls.has_credits.into()),
                 ("PREFETCHES", shape.all_ranks().all(|rank| shape.has_input(rank)).into()),
                 ("SCALES", (operator == Operator::PreMulSum).into()),

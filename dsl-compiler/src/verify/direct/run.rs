@@ -7,9 +7,10 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::{Fault, require};
-use crate::finding::FindingKind::{Deadlock, Race, Result as Wrong, Uninit};
+use crate::Lowering;
+use crate::finding::FindingKind::{Deadlock, Race, Result as Wrong, Structure, Uninit};
 use crate::finding::Origin;
-use crate::ir::direct::{Access, Cell, DirectDraft, Memory, Pass};
+use crate::ir::direct::{Cell, DirectDraft, Memory, Pass};
 use crate::ir::{Buffer, Rank};
 use crate::verify::symbols::{Symbols, Value};
 
@@ -74,9 +75,10 @@ pub(super) fn run(
             format_args!("rank {rank} is stuck in stage {stage}"),
         )?;
     }
-    form.shape.all_ranks().try_for_each(|rank| match form.access {
-        Access::Buffers => run.check_exit(rank),
-        Access::Packets => run.check_credits(rank),
+    form.shape.all_ranks().try_for_each(|rank| match form.lowering {
+        Lowering::Direct => run.check_exit(rank),
+        Lowering::Packets => run.check_credits(rank),
+        Lowering::Fifo => Err(Fault(Structure, "FIFOs have no direct form".into())),
     })?;
     let written = |(cell, history): (Cell, History)| Some((cell, history.written?.0.value));
     Ok(run.cells.into_iter().filter_map(written).collect())
@@ -160,7 +162,7 @@ impl Run<'_> {
                 Wrong,
                 format_args!("rank {rank} would scale or cut {cell} wrongly"),
             )?;
-            if self.form.access == Access::Packets {
+            if self.form.lowering == Lowering::Packets {
                 hands.extend(written.iter().flat_map(|(contents, _)| &*contents.hands));
             }
             sum = Some(sum.map_or(value, |left| self.symbols.add(left, value)));

@@ -3,10 +3,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Fault, require};
+use crate::Lowering;
 use crate::finding::FindingKind::{Bounds, Clobber, Mismatch, Structure};
 use crate::ir::direct::{
-    Access, Cell, DirectDraft, DirectRank, Handshake, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES,
-    Memory, Pass,
+    Cell, DirectDraft, DirectRank, Handshake, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES, Memory, Pass,
 };
 use crate::ir::{Buffer, Draft, Rank};
 
@@ -33,7 +33,7 @@ pub(super) fn check(
         let waits = part.exit != Handshake::default()
             || part.stages.iter().any(|stage| !stage.waits.is_empty());
         let is_sound = part.stages.iter().all(|stage| !stage.passes.is_empty())
-            && (form.access == Access::Buffers || !waits);
+            && (form.lowering == Lowering::Direct || !waits);
         require(is_sound, Structure, format_args!("rank {rank} has a stage or wait out of place"))?;
     }
     check_pairs(form)
@@ -66,10 +66,11 @@ fn check_pass(
             };
         require(exists, Bounds, format_args!("rank {rank} touches {cell} for place {place}"))?;
     }
-    let is_allowed = |cell: Cell, writes: bool| match (form.access, cell.memory) {
-        (Access::Buffers, memory) => memory != Memory::Packets,
-        (Access::Packets, Memory::Packets) => writes == (cell.rank != rank),
-        (Access::Packets, _) => cell.rank == rank,
+    let is_allowed = |cell: Cell, writes: bool| match (form.lowering, cell.memory) {
+        (Lowering::Direct, memory) => memory != Memory::Packets,
+        (Lowering::Packets, Memory::Packets) => writes == (cell.rank != rank),
+        (Lowering::Packets, _) => cell.rank == rank,
+        (Lowering::Fifo, _) => false,
     };
     for &cell in destinations {
         require(is_allowed(cell, true), Structure, format_args!("rank {rank} writes {cell}"))?;

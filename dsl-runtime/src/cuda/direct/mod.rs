@@ -9,8 +9,8 @@ use std::collections::hash_map::Entry;
 
 pub(super) use cut::Cut;
 pub(super) use launch::DirectArguments;
-use ringsmith_compiler::internal::{Access, VECTOR, direct_ptx_module};
-use ringsmith_compiler::{DataType, Error, Operator, Plan};
+use ringsmith_compiler::internal::{VECTOR, direct_ptx_module};
+use ringsmith_compiler::{DataType, Error, Lowering, Operator, Plan};
 use ringsmith_kernels::direct_abi::{
     MAX_BLOCKS, MAX_THREADS, PACKET_HEADER_BYTES, SIGNAL_BYTES, SLOT_SPREAD,
 };
@@ -26,7 +26,7 @@ use crate::element::Reduction;
 #[derive(Clone, Copy)]
 pub(super) struct DirectCall<'a> {
     pub(super) plan: &'a Plan,
-    pub(super) access: Access,
+    pub(super) access: Lowering,
     pub(super) cut: Cut,
     pub(super) reduction: Reduction,
 }
@@ -44,13 +44,13 @@ pub(super) struct Workspace {
 #[derive(Default)]
 pub(super) struct PreparedDirect {
     /// By device.
-    kernels: FxHashMap<(Access, (DataType, Operator)), Vec<Loaded>>,
+    kernels: FxHashMap<(Lowering, (DataType, Operator)), Vec<Loaded>>,
     /// By the size of a slot. Each counts its own calls.
     packets: FxHashMap<usize, SharedMemory>,
 }
 
 impl DirectCall<'_> {
-    fn kernel_key(&self) -> (Access, (DataType, Operator)) {
+    fn kernel_key(&self) -> (Lowering, (DataType, Operator)) {
         (self.access, specialisation(self.plan, self.reduction))
     }
 
@@ -83,7 +83,7 @@ impl PreparedDirect {
         }
         if self.control(workspace, call).is_none() {
             let mut zeros = |bytes| share((bytes, bytes));
-            if access == Access::Buffers {
+            if access == Lowering::Direct {
                 workspace.signals = Some(zeros((MAX_BLOCKS * SIGNAL_BYTES) as usize)?);
             } else {
                 let (slots, slot_bytes) =
@@ -108,8 +108,8 @@ impl PreparedDirect {
         call: &DirectCall<'_>,
     ) -> Option<&'a SharedMemory> {
         match call.access {
-            Access::Buffers => workspace.signals.as_ref(),
-            Access::Packets => self.packets.get(&call.cut.slot_bytes()),
+            Lowering::Direct => workspace.signals.as_ref(),
+            _ => self.packets.get(&call.cut.slot_bytes()),
         }
     }
 }

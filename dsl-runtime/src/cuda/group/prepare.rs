@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringsmith_compiler::internal::{Access, Layout, Rank, Shape};
+use ringsmith_compiler::internal::{Layout, Rank, Shape};
 use ringsmith_compiler::{Error, Lowering, Plan};
 use ringsmith_kernels::abi::{CONTROL_BYTES, RankBuffers};
 
@@ -60,7 +60,7 @@ impl CudaGroup {
     pub(super) fn direct_call<'a>(
         &self,
         plan: &'a Plan,
-        access: Access,
+        access: Lowering,
         operands: &Operands<'_>,
     ) -> DirectCall<'a> {
         let cut = Cut::new(plan, operands.share_bytes, self.tuning);
@@ -83,10 +83,10 @@ impl CudaGroup {
         let is_registered = is_reachable && scalar_addresses.len() <= 1;
         let lowering =
             self.lowering_for(plan, Load::new(share_bytes, is_registered, reduction.operator))?;
-        let Some(access) = lowering.access() else {
+        if lowering == Lowering::Fifo {
             return self.prepare_fifos(plan, share_bytes, reduction).map(|()| lowering);
-        };
-        let (call, devices) = (self.direct_call(plan, access, operands), &self.devices);
+        }
+        let (call, devices) = (self.direct_call(plan, lowering, operands), &self.devices);
         let prepared = self.direct_plans.get_or_prepare(plan, || Ok(PreparedDirect::default()))?;
         let share = |extent| SharedMemory::for_all(devices, |_| extent);
         prepared.prepare((&mut self.workspace, &mut self.modules), devices, &call, share)?;

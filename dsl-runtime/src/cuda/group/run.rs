@@ -142,7 +142,8 @@ impl CudaGroup {
         operands: &Operands<'_>,
     ) -> Result<(), Error> {
         let unprepared = || Error::invalid("the plan is not prepared");
-        let direct = lowering.access().map(|access| self.direct_call(plan, access, operands));
+        let direct = (lowering != ringsmith_compiler::Lowering::Fifo)
+            .then(|| self.direct_call(plan, lowering, operands));
         let most_blocks = self.devices.block_budget();
         for (number, device) in self.devices.all.iter().enumerate() {
             let arguments = Arguments {

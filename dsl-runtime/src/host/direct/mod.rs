@@ -12,10 +12,9 @@ pub(super) use base::Base;
 use base::PACKETS;
 pub(super) use exchange::Exchange;
 use ringsmith_compiler::internal::Rank;
-use ringsmith_compiler::{Error, Plan};
+use ringsmith_compiler::{Error, Lowering, Plan};
 use script::{Action, Script};
-pub(super) use scripts::Form;
-use scripts::Scripts;
+use scripts::{Key, Scripts};
 
 use super::arithmetic::{Arithmetic, Fold};
 use super::kernel_copy::KernelCopies;
@@ -91,11 +90,12 @@ impl DirectRank {
     pub(super) fn load(
         &mut self,
         plan: &Plan,
-        form: Form,
+        lowering: Lowering,
+        is_copied: bool,
         share_bytes: usize,
         number: u64,
     ) -> Result<(), Error> {
-        self.scripts.load(plan, form, share_bytes, self.rank)?;
+        self.scripts.load(plan, Key { lowering, is_copied, share_bytes }, self.rank)?;
         self.set(PACKETS, self.exchange.slots(number));
         (self.number, self.tile, self.action) = (number, 0, 0);
         Ok(())
@@ -162,7 +162,7 @@ impl DirectRank {
     ///
     /// # Safety
     ///
-    /// A call must have been started, with `copies` if its form is [`Form::Copied`]. Until their
+    /// A call must have been started, with `copies` if it was loaded as `is_copied`. Until their
     /// ranks have left it, the bases must be of memory that is as long as it implies, and that nothing
     /// else uses.
     #[inline]

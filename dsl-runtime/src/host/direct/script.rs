@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use ringsmith_compiler::Plan;
-use ringsmith_compiler::internal::{
-    Access, Cell, Direct, Layout, Memory, Pass, Rank, StageEnd, VECTOR,
-};
+use ringsmith_compiler::internal::{Cell, Direct, Layout, Memory, Pass, Rank, StageEnd, VECTOR};
+use ringsmith_compiler::{Lowering, Plan};
 use smallvec::SmallVec;
 
 use super::base::{Base, PACKETS};
@@ -100,11 +98,11 @@ impl Script {
     /// Replaces what it held. Packets must fit their [`PacketRoom`].
     pub(super) fn write(&mut self, plan: &Plan, form: &Direct, share_bytes: usize, rank: Rank) {
         let (layout, instances) = (Layout::new(plan, share_bytes), plan.instances());
-        let is_tiled = form.access == Access::Buffers && form.most_stages() > 1;
+        let is_tiled = form.lowering == Lowering::Direct && form.most_stages() > 1;
         self.actions.clear();
         self.operands.clear();
         self.ranks.clear();
-        self.has_packets = form.access == Access::Packets;
+        self.has_packets = form.lowering == Lowering::Packets;
         self.packet_bytes = instances * layout.chunk_bytes;
         self.scratch_bytes = layout.bytes_of(form.scratch_chunks, plan);
         self.tile_bytes = if is_tiled { TILE_BYTES } else { usize::MAX };
@@ -222,9 +220,9 @@ impl Writer<'_> {
             }
         }
         // All forms share the packet slots here, so a sender needs a credit from every receiver.
-        self.script.entry_waits = match self.form.access {
-            Access::Buffers => self.script.list(part.entry.waits.iter().copied()),
-            Access::Packets => self.script.list(part.passes().flat_map(receivers)),
+        self.script.entry_waits = match self.form.lowering == Lowering::Packets {
+            false => self.script.list(part.entry.waits.iter().copied()),
+            true => self.script.list(part.passes().flat_map(receivers)),
         };
         self.script.exit_signals = self.script.list(part.exit.signals.iter().copied());
         self.script.exit_waits = self.script.list(part.exit.waits.iter().copied());
@@ -240,7 +238,7 @@ impl Writer<'_> {
             };
             let is_early = pass.sources.iter().all(|source| is_input(source.cell));
             has_written |= !pass.destinations.iter().all(|&cell| is_packet(cell));
-            is_early && self.form.access == Access::Packets
+            is_early && self.form.lowering == Lowering::Packets
         };
         &passes[..passes.iter().take_while(reads_only_input).count()]
     }

@@ -222,8 +222,8 @@ impl HostGroup {
         for plan in plans {
             let lowering = self.lowering_for(plan, share_bytes, operator)?;
             self.lowerings.push(lowering);
-            if let Some(access) = lowering.access() {
-                let chunks = plan.direct(access)?.scratch_chunks;
+            if lowering != Lowering::Fifo {
+                let chunks = plan.direct(lowering)?.scratch_chunks;
                 let bytes = Layout::new(plan, share_bytes).bytes_of(chunks, plan);
                 direct_scratch = direct_scratch.max(Some(bytes));
                 continue;

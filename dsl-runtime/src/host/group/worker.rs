@@ -3,13 +3,13 @@
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use ringsmith_compiler::internal::{Access, Rank};
+use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Lowering, Plan};
 use ringsmith_kernels::abi::{Stall, Status, Wait};
 
 use crate::failure::{StatusWord, Waiting};
 use crate::host::arithmetic::Arithmetic;
-use crate::host::direct::{DirectRank, Form};
+use crate::host::direct::DirectRank;
 use crate::host::rank::RankState;
 use crate::sync::Sleeper;
 
@@ -51,10 +51,11 @@ impl Worker {
         sleeper: &mut Sleeper,
     ) -> bool {
         let Call { share_bytes, ref arithmetic, .. } = *call;
-        let outcome = if let Some((form, rank)) = form_of(lowering).zip(self.direct.as_mut()) {
+        let direct = self.direct.as_mut().filter(|_| lowering != Lowering::Fifo);
+        let outcome = if let Some(rank) = direct {
             self.direct_calls += 1;
             // The group has made sure that the plan has this form.
-            let _ = rank.load(plan, form, share_bytes, self.direct_calls);
+            let _ = rank.load(plan, lowering, false, share_bytes, self.direct_calls);
             rank.start(sleeper);
             call.finish(sleeper, |sleeper| {
                 // SAFETY: the caller vouches for the memory.
@@ -72,12 +73,6 @@ impl Worker {
         };
         outcome.map_err(|overdue| self.overdue = overdue.map(|wait| wait.describe(plan))).is_ok()
     }
-}
-
-fn form_of(lowering: Lowering) -> Option<Form> {
-    lowering
-        .access()
-        .map(|access| if access == Access::Packets { Form::Packets } else { Form::Mapped })
 }
 
 impl Call<'_> {

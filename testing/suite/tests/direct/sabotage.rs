@@ -1,16 +1,15 @@
 //! Each fault that a derivation could make, made by hand.
 
+use ringsmith::Lowering;
 use ringsmith::algorithms::*;
-use ringsmith::internal::{
-    Access, Cell, DirectDraft, DirectRank, Handshake, Memory, Pass, Rank, StageEnd,
-};
+use ringsmith::internal::{Cell, DirectDraft, DirectRank, Handshake, Memory, Pass, Rank, StageEnd};
 use ringsmith::prelude::*;
 
 use crate::{built_ins, direct, plan};
 
 /// The kind of fault that the verifier finds after `damage`.
-fn verdict(plan: &Plan, access: Access, damage: impl FnOnce(&mut DirectDraft)) -> String {
-    let mut form = DirectDraft::clone(direct(plan, access));
+fn verdict(plan: &Plan, lowering: Lowering, damage: impl FnOnce(&mut DirectDraft)) -> String {
+    let mut form = DirectDraft::clone(direct(plan, lowering));
     damage(&mut form);
     plan.verify_direct(form).map_or_else(
         |error| error.to_string().split(['(', ')']).nth(1).unwrap().to_owned(),
@@ -30,14 +29,15 @@ fn without(ranks: &mut Vec<Rank>, gone: Rank) {
 fn no_signal_or_credit_of_a_built_in_can_be_left_out() {
     type End = fn(&mut DirectRank) -> &mut Handshake;
     let mut tried = 0;
-    for (plan, access) in built_ins(6).flat_map(|plan| crate::ACCESSES.map(|at| (plan.clone(), at)))
+    for (plan, lowering) in
+        built_ins(6).flat_map(|plan| crate::DIRECT_LOWERINGS.map(|at| (plan.clone(), at)))
     {
-        for (rank, mut part) in (0..).map(Rank).zip(direct(&plan, access).ranks.clone()) {
+        for (rank, mut part) in (0..).map(Rank).zip(direct(&plan, lowering).ranks.clone()) {
             let mut assert_needed = |remove: &dyn Fn(&mut DirectDraft)| {
-                let found = verdict(&plan, access, remove);
+                let found = verdict(&plan, lowering, remove);
                 assert!(
                     ["race", "uninit", "result"].contains(&&*found),
-                    "{plan}, {access:?}: {found}"
+                    "{plan}, {lowering:?}: {found}"
                 );
                 tried += 1;
             };
@@ -66,7 +66,7 @@ fn no_signal_or_credit_of_a_built_in_can_be_left_out() {
 #[test]
 fn faulty_passes_on_buffers_are_refused() {
     let plan = plan(allreduce_allpairs::algorithm(), 4, false);
-    let found = |damage: fn(&mut DirectDraft)| verdict(&plan, Access::Buffers, damage);
+    let found = |damage: fn(&mut DirectDraft)| verdict(&plan, Lowering::Direct, damage);
     assert_eq!(found(|form| pass(form, 0).sources.swap(0, 1)), "sound", "a ⊕ b is b ⊕ a");
     assert_eq!(found(|form| pass(form, 0).sources.swap(1, 2)), "result", "the order of the sum");
     assert_eq!(found(|form| pass(form, 0).sources[1].cell.rank = Rank(0)), "result");
@@ -98,7 +98,7 @@ fn faulty_passes_on_buffers_are_refused() {
 #[test]
 fn faulty_packets_are_refused() {
     let plan = plan(allreduce_oneshot::algorithm(), 4, true);
-    let found = |damage: fn(&mut DirectDraft)| verdict(&plan, Access::Packets, damage);
+    let found = |damage: fn(&mut DirectDraft)| verdict(&plan, Lowering::Packets, damage);
     assert_eq!(found(|form| pass(form, 0).destinations.truncate(2)), "deadlock");
     assert_eq!(found(|form| pass(form, 0).destinations[0].index ^= 1), "race");
     let unread = |form: &mut DirectDraft| {
@@ -116,11 +116,15 @@ fn faulty_packets_are_refused() {
 fn a_ring_may_not_take_a_short_cut() {
     let plan = plan(allgather_ring::algorithm(), 6, false);
     let far = |form: &mut DirectDraft| pass(form, 0).sources[0].cell.rank = Rank(3);
-    assert_eq!(verdict(&plan, Access::Buffers, far), "structure");
+    assert_eq!(verdict(&plan, Lowering::Direct, far), "structure");
+    assert_eq!(
+        verdict(&plan, Lowering::Direct, |form| form.lowering = Lowering::Fifo),
+        "structure"
+    );
 }
 
 #[test]
 fn a_lone_rank_must_still_scale_its_input() {
     let plan = plan(allreduce_ring::algorithm(), 1, true);
-    assert_eq!(verdict(&plan, Access::Buffers, |form| form.ranks[0].stages.clear()), "result");
+    assert_eq!(verdict(&plan, Lowering::Direct, |form| form.ranks[0].stages.clear()), "result");
 }

@@ -45,12 +45,13 @@ impl Plans {
         call: &PlanCall<'_>,
     ) -> Result<(), Error> {
         let Ready { plan, prepared, direct, status } = &self.ready[&call.fingerprint];
-        let direct_call = match call.lowering.access() {
-            Some(access) => {
-                Some((self.direct_call(plan, access, call), self.all_buffers(registry, call)?))
-            }
-            None => None,
-        };
+        let direct_call =
+            match Some(call.lowering).filter(|&it| it != ringsmith_compiler::Lowering::Fifo) {
+                Some(access) => {
+                    Some((self.direct_call(plan, access, call), self.all_buffers(registry, call)?))
+                }
+                None => None,
+            };
         for (number, device) in site.devices.all.iter().enumerate() {
             let parts = self.parts_of(&device.ranks);
             launch_jointly(parts.clone().map(|part| &part.submission), |on| {

@@ -9,8 +9,8 @@ mod launch;
 use std::collections::hash_map::Entry;
 
 use connections::Connections;
-use ringsmith_compiler::internal::{Access, Layout, Rank, Tuning};
-use ringsmith_compiler::{Error, ErrorKind, Plan, Protocol};
+use ringsmith_compiler::internal::{Layout, Rank, Tuning};
+use ringsmith_compiler::{Error, ErrorKind, Lowering, Plan, Protocol};
 use ringsmith_kernels::abi::{MAX_THREADS, RankBuffers};
 use rustc_hash::FxHashMap;
 
@@ -106,7 +106,7 @@ impl Plans {
         self.check_scalars(site)?;
         // A plan works out its executable form when first asked, so the ranks share one's copy.
         let plan = &self.know(site, call)?.plan.clone();
-        match call.lowering.access() {
+        match Some(call.lowering).filter(|&it| it != Lowering::Fifo) {
             None => self.prepare(site, member, plan, call)?,
             Some(access) => self.prepare_direct(
                 site,
@@ -157,7 +157,7 @@ impl Plans {
     fn direct_call<'a>(
         &self,
         plan: &'a Plan,
-        access: Access,
+        access: Lowering,
         call: &PlanCall<'_>,
     ) -> DirectCall<'a> {
         let cut = Cut::new(plan, call.share_bytes, self.tuning);
