@@ -38,9 +38,9 @@ fn hash(text: &str) -> u64 {
 
 impl RailAddresses {
     pub(super) fn new(rails: &[Rail], is_named: bool) -> Self {
-        let mut card =
+        let mut addresses =
             Self { count: rails.len() as u32, is_named: is_named.into(), ..Self::zeroed() };
-        for (entry, Rail { device, address, .. }) in card.rails.iter_mut().zip(rails) {
+        for (entry, Rail { device, address, .. }) in addresses.rails.iter_mut().zip(rails) {
             let (network, ip) =
                 device.ip.map_or((0, 0), |ip| (hash(&device.network), hash(&ip.to_string())));
             *entry = Entry {
@@ -49,10 +49,14 @@ impl RailAddresses {
                 network,
                 ip,
             };
-            card.provider.iter_mut().zip(device.provider.bytes()).for_each(|(to, byte)| *to = byte);
-            card.version = device.version();
+            addresses
+                .provider
+                .iter_mut()
+                .zip(device.provider.bytes())
+                .for_each(|(to, byte)| *to = byte);
+            addresses.version = device.version();
         }
-        card
+        addresses
     }
 
     /// Without the room for rails that it lacks, since rank 0 sends every rank those of all.
@@ -86,26 +90,26 @@ impl RailAddresses {
 }
 
 /// By rail of the job and then by rank: which of that rank's own it is. `hosts` is by rank.
-pub(super) fn pair(cards: &[RailAddresses], hosts: &[usize]) -> Result<Vec<Vec<usize>>, Error> {
-    let first = &cards[0];
-    let are_named = cards.iter().any(|card| card.is_named != 0);
-    for (rank, card) in cards.iter().enumerate() {
+pub(super) fn pair(by_rank: &[RailAddresses], hosts: &[usize]) -> Result<Vec<Vec<usize>>, Error> {
+    let first = &by_rank[0];
+    let are_named = by_rank.iter().any(|addresses| addresses.is_named != 0);
+    for (rank, addresses) in by_rank.iter().enumerate() {
         // Different versions accept each other's connections, and then hang.
-        let problem = if card.software() != first.software() {
-            format!("rank {rank} has {}, but rank 0 has {}", card.software(), first.software())
-        } else if card.entries().is_empty() {
-            format!("rank {rank} says that it has {} rails", card.count)
-        } else if are_named && card.count != first.count {
-            format!("rank {rank} has {} rails, but rank 0 has {}", card.count, first.count)
+        let problem = if addresses.software() != first.software() {
+            format!("rank {rank} has {}, but rank 0 has {}", addresses.software(), first.software())
+        } else if addresses.entries().is_empty() {
+            format!("rank {rank} says that it has {} rails", addresses.count)
+        } else if are_named && addresses.count != first.count {
+            format!("rank {rank} has {} rails, but rank 0 has {}", addresses.count, first.count)
         } else {
             continue;
         };
         return Err(Error::new(ErrorKind::Mismatch, problem).blaming(rank));
     }
-    let rails = choose(cards, hosts, are_named)?;
+    let rails = choose(by_rank, hosts, are_named)?;
     for (rail, own) in rails.iter().enumerate() {
-        let format = |rank: usize| cards[rank].rails[own[rank]].address_format;
-        if let Some(rank) = (0..cards.len()).find(|&rank| format(rank) != format(0)) {
+        let format = |rank: usize| by_rank[rank].rails[own[rank]].address_format;
+        if let Some(rank) = (0..by_rank.len()).find(|&rank| format(rank) != format(0)) {
             let problem = format!(
                 "rail {rail} of rank {rank} has another kind of address than that of rank 0"
             );
@@ -116,19 +120,21 @@ pub(super) fn pair(cards: &[RailAddresses], hosts: &[usize]) -> Result<Vec<Vec<u
 }
 
 fn choose(
-    cards: &[RailAddresses],
+    by_rank: &[RailAddresses],
     hosts: &[usize],
     are_named: bool,
 ) -> Result<Vec<Vec<usize>>, Error> {
-    let by_subnet = if are_named { Vec::new() } else { by_subnet(cards, hosts) };
+    let by_subnet = if are_named { Vec::new() } else { by_subnet(by_rank, hosts) };
     if !by_subnet.is_empty() {
         return Ok(by_subnet);
     }
-    let is_usable = |card: &RailAddresses, rank: usize, rail: usize| {
-        are_named || !is_private(cards, hosts, rank, &card.rails[rail])
+    let is_usable = |addresses: &RailAddresses, rank: usize, rail: usize| {
+        are_named || !is_private(by_rank, hosts, rank, &addresses.rails[rail])
     };
-    let usable = Vec::from_iter(cards.iter().enumerate().map(|(rank, card)| {
-        Vec::from_iter((0..card.entries().len()).filter(|&rail| is_usable(card, rank, rail)))
+    let usable = Vec::from_iter(by_rank.iter().enumerate().map(|(rank, addresses)| {
+        Vec::from_iter(
+            (0..addresses.entries().len()).filter(|&rail| is_usable(addresses, rank, rail)),
+        )
     }));
     let in_order = |rail: usize| usable.iter().map(|own| own.get(rail).copied()).collect();
     let rails = Vec::from_iter((0..MAX_RAILS).map_while(in_order));
@@ -140,24 +146,30 @@ fn choose(
 }
 
 /// Whether another host has the same address, as with the bridge of its containers.
-fn is_private(cards: &[RailAddresses], hosts: &[usize], rank: usize, entry: &Entry) -> bool {
-    let elsewhere = cards.iter().zip(hosts).filter(|&(_, &host)| host != hosts[rank]);
+fn is_private(by_rank: &[RailAddresses], hosts: &[usize], rank: usize, entry: &Entry) -> bool {
+    let elsewhere = by_rank.iter().zip(hosts).filter(|&(_, &host)| host != hosts[rank]);
     entry.ip != 0
-        && elsewhere.flat_map(|(card, _)| card.entries()).any(|other| other.ip == entry.ip)
+        && elsewhere
+            .flat_map(|(addresses, _)| addresses.entries())
+            .any(|other| other.ip == entry.ip)
 }
 
 /// The subnets that every rank is on. One that ranks are on twice gives two rails.
-fn by_subnet(cards: &[RailAddresses], hosts: &[usize]) -> Vec<Vec<usize>> {
-    let firsts = cards[0].entries();
+fn by_subnet(by_rank: &[RailAddresses], hosts: &[usize]) -> Vec<Vec<usize>> {
+    let firsts = by_rank[0].entries();
     let find = |(rail, entry): (usize, &Entry)| {
         let is_alike = |other: &Entry| other.network == entry.network;
         let earlier = firsts[..rail].iter().filter(|other| is_alike(other)).count();
-        let on_rank = |(rank, card): (usize, &RailAddresses)| {
-            let (rail, own) =
-                card.entries().iter().enumerate().filter(|(_, own)| is_alike(own)).nth(earlier)?;
-            (!is_private(cards, hosts, rank, own)).then_some(rail)
+        let on_rank = |(rank, addresses): (usize, &RailAddresses)| {
+            let (rail, own) = addresses
+                .entries()
+                .iter()
+                .enumerate()
+                .filter(|(_, own)| is_alike(own))
+                .nth(earlier)?;
+            (!is_private(by_rank, hosts, rank, own)).then_some(rail)
         };
-        cards.iter().enumerate().map(on_rank).collect()
+        by_rank.iter().enumerate().map(on_rank).collect()
     };
     firsts.iter().enumerate().filter_map(find).collect()
 }
@@ -167,17 +179,18 @@ mod tests {
     use super::*;
 
     /// Its rails are (subnet, address).
-    fn card(rails: &[(u64, u64)]) -> RailAddresses {
-        let mut card = RailAddresses { count: rails.len() as u32, ..RailAddresses::zeroed() };
-        for (entry, &(network, ip)) in card.rails.iter_mut().zip(rails) {
+    fn addresses(rails: &[(u64, u64)]) -> RailAddresses {
+        let mut addresses = RailAddresses { count: rails.len() as u32, ..RailAddresses::zeroed() };
+        for (entry, &(network, ip)) in addresses.rails.iter_mut().zip(rails) {
             (entry.network, entry.ip) = (network, ip);
         }
-        card
+        addresses
     }
 
     #[test]
     fn rails_pair_by_subnet_and_else_in_order() {
-        let paired = |one: &[_], other: &[_]| pair(&[card(one), card(other)], &[0, 1]).unwrap();
+        let paired =
+            |one: &[_], other: &[_]| pair(&[addresses(one), addresses(other)], &[0, 1]).unwrap();
         let bridge = (9, 90);
         let crossed = paired(&[bridge, (1, 10), (2, 20), (3, 30)], &[(2, 21), bridge, (1, 11)]);
         assert_eq!(crossed, [[1, 2], [2, 0]]);
@@ -187,7 +200,7 @@ mod tests {
 
     #[test]
     fn each_rail_needs_one_kind_of_address() {
-        let own = RailAddresses { is_named: 1, ..card(&[(1, 10), (2, 20)]) };
+        let own = RailAddresses { is_named: 1, ..addresses(&[(1, 10), (2, 20)]) };
         let mut other = own;
         other.rails[0].address_format = 3;
         let error = pair(&[own, other], &[0, 1]).unwrap_err().to_string();
@@ -195,8 +208,8 @@ mod tests {
     }
 
     #[test]
-    fn cards_that_do_not_fit_are_refused() {
-        let own = card(&[(1, 10)]);
+    fn addresses_that_do_not_fit_are_refused() {
+        let own = addresses(&[(1, 10)]);
         let cases = [
             (RailAddresses { version: 2 << 16 | 6, ..own }, "rank 1 has libfabric 2.6 "),
             (RailAddresses { provider: [b'x'; 32], ..own }, "with the provider xxx"),

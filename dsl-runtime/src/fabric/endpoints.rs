@@ -9,9 +9,9 @@ use super::addresses::{self, RailAddresses};
 use super::network::Network;
 use super::ofi::{Rail, Reach};
 use super::peer::Peer;
+use super::rail_set::RailSet;
 use super::scheduler::RailScheduler;
 use super::traffic::{Inbox, Traffic};
-use super::wires::Wires;
 use super::{discovery, record};
 
 /// What a user can choose.
@@ -46,29 +46,29 @@ impl Endpoints {
         RailAddresses::new(&self.rails, !self.settings.rails.is_empty())
     }
 
-    /// Keeps the rails that pair up with those on all `cards`, which are by rank as `hosts` are.
+    /// Keeps the rails that pair up with all ranks' addresses. `hosts` is by rank too.
     /// Frames that do not start with `token` will be dropped.
     pub(crate) fn connect(
         self,
         (rank, token): (Rank, u64),
-        cards: &[RailAddresses],
+        by_rank: &[RailAddresses],
         hosts: &[usize],
         is_remote: impl Fn(Rank) -> bool,
         inbox: Arc<dyn Inbox>,
     ) -> Result<Network, Error> {
-        let pairs = addresses::pair(cards, hosts)?;
+        let pairs = addresses::pair(by_rank, hosts)?;
         let mut own = Vec::from_iter(self.rails.into_iter().map(Some));
         let rails = pairs.iter().map(|pair| own.get_mut(pair[rank.index()])?.take());
         let rails = rails.collect::<Option<Vec<_>>>();
         let mut rails = rails.ok_or_else(|| Error::invalid("rank 0 has passed on wrong rails"))?;
         let mut peer = |other: Rank| {
             let add = |(rail, pair): (&mut Rail, &Vec<usize>)| {
-                rail.add_peer(other, cards[other.index()].address(pair[other.index()]))
+                rail.add_peer(other, by_rank[other.index()].address(pair[other.index()]))
             };
             let destinations = rails.iter_mut().zip(&pairs).map(add).collect::<Result<_, _>>();
             destinations.map(|destinations| Peer::new(other, destinations))
         };
-        let peers = (0..cards.len() as u32).map(Rank);
+        let peers = (0..by_rank.len() as u32).map(Rank);
         let peers = peers.map(|other| is_remote(other).then(|| peer(other)).transpose());
         let peers = peers.collect::<Result<_, _>>()?;
         let names = Vec::from_iter(rails.iter().map(Rail::name)).join(", ");
@@ -80,7 +80,7 @@ impl Endpoints {
         );
         let (scheduler, frame_head) =
             (self.settings.scheduler, record::frame_head(token, rank.0.into()));
-        let wires = Wires { rails, scheduler, frame_head, scratch: Vec::new() };
-        Ok(Network::new(Traffic::new(wires, token, peers, inbox)))
+        let rail_set = RailSet { rails, scheduler, frame_head, scratch: Vec::new() };
+        Ok(Network::new(Traffic::new(rail_set, token, peers, inbox)))
     }
 }

@@ -7,6 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use ringsmith_compiler::internal::Rank;
+
+use super::network::Network;
+
 /// Tells a lane from the others in the same direction between the same two ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lane(pub(crate) u64);
@@ -42,6 +46,57 @@ pub(crate) unsafe trait LaneMemory: Send + Sync {
     fn credit(&self) -> &AtomicU64;
 }
 
+/// The sending end of a lane.
+pub(crate) struct Outgoing(pub(super) Arc<Network>, pub(super) Rank, pub(super) Lane);
+/// The receiving end of a lane.
+pub(crate) struct Incoming(pub(super) Arc<Network>, pub(super) Rank, pub(super) Lane);
+
+impl Outgoing {
+    /// Queues `bytes` at `offset` of the lane's memory. When they and all earlier pieces are at the same
+    /// place in the receiver's, `mark` is stored there. Marks never go down, and a lane has at most one
+    /// piece under way for every 16 of its bytes.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must not change, nor be in use at the receiver, until a credit says so.
+    pub(crate) unsafe fn send(&self, offset: usize, bytes: usize, mark: u64) {
+        let Self(network, to, lane) = self;
+        network.send_piece(*to, *lane, |source| {
+            let piece = source.next(*lane, offset, bytes, mark)?;
+            Some(Payload { piece, memory: source.memory.clone() })
+        });
+    }
+}
+
+impl Incoming {
+    /// Queues a credit, which is no higher than the last mark. Unless it is urgent, it waits for
+    /// something else to go to that rank, or for the next tick.
+    pub(crate) fn credit(&self, credit: u64, is_urgent: bool) {
+        let Self(network, from, lane) = self;
+        network.send_credit(*from, *lane, credit, is_urgent);
+    }
+}
+
+/// A piece that is yet to be sent, with its bytes. Only [`Outgoing::send`] makes one.
+#[derive(Clone)]
+pub(super) struct Payload {
+    piece: Piece,
+    memory: Arc<dyn LaneMemory>,
+}
+
+impl Payload {
+    pub(super) fn piece(&self) -> Piece {
+        self.piece
+    }
+
+    pub(super) fn data(&self) -> &[u8] {
+        let start = self.memory.bytes().cast::<u8>().wrapping_add(self.piece.offset as usize);
+        // SAFETY: `Source::next` has checked its bounds. Its sender leaves it alone until its credit is
+        // back, and the receiver gives that only once all of it has been sent.
+        unsafe { std::slice::from_raw_parts(start, self.piece.bytes as usize) }
+    }
+}
+
 pub(super) struct Source {
     memory: Arc<dyn LaneMemory>,
     pieces: u64,
@@ -65,15 +120,6 @@ impl Source {
         let number = self.pieces;
         (self.pieces, self.mark) = (number + 1, mark);
         Some(Piece { lane, number, offset: offset as u64, bytes: bytes as u64, mark })
-    }
-
-    /// # Safety
-    ///
-    /// The piece must be from `next`, and nothing may write it meanwhile.
-    pub(super) unsafe fn data(&self, piece: Piece) -> &[u8] {
-        let start = self.memory.bytes().cast::<u8>().wrapping_add(piece.offset as usize);
-        // SAFETY: `next` has checked its bounds, and the caller vouches for the rest.
-        unsafe { std::slice::from_raw_parts(start, piece.bytes as usize) }
     }
 
     pub(super) fn take_credit(&self, credit: u64) -> Result<(), Fault> {
@@ -136,5 +182,41 @@ impl Sink {
             self.next += 1;
         }
         Ok(())
+    }
+}
+
+/// Memory for tests.
+#[cfg(test)]
+pub(super) mod guarded {
+    use std::sync::atomic::AtomicU8;
+
+    use super::*;
+
+    pub(in crate::fabric) const BYTES: usize = 4096;
+    pub(in crate::fabric) const GUARD: usize = 64;
+
+    /// The lane has all but a guard at each end.
+    pub(in crate::fabric) struct Memory(
+        pub(in crate::fabric) [AtomicU8; BYTES + 2 * GUARD],
+        pub(in crate::fabric) AtomicU64,
+    );
+
+    // SAFETY: the bytes are its own, and atomics may be written through a shared reference.
+    unsafe impl LaneMemory for Memory {
+        fn bytes(&self) -> *mut [u8] {
+            std::ptr::slice_from_raw_parts_mut(self.0[GUARD..].as_ptr().cast_mut().cast(), BYTES)
+        }
+
+        fn arrived(&self) -> &AtomicU64 {
+            &self.1
+        }
+
+        fn credit(&self) -> &AtomicU64 {
+            &self.1
+        }
+    }
+
+    pub(in crate::fabric) fn memory() -> Arc<Memory> {
+        Arc::new(Memory([const { AtomicU8::new(0) }; _], AtomicU64::new(0)))
     }
 }

@@ -5,23 +5,27 @@
 //! which a [scheduler] spreads over the rails. A provider need not report a dead peer or a dead rail, so
 //! every [peer] is sent heartbeats on every rail.
 
+#![deny(unsafe_code)]
+
 mod addresses;
 mod discovery;
 mod endpoints;
+#[allow(unsafe_code, reason = "it reads and writes memory that others share")]
 mod lane;
 mod network;
+#[allow(unsafe_code, reason = "it calls libfabric")]
 mod ofi;
 mod peer;
+mod rail_set;
 mod receiving;
 mod record;
 mod scheduler;
 mod traffic;
-mod wires;
 
 pub(crate) use addresses::RailAddresses;
 pub(crate) use endpoints::{Endpoints, Settings};
-pub(crate) use lane::{Fault, Lane, LaneMemory};
-pub(crate) use network::{Incoming, Network, Outgoing};
+pub(crate) use lane::{Fault, Incoming, Lane, LaneMemory, Outgoing};
+pub(crate) use network::Network;
 pub use ofi::assertions;
 pub(crate) use record::take_words;
 pub use scheduler::{RailScheduler, Schedule, Stripe, ThresholdScheduler};

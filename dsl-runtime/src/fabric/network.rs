@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::lane::{Lane, LaneMemory, Source};
+use super::lane::{Incoming, Lane, LaneMemory, Outgoing, Payload, Source};
 use super::peer::Peer;
 use super::record::Record;
 use super::traffic::{Traffic, blame};
@@ -20,14 +20,9 @@ pub(crate) struct Network {
     traffic: Mutex<Traffic>,
 }
 
-/// The sending end of a lane.
-pub(crate) struct Outgoing(Arc<Network>, Rank, Lane);
-/// The receiving end of a lane.
-pub(crate) struct Incoming(Arc<Network>, Rank, Lane);
-
 impl Network {
     pub(super) fn new(traffic: Traffic) -> Self {
-        Self { rails: traffic.wires.rails.len(), traffic: Mutex::new(traffic) }
+        Self { rails: traffic.rail_set.rails.len(), traffic: Mutex::new(traffic) }
     }
 
     /// A scheduler that panics has changed nothing.
@@ -41,29 +36,30 @@ impl Network {
 
     /// A silent peer or rail is given up well before a wait for it would time out.
     pub(crate) fn set_timeout(&self, timeout: Duration) {
-        self.lock().patience = (timeout / 2).clamp(Duration::from_secs(2), Duration::from_secs(60));
+        self.lock().silence_limit =
+            (timeout / 2).clamp(Duration::from_secs(2), Duration::from_secs(60));
     }
 
     /// Queues `words` and then `data`, together at most [`MAX_NOTE_BYTES`](super::MAX_NOTE_BYTES), for the
     /// inboxes of those of `ranks` that are on other hosts. Notes that are queued together share a frame.
     pub(crate) fn note(&self, ranks: impl IntoIterator<Item = Rank>, words: &[u64], data: &[u8]) {
         let mut traffic = self.lock();
-        ranks
-            .into_iter()
-            .for_each(|rank| traffic.queue_data(rank, |peer, wires| peer.note(wires, words, data)));
+        ranks.into_iter().for_each(|rank| {
+            traffic.queue_data(rank, |peer, rail_set| peer.note(rail_set, words, data))
+        });
     }
 
     /// Drops what is queued, and sends a note to every peer on every rail that is left, even to a lost one.
-    pub(crate) fn raise_alarm(&self, words: &[u64], data: &[u8]) {
+    pub(crate) fn broadcast_failure(&self, words: &[u64], data: &[u8]) {
         let mut traffic = self.lock();
         for rank in traffic.ranks() {
             traffic.queue_unless(
                 rank,
                 |peer| peer.lanes.has_left(),
-                |peer, wires| {
+                |peer, rail_set| {
                     peer.abandon();
-                    peer.note(wires, words, data)?;
-                    peer.close_draft_on(wires, 0..self.rails)
+                    peer.note(rail_set, words, data)?;
+                    peer.seal_batch_on(rail_set, 0..self.rails)
                 },
             );
         }
@@ -95,6 +91,25 @@ impl Network {
             traffic.failure.get_or_insert(blame(from, fault));
         }
         Incoming(self.clone(), from, lane)
+    }
+
+    /// Queues what `take` makes of the lane's source.
+    pub(super) fn send_piece(
+        &self,
+        to: Rank,
+        lane: Lane,
+        take: impl FnOnce(&mut Source) -> Option<Payload>,
+    ) {
+        self.lock().queue_data(to, |peer, rail_set| {
+            let outside = || Error::new(ErrorKind::Internal, "a piece lies outside its lane");
+            let payload = peer.lanes.sources.get_mut(&lane).and_then(take).ok_or_else(outside)?;
+            peer.send_piece(rail_set, payload)
+        });
+    }
+
+    pub(super) fn send_credit(&self, to: Rank, lane: Lane, credit: u64, is_urgent: bool) {
+        let credit = Record::Credit(lane, credit);
+        self.lock().queue(to, |peer, rail_set| peer.credit(rail_set, credit, is_urgent));
     }
 
     /// Posts what is queued. Returns whether all of it, and all before it, has left this process.
@@ -131,53 +146,22 @@ impl Network {
         self.lock().peer(rank)?.loss.clone()
     }
 
-    /// Says farewell, lingers until the peers have all that was sent, and closes the rails and lanes.
+    /// Sends `Close`, lingers until the peers have all that was sent, and closes the rails and lanes.
     pub(crate) fn close(&self, has_failed: bool) {
         let (mut traffic, started) = (self.lock(), Instant::now());
         let longest = if has_failed { LINGER / 3 } else { LINGER };
         while !traffic.peers.iter().flatten().all(Peer::needs_nothing)
             && started.elapsed() < longest
         {
-            // Each peer goes at its own pace, so one that is stuck keeps no other from its farewell.
+            // Each peer goes at its own pace, so one that is stuck holds up no other.
             for rank in traffic.ranks() {
-                traffic.queue(rank, |peer, wires| peer.say_farewell(wires, has_failed));
+                traffic.queue(rank, |peer, rail_set| peer.send_close(rail_set, has_failed));
             }
             if !traffic.poll() {
                 std::thread::sleep(Duration::from_micros(100));
             }
         }
         traffic.peers.clear();
-        traffic.wires.rails.clear();
-    }
-}
-
-impl Outgoing {
-    /// Queues `bytes` at `offset` of the lane's memory. When they and all earlier pieces are at the same
-    /// place in the receiver's, `mark` is stored there. Marks never go down, and a lane has at most one
-    /// piece under way for every 16 of its bytes.
-    ///
-    /// # Safety
-    ///
-    /// The bytes must not change, nor be in use at the receiver, until a credit says so.
-    pub(crate) unsafe fn send(&self, offset: usize, bytes: usize, mark: u64) {
-        let Self(network, to, lane) = self;
-        network.lock().queue_data(*to, |peer, wires| {
-            let source = peer.lanes.sources.get_mut(lane);
-            let piece = source.and_then(|source| source.next(*lane, offset, bytes, mark));
-            let piece = piece
-                .ok_or_else(|| Error::new(ErrorKind::Internal, "a piece lies outside its lane"))?;
-            // SAFETY: the caller vouches for it.
-            unsafe { peer.send_piece(wires, piece) }
-        });
-    }
-}
-
-impl Incoming {
-    /// Queues a credit, which is no higher than the last mark. Unless it is urgent, it waits for
-    /// something else to go to that rank, or for the next tick.
-    pub(crate) fn credit(&self, credit: u64, is_urgent: bool) {
-        let Self(network, from, lane) = self;
-        let credit = Record::Credit(*lane, credit);
-        network.lock().queue(*from, |peer, wires| peer.credit(wires, credit, is_urgent));
+        traffic.rail_set.rails.clear();
     }
 }

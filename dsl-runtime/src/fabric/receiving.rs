@@ -19,9 +19,9 @@ pub(super) struct Lanes {
     early: Vec<u8>,
     /// That had records.
     frames: u64,
-    farewell: Option<u64>,
-    /// Whether all that this rank sent before its farewell has arrived.
-    pub(super) is_dismissed: bool,
+    frames_before_close: Option<u64>,
+    /// Whether all that this rank sent before its `Close` has arrived.
+    pub(super) is_close_acked: bool,
 }
 
 impl Lanes {
@@ -44,9 +44,9 @@ impl Lanes {
         self.take_records(records, take_note)
     }
 
-    /// Whether it has said farewell, and all that it sent before is here.
+    /// Whether it has sent `Close`, and all that it sent before is here.
     pub(super) fn has_left(&self) -> bool {
-        self.farewell.is_some_and(|frames| self.frames >= frames)
+        self.frames_before_close.is_some_and(|frames| self.frames >= frames)
     }
 
     fn take_records(
@@ -70,8 +70,8 @@ impl Lanes {
                     .get(&lane)
                     .ok_or("a credit for no connection")?
                     .take_credit(credit)?,
-                Record::Farewell(frames) => self.farewell = Some(frames),
-                Record::Dismissal => self.is_dismissed = true,
+                Record::Close(frames) => self.frames_before_close = Some(frames),
+                Record::CloseAck => self.is_close_acked = true,
             }
             records = rest;
         }
@@ -82,35 +82,10 @@ impl Lanes {
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::Ordering::Relaxed;
-    use std::sync::atomic::{AtomicU8, AtomicU64};
 
     use super::*;
     use crate::fabric::lane::Piece;
-
-    const BYTES: usize = 4096;
-    const GUARD: usize = 64;
-
-    /// The lane has all but a guard at each end.
-    struct Memory([AtomicU8; BYTES + 2 * GUARD], AtomicU64);
-
-    // SAFETY: the bytes are its own, and atomics may be written through a shared reference.
-    unsafe impl LaneMemory for Memory {
-        fn bytes(&self) -> *mut [u8] {
-            std::ptr::slice_from_raw_parts_mut(self.0[GUARD..].as_ptr().cast_mut().cast(), BYTES)
-        }
-
-        fn arrived(&self) -> &AtomicU64 {
-            &self.1
-        }
-
-        fn credit(&self) -> &AtomicU64 {
-            &self.1
-        }
-    }
-
-    fn memory() -> Arc<Memory> {
-        Arc::new(Memory([const { AtomicU8::new(0) }; _], AtomicU64::new(0)))
-    }
+    use crate::fabric::lane::guarded::{BYTES, GUARD, memory};
 
     fn encode(record: Record<'_>) -> Vec<u8> {
         let mut bytes = Vec::new();
@@ -140,7 +115,7 @@ mod tests {
             let data = Vec::from_iter((0..BYTES).map(|_| rng.u8(1..)));
             let (mut frames, mut lanes, memory) =
                 (frames(&data, &mut rng), Lanes::default(), memory());
-            frames.push(encode(Record::Farewell(frames.len() as u64 + 1)));
+            frames.push(encode(Record::Close(frames.len() as u64 + 1)));
             rng.shuffle(&mut frames);
             let opened_after = rng.usize(..frames.len());
             for (number, frame) in frames.iter().enumerate() {

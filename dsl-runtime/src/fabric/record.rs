@@ -41,9 +41,9 @@ pub(super) enum Record<'a> {
     Part(Piece, u64, &'a [u8]),
     Credit(Lane, u64),
     /// The sender leaves, having sent this many frames with records.
-    Farewell(u64),
+    Close(u64),
     /// All of those have arrived.
-    Dismissal,
+    CloseAck,
 }
 
 pub(super) const NOTE: u32 = 0;
@@ -67,8 +67,8 @@ impl<'a> Record<'a> {
                 (1, &[lane.0, number, offset, bytes, mark, start], data)
             }
             Self::Credit(lane, credit) => (2, &[lane.0, credit], &[]),
-            Self::Farewell(frames) => (3, &[frames], &[]),
-            Self::Dismissal => (4, &[], &[]),
+            Self::Close(frames) => (3, &[frames], &[]),
+            Self::CloseAck => (4, &[], &[]),
         };
         begin(to, kind, words, data.len());
         data
@@ -85,8 +85,8 @@ impl<'a> Record<'a> {
                 Self::Part(Piece { lane: Lane(lane), number, offset, bytes, mark }, start, data)
             }
             2 => take_words(body).map(|([lane, credit], _)| Self::Credit(Lane(lane), credit))?,
-            3 => take_words(body).map(|([frames], _)| Self::Farewell(frames))?,
-            4 => Self::Dismissal,
+            3 => take_words(body).map(|([frames], _)| Self::Close(frames))?,
+            4 => Self::CloseAck,
             _ => return None,
         };
         Some((record, rest))

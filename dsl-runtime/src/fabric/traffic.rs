@@ -9,8 +9,8 @@ use ringsmith_compiler::{Error, ErrorKind};
 use super::lane::Fault;
 use super::ofi::{Awaited, Event, Rail};
 use super::peer::Peer;
+use super::rail_set::RailSet;
 use super::record;
-use super::wires::Wires;
 
 /// How often heartbeats, silences and waiting credits are looked at.
 const TICK: Duration = Duration::from_millis(10);
@@ -24,7 +24,7 @@ pub(crate) trait Inbox: Send + Sync {
 }
 
 pub(super) struct Traffic {
-    pub(super) wires: Wires,
+    pub(super) rail_set: RailSet,
     token: u64,
     /// By rank; `None` for those on this host.
     pub(super) peers: Vec<Option<Peer>>,
@@ -34,26 +34,26 @@ pub(super) struct Traffic {
     /// The rail that was polled last.
     rail: usize,
     ticked_at: Instant,
-    pub(super) patience: Duration,
+    pub(super) silence_limit: Duration,
     pub(super) failure: Option<Error>,
 }
 
 impl Traffic {
     pub(super) fn new(
-        wires: Wires,
+        rail_set: RailSet,
         token: u64,
         peers: Vec<Option<Peer>>,
         inbox: Arc<dyn Inbox>,
     ) -> Self {
         Self {
-            wires,
+            rail_set,
             token,
             peers,
             inbox,
             has_backlog: false,
             rail: 0,
             ticked_at: Instant::now(),
-            patience: Duration::MAX,
+            silence_limit: Duration::MAX,
             failure: None,
         }
     }
@@ -70,7 +70,7 @@ impl Traffic {
     pub(super) fn queue(
         &mut self,
         rank: Rank,
-        queue: impl FnOnce(&mut Peer, &mut Wires) -> Result<(), Error>,
+        queue: impl FnOnce(&mut Peer, &mut RailSet) -> Result<(), Error>,
     ) {
         self.queue_unless(rank, Peer::is_gone, queue);
     }
@@ -79,7 +79,7 @@ impl Traffic {
     pub(super) fn queue_data(
         &mut self,
         rank: Rank,
-        queue: impl FnOnce(&mut Peer, &mut Wires) -> Result<(), Error>,
+        queue: impl FnOnce(&mut Peer, &mut RailSet) -> Result<(), Error>,
     ) {
         self.peer(rank).into_iter().for_each(|peer| peer.is_owed_data = true);
         self.queue(rank, queue);
@@ -89,11 +89,11 @@ impl Traffic {
         &mut self,
         rank: Rank,
         is_skipped: impl FnOnce(&Peer) -> bool,
-        queue: impl FnOnce(&mut Peer, &mut Wires) -> Result<(), Error>,
+        queue: impl FnOnce(&mut Peer, &mut RailSet) -> Result<(), Error>,
     ) {
         let Some(Some(peer)) = self.peers.get_mut(rank.index()) else { return };
         if !is_skipped(peer) {
-            self.failure = self.failure.take().or(queue(peer, &mut self.wires).err());
+            self.failure = self.failure.take().or(queue(peer, &mut self.rail_set).err());
             self.has_backlog = true;
         }
     }
@@ -109,7 +109,7 @@ impl Traffic {
             return;
         }
         for peer in self.peers.iter_mut().flatten() {
-            match peer.transmit(&mut self.wires) {
+            match peer.transmit(&mut self.rail_set) {
                 Ok(is_all) => self.has_backlog |= !is_all,
                 Err(error) => _ = self.failure.get_or_insert(error),
             }
@@ -119,7 +119,7 @@ impl Traffic {
     pub(super) fn poll(&mut self) -> bool {
         self.transmit();
         // Small frames take the rails in turn, so after one the next rail is the likeliest.
-        let rails = self.wires.rails.len();
+        let rails = self.rail_set.rails.len();
         let moved = (0..rails).any(|_| {
             self.rail = (self.rail + 1) % rails;
             self.receive(self.rail)
@@ -127,14 +127,14 @@ impl Traffic {
         let passed = self.ticked_at.elapsed();
         if passed >= TICK {
             self.ticked_at += passed;
-            let patience = self.patience;
+            let silence_limit = self.silence_limit;
             for rank in self.ranks() {
-                self.queue(rank, |peer, wires| {
-                    peer.tick(wires, passed.min(LONGEST_TICK), patience)
+                self.queue(rank, |peer, rail_set| {
+                    peer.tick(rail_set, passed.min(LONGEST_TICK), silence_limit)
                 });
             }
             self.check_deliveries();
-            if let Err(error) = self.wires.rails.iter().try_for_each(Rail::check_provider) {
+            if let Err(error) = self.rail_set.rails.iter().try_for_each(Rail::check_provider) {
                 self.failure.get_or_insert(error);
             }
         }
@@ -142,9 +142,9 @@ impl Traffic {
     }
 
     pub(super) fn receive(&mut self, rail: usize) -> bool {
-        let Self { wires, token, peers, inbox, has_backlog, failure, .. } = self;
+        let Self { rail_set, token, peers, inbox, has_backlog, failure, .. } = self;
         let (mut moved, mut undelivered) = (false, Vec::new());
-        let outcome = wires.rails[rail].poll(|event| match event {
+        let outcome = rail_set.rails[rail].poll(|event| match event {
             Event::Sent(label, cause) => {
                 peers[label.to.index()].iter_mut().for_each(|peer| peer.note_sent(rail, label));
                 moved |= label.awaited == Awaited::Completion;
@@ -177,7 +177,7 @@ impl Traffic {
         for (to, cause) in undelivered {
             peers[to.index()]
                 .iter_mut()
-                .for_each(|peer| peer.lose_frame(rail, &wires.rails[rail].name(), &cause));
+                .for_each(|peer| peer.lose_frame(rail, &rail_set.rails[rail].name(), &cause));
         }
         *failure = failure.take().or(outcome.err());
         moved

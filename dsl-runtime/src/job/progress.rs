@@ -17,16 +17,16 @@ const LONGEST_NAP: Duration = Duration::from_millis(10);
 
 pub(super) struct ProgressThread {
     /// The thread ends when this is dropped.
-    leash: mpsc::Sender<()>,
+    stop: mpsc::Sender<()>,
     thread: JoinHandle<()>,
 }
 
 impl ProgressThread {
     pub(super) fn start(job: Arc<Job>) -> Result<Self, Error> {
-        let (leash, held) = mpsc::channel();
-        let keep = move || {
+        let (stop, stopped) = mpsc::channel();
+        let run = move || {
             let (Some(remote), mut nap) = (job.remote(), LONGEST_NAP) else { return };
-            while held.recv_timeout(nap) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(nap) == Err(RecvTimeoutError::Timeout) {
                 let poll =
                     || remote.network.poll().map_err(|error| job.fail(error)).unwrap_or(false);
                 nap = match !remote.was_polled.swap(false, Relaxed) && poll() {
@@ -35,12 +35,12 @@ impl ProgressThread {
                 };
             }
         };
-        let thread = std::thread::Builder::new().name("ringsmith-net".into()).spawn(keep);
-        Ok(Self { leash, thread: thread.trying("start a thread")? })
+        let thread = std::thread::Builder::new().name("ringsmith-net".into()).spawn(run);
+        Ok(Self { stop, thread: thread.trying("start a thread")? })
     }
 
     pub(super) fn stop(self) {
-        drop(self.leash);
+        drop(self.stop);
         // Only a user's scheduler can have panicked, and that has been printed.
         let _ = self.thread.join();
     }

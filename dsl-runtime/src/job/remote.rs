@@ -37,7 +37,7 @@ pub(crate) struct Remote {
     pub(super) locations: Vec<Location>,
     pub(super) fabric: Settings,
     mirror: Arc<Mirror>,
-    has_raised_alarm: AtomicBool,
+    has_sent_failure: AtomicBool,
     /// Since the [`ProgressThread`](super::progress::ProgressThread) last looked.
     pub(super) was_polled: AtomicBool,
 }
@@ -64,8 +64,8 @@ impl Remote {
             is_remote,
             mirror.clone(),
         )?;
-        let (network, (has_raised_alarm, was_polled)) = (Arc::new(network), Default::default());
-        Ok(Self { network, locations, fabric, mirror, has_raised_alarm, was_polled })
+        let (network, (has_sent_failure, was_polled)) = (Arc::new(network), Default::default());
+        Ok(Self { network, locations, fabric, mirror, has_sent_failure, was_polled })
     }
 
     fn all_ranks(&self) -> impl Iterator<Item = Rank> + use<> {
@@ -95,9 +95,11 @@ impl Remote {
     /// Tells them of the host's first failure, once there is one. Returns whether there is.
     pub(super) fn pass_on_failure(&self) -> bool {
         let Some(error) = self.mirror.board.failure(None) else { return false };
-        if !self.has_raised_alarm.swap(true, Relaxed) {
-            self.network
-                .raise_alarm(&[kind::FAILURE, 0], &wire::encode_error(&error, MAX_FAILURE_BYTES));
+        if !self.has_sent_failure.swap(true, Relaxed) {
+            self.network.broadcast_failure(
+                &[kind::FAILURE, 0],
+                &wire::encode_error(&error, MAX_FAILURE_BYTES),
+            );
         }
         true
     }

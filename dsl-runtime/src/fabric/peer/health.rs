@@ -6,7 +6,7 @@ use ringsmith_compiler::{Error, ErrorKind};
 
 use super::{FRAMES_IN_FLIGHT, HEARTBEAT, Peer};
 use crate::fabric::ofi::{Awaited, Label};
-use crate::fabric::wires::Wires;
+use crate::fabric::rail_set::RailSet;
 
 impl Peer {
     /// Fails if data for it has been dropped, unless it has left and so wants none.
@@ -40,15 +40,15 @@ impl Peer {
         self.loss.get_or_insert(Error::new(ErrorKind::Remote, message).blaming(self.rank.index()));
     }
 
-    /// Sends heartbeats and waiting credits, and gives it up after `patience` of silence on any rail.
+    /// Sends heartbeats and waiting credits, and gives it up once any rail is silent for too long.
     pub(in crate::fabric) fn tick(
         &mut self,
-        wires: &mut Wires,
+        rail_set: &mut RailSet,
         passed: Duration,
-        patience: Duration,
+        silence_limit: Duration,
     ) -> Result<(), Error> {
-        self.close_draft(wires)?;
-        for (path, rail) in self.paths.iter_mut().zip(&mut wires.rails) {
+        self.seal_batch(rail_set)?;
+        for (path, rail) in self.paths.iter_mut().zip(&mut rail_set.rails) {
             (path.silent_for, path.unused_for) =
                 (path.silent_for + passed, path.unused_for + passed);
             if path.unused_for >= HEARTBEAT
@@ -56,18 +56,20 @@ impl Peer {
                 && path.in_flight < FRAMES_IN_FLIGHT
             {
                 let label = Label { to: self.rank, awaited: Awaited::Nothing };
-                path.frames.push_back((rail.write(label, &[&wires.frame_head])?, label.awaited));
+                path.frames.push_back((rail.write(label, &[&rail_set.frame_head])?, label.awaited));
             }
         }
-        if let Some(rail) = self.paths.iter().position(|path| path.silent_for > patience) {
-            let (rank, name) = (self.rank, wires.rails[rail].name());
-            self.paths.iter_mut().for_each(|path| path.is_down = path.silent_for >= patience / 2);
+        if let Some(rail) = self.paths.iter().position(|path| path.silent_for > silence_limit) {
+            let (rank, name) = (self.rank, rail_set.rails[rail].name());
+            self.paths
+                .iter_mut()
+                .for_each(|path| path.is_down = path.silent_for >= silence_limit / 2);
             self.lose(match self.paths.iter().any(|path| !path.is_down) {
                 true => format!(
-                    "rail {name} to rank {rank} is down: it has been silent for {patience:?}, and others have not"
+                    "rail {name} to rank {rank} is down: it has been silent for {silence_limit:?}, and others have not"
                 ),
                 false => format!(
-                    "rank {rank} has died or cannot be reached: no rail has heard from it for {patience:?}"
+                    "rank {rank} has died or cannot be reached: no rail has heard from it for {silence_limit:?}"
                 ),
             });
         }

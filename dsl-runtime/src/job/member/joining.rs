@@ -125,24 +125,24 @@ impl Member {
 }
 
 impl Origin {
-    /// For the job that this rank's `fellows` split off. All of `parent`'s ranks call this together.
+    /// For the job that `members`, with this rank, split off. All of `parent`'s ranks call this together.
     pub(crate) fn split(
         parent: &mut Member,
         id: UniqueId,
-        fellows: &[usize],
+        members: &[usize],
     ) -> Result<Self, Error> {
         let job = parent.job().clone();
         let Some(remote) = &job.remote else { return Ok(Self::Split(None)) };
-        let locations = fellows.iter().map(|&rank| remote.locations[rank]);
+        let locations = members.iter().map(|&rank| remote.locations[rank]);
         let locations = locate(locations.map(|it| (it.host, it.process)));
         let host_of = |rank: usize| job.host_of(Rank(rank as u32));
-        let needs_network = fellows.iter().any(|&rank| host_of(rank) != host_of(fellows[0]));
+        let needs_network = members.iter().any(|&rank| host_of(rank) != host_of(members[0]));
         let open = || Endpoints::open(&remote.fabric, &hosts_of(&locations));
         let endpoints = needs_network.then(open).transpose().map_err(|error| job.fail(error))?;
         let own = endpoints.as_ref().map_or(RailAddresses::zeroed(), Endpoints::addresses);
         let all = parent.exchange_value(own)?;
         let (addresses, fabric) =
-            (fellows.iter().map(|&rank| all[rank]).collect(), remote.fabric.clone());
+            (members.iter().map(|&rank| all[rank]).collect(), remote.fabric.clone());
         let setup = |endpoints| NetworkSetup { id, locations, addresses, endpoints, fabric };
         Ok(Self::Split(endpoints.map(setup)))
     }

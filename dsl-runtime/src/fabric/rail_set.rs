@@ -9,7 +9,7 @@ use super::record::FRAME_HEAD_BYTES;
 use super::scheduler::{RailScheduler, Schedule};
 
 /// What all peers are reached through.
-pub(super) struct Wires {
+pub(super) struct RailSet {
     pub(super) rails: Vec<Rail>,
     pub(super) scheduler: Arc<dyn RailScheduler>,
     pub(super) frame_head: [u8; FRAME_HEAD_BYTES],
@@ -17,7 +17,7 @@ pub(super) struct Wires {
     pub(super) scratch: Vec<u8>,
 }
 
-impl Wires {
+impl RailSet {
     pub(super) fn schedule(&self, bytes: usize) -> Result<Schedule, Error> {
         let schedule = self.scheduler.schedule(bytes, self.rails.len());
         schedule.check(bytes, self.rails.len()).map(|()| schedule)
