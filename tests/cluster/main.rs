@@ -7,11 +7,14 @@ mod child;
 mod failures;
 #[path = "../processes/idle.rs"]
 mod idle;
+mod ids;
 #[path = "../processes/mixed.rs"]
 mod mixed;
 mod rank;
 mod roles;
 mod start_up;
+#[path = "../processes/threaded.rs"]
+mod threaded;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -46,6 +49,12 @@ fn main() {
         ("a_burst_of_tiny_sends_takes_little_memory", burst, has_hosts),
         ("rails_are_discovered_and_share_a_large_call", start_up::discovery, has_hosts),
         ("a_unique_id_meets_at_a_port_with_the_users_scheduler", start_up::unique_id, has_hosts),
+        ("an_id_from_rank_2_joins_two_processes_of_two_ranks", ids::made_by_rank_2, has_hosts),
+        ("an_id_from_no_rank_joins_uneven_processes", ids::made_by_no_rank, has_hosts),
+        ("an_id_carries_an_ipv6_address", ids::over_ipv6, has_hosts),
+        ("an_id_needs_no_network_libfabric_or_maker_on_one_host", ids::on_one_host, has_hosts),
+        ("mistakes_with_an_id_are_named", ids::mistakes, has_hosts),
+        ("unused_ids_share_one_thread_and_port", ids::unused, has_hosts),
         ("mistakes_at_start_up_are_told_to_both_hosts", start_up::mistakes, has_hosts),
         ("two_versions_are_refused", start_up::two_versions, has_other),
         ("strays_at_the_port_neither_join_nor_stall", start_up::strays, has_hosts),

@@ -10,6 +10,7 @@ impl Rank {
     /// `variables` is as a shell would take them.
     pub(crate) fn start(mut command: Command, role: &str, variables: &str) -> Self {
         let variables = crate::common_variables(role) + " " + variables;
+        command.env_remove("RINGSMITH_INTERFACE");
         command.envs(variables.split_whitespace().map(|pair| pair.split_once('=').unwrap()));
         Self::spawn(&mut command)
     }

@@ -24,7 +24,11 @@ pub(crate) fn play(role: &str) {
 }
 
 fn run(role: &str) -> Result<String, Error> {
-    let invitation = match Vec::from_iter(role.split(','))[..] {
+    let words = Vec::from_iter(role.split(','));
+    if let Some(outcome) = crate::ids::play(&words) {
+        return outcome;
+    }
+    let invitation = match words[..] {
         ["strays"] => return Ok(strays()),
         ["id", id, rank] => Invitation::new(id.parse()?, rank.parse().unwrap(), 2)
             .with_rendezvous("10.77.0.1", 2000)

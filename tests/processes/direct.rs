@@ -12,7 +12,7 @@ use crate::roles::resources;
 pub(crate) fn run_every_way(c: &HostCommunicator) -> Result<String, Error> {
     let direct = Options::new().with_lowering(Lowering::Direct);
     // Where the system forbids copies between processes, ordinary buffers are refused on all ranks.
-    let can_copy = match c.with_options(&direct).all_gather(&[1], &mut [0; 3]) {
+    let can_copy = match c.with_options(&direct).all_gather(&[1], &mut vec![0; c.ranks()][..]) {
         Err(error) if error.kind() == ErrorKind::InvalidArgument => false,
         outcome => outcome.map(|()| true)?,
     };

@@ -7,7 +7,9 @@ mod direct;
 mod idle;
 mod mixed;
 mod roles;
+mod threaded;
 
+use std::fmt::Display;
 use std::fs;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -23,7 +25,7 @@ fn main() {
     if let Ok(role) = std::env::var(ROLE) {
         return roles::play(&role);
     }
-    let tests: [(&str, fn()); 8] = [
+    let tests: [(&str, fn()); _] = [
         ("a_rank_killed_at_start_up_is_named", killed_at_start_up),
         ("a_rank_killed_in_any_call_is_named", killed_in_a_call),
         ("a_rank_killed_at_tear_down_fails_only_those_who_need_it", killed_at_tear_down),
@@ -32,6 +34,7 @@ fn main() {
         }),
         ("registered_buffers_come_and_go_and_leave_nothing", || all_say("reallocate", "flat")),
         ("a_stopped_peer_cannot_write_an_output_after_the_time_out", stopped_in_a_pass),
+        ("a_process_may_have_any_number_of_ranks", several_ranks_each),
         ("a_waiting_rank_sleeps", waiting),
         ("a_soak_has_no_wrong_element_and_nothing_grows", soak),
     ];
@@ -45,7 +48,7 @@ fn main() {
 }
 
 impl Rank {
-    fn start(role: &str, id: UniqueId, rank: usize, ranks: usize) -> Self {
+    fn start(role: &str, id: UniqueId, rank: impl Display, ranks: usize) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
         Self::spawn(command.env(ROLE, format!("{role} {id} {rank} {ranks}")).stdin(Stdio::piped()))
     }
@@ -123,6 +126,15 @@ fn all_say(role: &str, word: &str) {
     for verdict in Rank::start_all(role, 3).into_iter().map(Rank::finish) {
         assert!(verdict.starts_with(word), "{verdict}");
         println!("{verdict}");
+    }
+}
+
+fn several_ranks_each() {
+    for processes in [["0+1", "2+3"], ["0", "1+2+3"], ["1+2", "0+3"]] {
+        let id = UniqueId::new().unwrap();
+        for verdict in processes.map(|own| Rank::start("threaded", id, own, 4)).map(Rank::finish) {
+            assert!(verdict.starts_with("right"), "{processes:?}: {verdict}");
+        }
     }
 }
 

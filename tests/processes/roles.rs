@@ -14,22 +14,28 @@ const LAP: u64 = 1000;
 
 pub(crate) fn play(role: &str) {
     let [role, id, rank, ranks] = Vec::from_iter(role.split(' '))[..] else { panic!("{role}") };
-    let invitation =
-        Invitation::new(id.parse().unwrap(), rank.parse().unwrap(), ranks.parse().unwrap());
-    let outcome = HostCommunicator::join(&invitation.with_timeout(Duration::from_secs(60)))
-        .and_then(|c| match role {
-            "loop" => call_for_ever(&c),
-            "wait" => crate::idle::wait(&c, Duration::from_secs(1)),
-            "soak" => soak(&c),
-            "every-way" => direct::run_every_way(&c),
-            "reallocate" => direct::reallocate(&c),
-            "outwait" => direct::outwait_a_stopped_peer(&c),
-            _ => outlive(&c, role["outlive-".len()..].parse().unwrap()),
-        });
+    let (id, ranks) = (id.parse().unwrap(), ranks.parse().unwrap());
+    let outcome = match role {
+        "threaded" => crate::threaded::play(id, rank, ranks, direct::run_every_way),
+        _ => play_one_rank(role, Invitation::new(id, rank.parse().unwrap(), ranks)),
+    };
     println!(
         "{}",
         outcome.unwrap_or_else(|error| format!("{:?} {:?} {error}", error.kind(), error.rank()))
     );
+}
+
+fn play_one_rank(role: &str, invitation: Invitation) -> Result<String, Error> {
+    let c = HostCommunicator::join(&invitation.with_timeout(Duration::from_secs(60)))?;
+    match role {
+        "loop" => call_for_ever(&c),
+        "wait" => crate::idle::wait(&c, Duration::from_secs(1)),
+        "soak" => soak(&c),
+        "every-way" => direct::run_every_way(&c),
+        "reallocate" => direct::reallocate(&c),
+        "outwait" => direct::outwait_a_stopped_peer(&c),
+        _ => outlive(&c, role["outlive-".len()..].parse().unwrap()),
+    }
 }
 
 fn call_for_ever(c: &HostCommunicator) -> Result<String, Error> {

@@ -59,6 +59,7 @@ struct Announcement {
     name: CachePadded<[AtomicU64; WORDS - KEY_WORDS]>,
 }
 
+#[allow(unsafe_code, reason = "no derive knows of atomics")]
 // SAFETY: it holds only atomic integers.
 unsafe impl Shareable for RankState {}
 

@@ -1,16 +1,29 @@
 //! The id by which the ranks of a new communicator find and recognise each other.
 
 use std::fmt;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use ringsmith_compiler::Error;
 
+use super::{bootstrap, interfaces};
 use crate::trying::Trying;
 
-/// Names a communicator that is yet to be made. One rank makes it, and gives it to the others.
+// An id with an address has a tag, random bytes, the port and the IP address, and is random from there
+// on. The first 16 bytes are always its name, and the rest its secret: of that, an IPv6 address leaves
+// 80 random bits. Neither tag can begin UTF-8 text, since programs may make ids of their own.
+const IPV4_TAG: &[u8] = b"\xf9\x04ring";
+const IPV4_PORT_AT: usize = 10;
+const IPV6_TAG: &[u8] = b"\xf9\x06";
+const IPV6_PORT_AT: usize = 4;
+
+/// Names a communicator that is yet to be made. Any process makes it, and gives it to the ranks.
 ///
-/// Half of it is a secret: whoever has it, and runs as the same user, can join. Its `Display` and
-/// `FromStr` forms are 64 hexadecimal digits, and its `Debug` form leaves out the secret.
+/// It carries its maker's address, through which ranks on different hosts find each other. The maker
+/// need not be a rank, but must then run until all have joined. Ranks of one host do not need it.
+///
+/// It also has a secret: whoever knows that can join, though on rank 0's host only as the same user. Its
+/// `Display` and `FromStr` forms are 64 hexadecimal digits, and its `Debug` form leaves out the secret.
 ///
 /// ```
 /// use ringsmith::{Calls, HostCommunicator, UniqueId};
@@ -26,19 +39,26 @@ use crate::trying::Trying;
 pub struct UniqueId([u8; 32]);
 
 impl UniqueId {
-    /// A random one.
+    /// A new one. The first opens a TCP port and starts a thread, which serve all the ids of this
+    /// process until it ends.
+    ///
+    /// The port is on the interface that `RINGSMITH_INTERFACE` names, or else on that of the default
+    /// route. If that is `lo`, or there is no network, nothing is opened and the id serves one host.
     ///
     /// # Errors
     ///
-    /// `System` if the operating system has no random numbers to give.
+    /// `InvalidArgument` if the host has no interface of that name or address. `System` if no port can
+    /// be opened there, or if the operating system has no random numbers to give.
     pub fn new() -> Result<Self, Error> {
-        Self::unaddressed()
+        bootstrap::issue_id()
     }
 
     /// A random one, for ranks that know already where the others are.
     pub(crate) fn unaddressed() -> Result<Self, Error> {
         let mut bytes = [0; 32];
         getrandom::fill(&mut bytes).trying("draw random numbers")?;
+        // So it never has a tag.
+        bytes[0] &= 0x7f;
         Ok(Self(bytes))
     }
 
@@ -50,6 +70,35 @@ impl UniqueId {
     /// The reverse of [`to_bytes`](Self::to_bytes).
     pub fn from_bytes(bytes: [u8; 32]) -> Self {
         Self(bytes)
+    }
+
+    pub(super) fn with_maker(mut self, maker: SocketAddr) -> Self {
+        let (tag, port_at, ip) = match maker.ip() {
+            IpAddr::V4(ip) => (IPV4_TAG, IPV4_PORT_AT, ip.octets().to_vec()),
+            IpAddr::V6(ip) => (IPV6_TAG, IPV6_PORT_AT, ip.octets().to_vec()),
+        };
+        self.0[..tag.len()].copy_from_slice(tag);
+        self.0[port_at..][..2].copy_from_slice(&maker.port().to_be_bytes());
+        self.0[port_at + 2..][..ip.len()].copy_from_slice(&ip);
+        self
+    }
+
+    /// Where its maker's directory is, if it has an address.
+    pub(super) fn maker(&self) -> Option<SocketAddr> {
+        let (port, ip) = if self.0.starts_with(IPV4_TAG) {
+            let (port, rest) = self.0[IPV4_PORT_AT..].split_first_chunk()?;
+            (port, IpAddr::from(*rest.first_chunk::<4>()?))
+        } else if self.0.starts_with(IPV6_TAG) {
+            let (port, rest) = self.0[IPV6_PORT_AT..].split_first_chunk()?;
+            (port, IpAddr::from(*rest.first_chunk::<16>()?))
+        } else {
+            return None;
+        };
+        interfaces::is_routable(ip).then(|| SocketAddr::new(ip, u16::from_be_bytes(*port)))
+    }
+
+    pub(super) fn has_name_of(&self, other: &Self) -> bool {
+        self.0[..16] == other.0[..16]
     }
 
     /// The half that anyone on the host can see.
@@ -85,5 +134,29 @@ impl FromStr for UniqueId {
     fn from_str(text: &str) -> Result<Self, Error> {
         let bytes = hex::FromHex::from_hex(text.trim());
         bytes.map(Self).map_err(|_| Error::invalid("a unique id is 64 hexadecimal digits"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_survives_the_text_and_leaves_a_secret() {
+        for (maker, random_bytes) in [("192.0.2.7:40000", 16), ("[2001:db8::7]:40000", 10)] {
+            let (plain, maker) = (UniqueId::from_bytes([0x55; 32]), maker.parse().unwrap());
+            let id: UniqueId = plain.with_maker(maker).to_string().parse().unwrap();
+            assert_eq!(id.maker(), Some(maker));
+            assert_eq!(id.secret().iter().filter(|&&byte| byte == 0x55).count(), random_bytes);
+        }
+    }
+
+    #[test]
+    fn an_id_of_other_bytes_has_no_address() {
+        assert!((0..=255).all(|byte| UniqueId::from_bytes([byte; 32]).maker().is_none()));
+        for maker in ["127.0.0.1:1", "0.0.0.0:1", "224.0.0.1:1", "[::1]:1", "[fe80::1]:1"] {
+            let id = UniqueId::unaddressed().unwrap().with_maker(maker.parse().unwrap());
+            assert_eq!(id.maker(), None);
+        }
     }
 }

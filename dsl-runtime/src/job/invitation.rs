@@ -30,7 +30,7 @@ pub struct Invitation {
     ranks: usize,
     local_rank: usize,
     launcher: Option<&'static str>,
-    pub(super) place: Rendezvous,
+    pub(super) rendezvous: Rendezvous,
     pub(super) secret: Vec<u8>,
     pub(super) timeout: Duration,
     rails: Option<Vec<String>>,
@@ -39,20 +39,18 @@ pub struct Invitation {
 }
 
 impl Invitation {
-    /// For `rank` of the `ranks` that have `id`. On several hosts, they also need a
-    /// [rendezvous](Self::with_rendezvous).
+    /// For `rank` of the `ranks` that have `id`, on one host or several.
     pub fn new(id: UniqueId, rank: usize, ranks: usize) -> Self {
-        let (place, secret) = (Rendezvous::Named(id.name()), id.secret().to_vec());
-        Self::at(place, secret, rank, ranks)
+        Self::at(Rendezvous::Id(id), id.secret().to_vec(), rank, ranks)
     }
 
-    fn at(place: Rendezvous, secret: Vec<u8>, rank: usize, ranks: usize) -> Self {
+    fn at(rendezvous: Rendezvous, secret: Vec<u8>, rank: usize, ranks: usize) -> Self {
         Self {
             rank,
             ranks,
             local_rank: rank,
             launcher: None,
-            place,
+            rendezvous,
             secret,
             timeout: DEFAULT_TIMEOUT,
             rails: None,
@@ -69,21 +67,23 @@ impl Invitation {
     /// needs is missing or cannot be read.
     pub fn from_env() -> Result<Self, Error> {
         let variables = Variables::OF_PROCESS;
-        let Launch { launcher, rank, ranks, local_rank, place, secret } = Launch::read(variables)?;
+        let Launch { launcher, rank, ranks, local_rank, rendezvous, secret } =
+            Launch::read(variables)?;
         let seconds = variables.number("RINGSMITH_TIMEOUT")?;
         let timeout = seconds
             .map_or(Ok(DEFAULT_TIMEOUT), Duration::try_from_secs_f64)
             .map_err(|_| Error::invalid("RINGSMITH_TIMEOUT must be a number of seconds"))?;
         let launcher = Some(launcher);
-        Ok(Self { local_rank, launcher, timeout, ..Self::at(place, secret, rank, ranks) })
+        Ok(Self { local_rank, launcher, timeout, ..Self::at(rendezvous, secret, rank, ranks) })
     }
 
-    /// Lets the ranks be on several hosts: rank 0 listens on this TCP port of `host`, which is its own
-    /// name or address, until all have come. All ranks must give the same.
+    /// Has rank 0 listen on this TCP port of `host`, which is its own name or address, until all have
+    /// come. The id's maker then plays no part. All ranks must give the same.
     #[must_use]
     pub fn with_rendezvous(self, host: &str, port: u16) -> Self {
-        let place = Rendezvous::Port(Port { host: host.to_owned(), port, hosts: Hosts::Unknown });
-        Self { place, ..self }
+        let rendezvous =
+            Rendezvous::Port(Port { host: host.to_owned(), port, hosts: Hosts::Unknown });
+        Self { rendezvous, ..self }
     }
 
     /// Sets this rank's rails, in place of `RINGSMITH_RAILS`. Each is an IP address, or libfabric's
@@ -165,12 +165,12 @@ impl Invitation {
 
 impl std::fmt::Debug for Invitation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { rank, ranks, place, .. } = self;
+        let Self { rank, ranks, rendezvous, .. } = self;
         let mut fields = f.debug_struct("Invitation");
         fields
             .field("rank", rank)
             .field("ranks", ranks)
-            .field("place", place)
+            .field("rendezvous", rendezvous)
             .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
 //! What the variables of torchrun, Open MPI, MPICH and Slurm say about a job.
 //!
-//! Every release must find the same place and secret in them, or ranks of two would wait for each
+//! Every release must find the same rendezvous and secret in them, or ranks of two would wait for each
 //! other, and not be told that they differ.
 
 use std::num::NonZeroU16;
@@ -14,7 +14,7 @@ use super::rendezvous::{Hosts, Port, Rendezvous};
 use super::variables::Variables;
 use crate::fingerprint::fingerprint;
 
-/// It must fit a message of the meeting.
+/// It must fit a message of the handshake.
 const MAX_SECRET_BYTES: usize = 512;
 
 /// The variables of a launcher. Where there are several names, the first that is set counts.
@@ -82,7 +82,7 @@ pub(super) struct Launch {
     pub(super) rank: usize,
     pub(super) ranks: usize,
     pub(super) local_rank: usize,
-    pub(super) place: Rendezvous,
+    pub(super) rendezvous: Rendezvous,
     pub(super) secret: Vec<u8>,
 }
 
@@ -104,7 +104,7 @@ impl Launch {
             rank,
             ranks,
             local_rank: local_rank(variables, rank)?,
-            place: launcher.place(variables, ranks)?,
+            rendezvous: launcher.rendezvous(variables, ranks)?,
             secret: launcher.secret(variables)?,
         })
     }
@@ -123,7 +123,7 @@ impl Launcher {
         Error::invalid(format!("{} is set, but {name} is not", self.rank))
     }
 
-    fn place(&self, variables: Variables<'_>, ranks: usize) -> Result<Rendezvous, Error> {
+    fn rendezvous(&self, variables: Variables<'_>, ranks: usize) -> Result<Rendezvous, Error> {
         let local_ranks = variables.number::<usize>(self.local_ranks)?;
         let hosts = match local_ranks {
             Some(local) if local < ranks => Hosts::Several,
@@ -204,6 +204,7 @@ fn first_node(mut list: &str) -> String {
 
 /// MPICH names no job, but all its ranks on a host have a socket to one process. Unlike the
 /// parent, that stays the same if a script comes between.
+#[allow(unsafe_code, reason = "the launcher passes a descriptor by its number")]
 fn launcher_process(variables: Variables<'_>) -> i32 {
     let descriptor = variables.number::<i32>("PMI_FD").ok().flatten().filter(|&it| it >= 0);
     let peer = descriptor.and_then(|descriptor| {
@@ -250,11 +251,11 @@ mod tests {
     }
 
     #[test]
-    fn every_release_finds_the_same_place_and_secret() {
+    fn every_release_finds_the_same_rendezvous_and_secret() {
         let launch = read(&format!("{SRUN} RINGSMITH_JOB_KEY=key")).unwrap();
         let port = Port { host: "n3".to_owned(), port: 26546, hosts: Hosts::Several };
         assert_eq!(
-            (launch.place, launch.secret),
+            (launch.rendezvous, launch.secret),
             (Rendezvous::Port(port), b"70 0\n\nkey".to_vec())
         );
     }

@@ -5,9 +5,12 @@
 //!
 //! On several hosts each has its own memory, and the ranks of the others are [`remote`].
 
+#![deny(unsafe_code)]
+
 mod board;
 mod bootstrap;
 mod id;
+mod interfaces;
 mod invitation;
 mod launcher;
 mod machine;

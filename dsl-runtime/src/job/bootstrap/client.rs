@@ -9,6 +9,7 @@ use rustix::io::Errno;
 use super::addresses;
 use super::connection::{Connection, Received, TICK, watch};
 use super::handshake::{Handshake, LINGER, Outcome, SharedHost, died_at_start_up};
+use super::lookup::DirectoryClient;
 use super::message::Message;
 use super::port::{self, Answer};
 use crate::job::Process;
@@ -75,8 +76,12 @@ impl Handshake<'_> {
 
     fn connect(&self) -> Result<Connection, Error> {
         let first = format!("rank {}", self.ranks[0]);
-        let name = match &self.place {
+        let name = match &self.rendezvous {
             Rendezvous::Named(name) => name.clone(),
+            Rendezvous::Id(id) => match DirectoryClient::new(*id) {
+                Some(directory) => return self.connect_by_directory(&id.name(), directory),
+                None => id.name(),
+            },
             Rendezvous::Port(Port { host, port, hosts }) => {
                 let addresses = port::resolve(host, *port)?;
                 let awaited = format!("{first} on port {port} of {host}");
@@ -86,11 +91,27 @@ impl Handshake<'_> {
                 }
             }
         };
-        let was_there = matches!(self.place, Rendezvous::Port(..));
+        let was_there = matches!(self.rendezvous, Rendezvous::Port(..));
         self.retry(&first, || match Connection::to_local(&name, self.ranks[0])? {
             Err(Errno::CONNREFUSED) if was_there => Err(died_at_start_up(self.ranks[0])),
             connection => Ok(connection.ok()),
         })
+    }
+
+    /// Rank 0 may turn up on this host, at the socket of this name, or on another.
+    fn connect_by_directory(
+        &self,
+        name: &str,
+        mut directory: DirectoryClient,
+    ) -> Result<Connection, Error> {
+        loop {
+            let local = Connection::to_local(name, 0)?.ok();
+            if let Some(connection) = local.or_else(|| directory.dial_rank_0()) {
+                return Ok(connection);
+            }
+            self.check_timeout(|| format!("rank 0{}", directory.describe_silence()))?;
+            std::thread::sleep(TICK);
+        }
     }
 
     fn retry<T>(

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::net::TcpStream;
+use std::net::{IpAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub(super) const TICK: Duration = Duration::from_millis(10);
 /// In one message.
 pub(super) const MAX_DESCRIPTORS: usize = 128;
 /// For the other side to make room, which it is doing nothing else than.
-const PATIENCE: Duration = Duration::from_secs(30);
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(in crate::job) enum Connection {
     /// It can carry descriptors.
@@ -62,6 +62,14 @@ impl Connection {
         Ok(Self::Tcp(stream, RefCell::default()))
     }
 
+    /// That of this end, over TCP.
+    pub(super) fn local_ip(&self) -> Option<IpAddr> {
+        match self {
+            Self::Local(_) => None,
+            Self::Tcp(stream, _) => stream.local_addr().ok().map(|address| address.ip()),
+        }
+    }
+
     pub(in crate::job) fn send(
         &self,
         message: &Message,
@@ -80,7 +88,8 @@ impl Connection {
                 Ok(sent) => rest = &rest[sent..],
                 Err(Errno::AGAIN) => {
                     let mut watched = [PollFd::new(self, PollFlags::OUT)];
-                    if rustix::event::poll(&mut watched, PATIENCE.try_into().ok().as_ref()) == Ok(0)
+                    if rustix::event::poll(&mut watched, SEND_TIMEOUT.try_into().ok().as_ref())
+                        == Ok(0)
                     {
                         return Err(Errno::TIMEDOUT);
                     }
@@ -166,6 +175,14 @@ pub(super) fn is_same_user(socket: &OwnedFd) -> bool {
 /// Waits up to a tick for any of them to have news.
 pub(in crate::job) fn watch<'a>(sockets: impl IntoIterator<Item = BorrowedFd<'a>>) {
     poll(sockets, TICK);
+}
+
+/// Returns whether any of them has some.
+pub(super) fn wait_for_news<'a>(
+    sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
+    longest: Duration,
+) -> bool {
+    poll(sockets, longest).iter().any(|socket| !socket.revents().is_empty())
 }
 
 /// The place of the first that has something to read, or has been closed.

@@ -25,7 +25,7 @@ pub(super) struct Handshake<'a> {
     pub(super) build: &'a str,
     /// In order. They meet at the first.
     pub(super) ranks: Vec<usize>,
-    pub(super) place: Rendezvous,
+    pub(super) rendezvous: Rendezvous,
     pub(super) secret: Vec<u8>,
     /// `None` once the hosts are known.
     pub(super) fabric: Option<Settings>,

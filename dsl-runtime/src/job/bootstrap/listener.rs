@@ -1,4 +1,4 @@
-//! Admits the ranks of a handshake, and sends away whoever is not one.
+//! Admits the ranks of a handshake, and refuses whoever is not one.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -10,11 +10,12 @@ use rustix::io::Errno;
 
 use super::connection::{self, Connection, Received, first_with_news, watch};
 use super::handshake::{Handshake, LINGER, died_at_start_up};
+use super::lookup::DirectoryClient;
 use super::message::Message;
 use super::port::PortListener;
 use crate::job::process::{ProcessId, out_of_descriptors};
 use crate::job::rendezvous::Rendezvous;
-use crate::job::{MAX_RANKS, Process, UniqueId};
+use crate::job::{MAX_RANKS, Process, UniqueId, list_ranks};
 use crate::trying::Trying;
 
 /// Connections that have said nothing yet. A member speaks at once, so the oldest can go.
@@ -59,6 +60,15 @@ impl LocalListener {
         Ok(())
     }
 
+    /// Adds connections that have come by a port.
+    pub(super) fn adopt(&mut self, connections: impl IntoIterator<Item = Connection>) {
+        self.pending.extend(connections);
+    }
+
+    pub(super) fn close_pending(&mut self) {
+        self.pending.clear();
+    }
+
     /// Hands over the connections that have spoken, each with its message and descriptors.
     pub(in crate::job) fn first_messages(&mut self) -> Vec<(Connection, Message, Vec<OwnedFd>)> {
         let mut messages = Vec::new();
@@ -90,6 +100,8 @@ pub(super) struct Client {
 pub(super) struct Listener<'a> {
     handshake: &'a Handshake<'a>,
     local: LocalListener,
+    /// It goes before the port does, so that nobody is sent to a closed one.
+    directory: Option<DirectoryClient>,
     port: Option<PortListener>,
     /// By rank; the first rank's stays empty, as do those of ranks that are not of this handshake.
     clients: Vec<Option<Client>>,
@@ -97,21 +109,29 @@ pub(super) struct Listener<'a> {
 
 impl<'a> Listener<'a> {
     pub(super) fn open(handshake: &'a Handshake<'a>) -> Result<Self, Error> {
-        let name = match &handshake.place {
+        let name = match &handshake.rendezvous {
             Rendezvous::Named(name) => name.clone(),
+            Rendezvous::Id(id) => id.name(),
             Rendezvous::Port(..) => UniqueId::unaddressed()?.name(),
         };
         let local = LocalListener::bind(&name)?;
-        let port = match &handshake.place {
-            Rendezvous::Named(_) => None,
-            Rendezvous::Port(port) => Some(PortListener::open(port, &name)?),
+        let (directory, port) = match &handshake.rendezvous {
+            Rendezvous::Named(_) => (None, None),
+            Rendezvous::Id(id) => (DirectoryClient::new(*id), None),
+            Rendezvous::Port(port) => (None, Some(PortListener::open(port, &name)?)),
         };
         let clients = (0..handshake.invitation.ranks()).map(|_| None).collect();
-        Ok(Self { handshake, local, port, clients })
+        Ok(Self { handshake, local, directory, port, clients })
     }
 
     pub(super) fn missing(&self) -> impl Iterator<Item = usize> + '_ {
         self.handshake.ranks[1..].iter().copied().filter(|&rank| self.clients[rank].is_none())
+    }
+
+    /// Who is missing, for a time-out.
+    pub(super) fn describe_silence(&self) -> String {
+        let maker = self.directory.as_ref().map(DirectoryClient::describe_silence);
+        list_ranks(self.missing()) + &maker.unwrap_or_default()
     }
 
     /// In order of rank.
@@ -123,16 +143,21 @@ impl<'a> Listener<'a> {
     pub(super) fn admit(&mut self) -> Result<(), Error> {
         let port = self.port.as_ref().map(|port| port.listener.as_fd());
         watch(self.local.sockets().chain(port));
-        self.local.pending.extend(self.port.iter().flat_map(PortListener::answer));
+        self.local.adopt(self.port.iter().flat_map(PortListener::answer));
         let mut outcome = self.local.accept();
         for (connection, hello, descriptors) in self.local.first_messages() {
-            outcome = outcome.and(self.greet(connection, hello, descriptors));
+            outcome = outcome.and(self.check_hello(connection, hello, descriptors));
+        }
+        if self.missing().next().is_some()
+            && let Some(directory) = &mut self.directory
+        {
+            outcome = outcome.and(directory.publish(&mut self.port));
         }
         outcome
     }
 
-    /// Fails only for a member's mistake. A stranger is just sent away.
-    fn greet(
+    /// Fails only for a member's mistake. Anyone else is just refused.
+    fn check_hello(
         &mut self,
         connection: Connection,
         hello: Message,

@@ -1,6 +1,9 @@
 //! The messages of a handshake.
 //!
-//! Every release must keep the bytes of `Hello` and `Refusal`: with those, two that differ find out.
+//! Every release must keep the bytes of `Hello`, `Refusal` and the directory's three messages: with
+//! those, two that differ find out.
+
+use std::net::SocketAddr;
 
 use ringsmith_compiler::Error;
 
@@ -45,6 +48,12 @@ pub(in crate::job) enum Message {
     },
     /// The answer, with that descriptor.
     Descriptor,
+    /// From rank 0 to the id's maker: where it listens, for as long as this connection lasts.
+    Publish(UniqueId, SocketAddr),
+    /// Asks the id's maker for that.
+    Lookup(UniqueId),
+    /// The answer, which is `None` until rank 0 has come.
+    Entry(Option<SocketAddr>),
     Refusal(Error),
 }
 
@@ -65,6 +74,12 @@ impl Message {
             }
             Self::Fetch { rank, secret } => [b"F", &rank.to_le_bytes()[..], secret].concat(),
             Self::Descriptor => b"D".to_vec(),
+            Self::Publish(id, address) => {
+                [b"A", &id.to_bytes()[..], address.to_string().as_bytes()].concat()
+            }
+            Self::Lookup(id) => [b"L", &id.to_bytes()[..]].concat(),
+            Self::Entry(None) => b"E".to_vec(),
+            Self::Entry(Some(address)) => format!("E{address}").into_bytes(),
             Self::Memory(processes) => [b"M", bytemuck::cast_slice(processes)].concat(),
             Self::Ready => b"Y".to_vec(),
             Self::Processes(ids) => [b"P", bytemuck::cast_slice(ids)].concat(),
@@ -98,6 +113,13 @@ impl Message {
                 Self::Fetch { rank: u32::from_le_bytes(rank), secret: secret.to_vec() }
             }
             (b'D', []) => Self::Descriptor,
+            (b'A', rest) => {
+                let (&id, text) = rest.split_first_chunk()?;
+                Self::Publish(UniqueId::from_bytes(id), address(text)?)
+            }
+            (b'L', id) => Self::Lookup(UniqueId::from_bytes(id.try_into().ok()?)),
+            (b'E', []) => Self::Entry(None),
+            (b'E', text) => Self::Entry(Some(address(text)?)),
             (b'M', rest) => Self::Memory(values(rest)),
             (b'Y', []) => Self::Ready,
             (b'P', rest) => Self::Processes(values(rest)),
@@ -105,6 +127,10 @@ impl Message {
             _ => return None,
         })
     }
+}
+
+fn address(text: &[u8]) -> Option<SocketAddr> {
+    str::from_utf8(text).ok()?.parse().ok()
 }
 
 fn values<T: bytemuck::Pod>(bytes: &[u8]) -> Vec<T> {

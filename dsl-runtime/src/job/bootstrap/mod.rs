@@ -2,13 +2,16 @@
 //!
 //! If some are on other hosts, it has them exchange [`addresses`] instead, and then the ranks of each
 //! host shake hands again with the first of them. A member is a process that knows the job's secret
-//! and, on the same host, is of the same user.
+//! and, on the same host, is of the same user. Ranks that have only an id find a rank 0 on another host
+//! in the [`directory`] of the id's maker.
 
 mod addresses;
 mod client;
 mod connection;
+mod directory;
 mod handshake;
 mod listener;
+mod lookup;
 mod message;
 mod port;
 mod server;
@@ -18,6 +21,7 @@ mod tests;
 use std::time::Instant;
 
 pub(super) use connection::{Connection, Received, watch};
+pub(super) use directory::issue_id;
 pub(super) use handshake::SharedHost;
 use handshake::{Handshake, Outcome};
 pub(super) use listener::LocalListener;
@@ -45,7 +49,7 @@ pub(super) fn run(
         invitation,
         build: &format!("Ringsmith {} on {backend}{transport}", env!("CARGO_PKG_VERSION")),
         ranks: Vec::from_iter(0..invitation.ranks()),
-        place: invitation.place.clone(),
+        rendezvous: invitation.rendezvous.clone(),
         secret: invitation.secret.clone(),
         fabric,
         started: Instant::now(),
@@ -56,7 +60,7 @@ pub(super) fn run(
             let locations = setup.effective_locations();
             let host = locations[invitation.rank()].host;
             handshake.ranks.retain(|&rank| locations[rank].host == host);
-            handshake.place = Rendezvous::Named(format!("{}-{host}", setup.id.name()));
+            handshake.rendezvous = Rendezvous::Named(format!("{}-{host}", setup.id.name()));
             (handshake.secret, handshake.fabric) = (setup.id.secret().to_vec(), None);
             handshake.started = Instant::now();
         }

@@ -1,4 +1,4 @@
-//! The TCP port at which rank 0 tells the others its host and its socket's name.
+//! The TCP port at which rank 0, or an id's maker, tells the ranks its host and its socket's name.
 //!
 //! Ranks of that host go on to the socket. Others stay on the connection, if the job may have any. The
 //! greeting has no secret and no read waits, so a stray connection can neither get in nor stall it.
@@ -16,7 +16,7 @@ use crate::trying::Trying;
 
 /// Every release must keep this, and the two words that follow it.
 const GREETING: &str = "ringsmith";
-const PATIENCE: Duration = Duration::from_millis(500);
+const DIAL_TIMEOUT: Duration = Duration::from_millis(500);
 /// For each look at the port, so that a flood leaves time for the members.
 const MOST_ANSWERS: usize = 64;
 
@@ -47,11 +47,23 @@ impl PortListener {
                 format!("cannot listen on port {port} of {host} ({error}){advice}"),
             )
         })?;
+        Self::new(listener, hosts, socket_name)
+    }
+
+    pub(super) fn new(
+        listener: TcpListener,
+        hosts: Hosts,
+        socket_name: &str,
+    ) -> Result<Self, Error> {
         listener.set_nonblocking(true).trying("listen")?;
         Ok(Self { listener, greeting: format!("{GREETING} {} {socket_name}\n", host_id()), hosts })
     }
 
-    /// Returns the visitors that may be ranks on other hosts.
+    pub(super) fn address(&self) -> Result<SocketAddr, Error> {
+        self.listener.local_addr().trying("read a socket's address")
+    }
+
+    /// Returns the new connections that may be from ranks on other hosts.
     pub(super) fn answer(&self) -> Vec<Connection> {
         let mut staying = Vec::new();
         for mut stream in self.listener.incoming().take(MOST_ANSWERS).map_while(Result::ok) {
@@ -68,6 +80,12 @@ impl PortListener {
         }
         staying
     }
+}
+
+/// Listens on a port that the kernel picks.
+pub(super) fn bind_any(ip: IpAddr) -> Result<(TcpListener, SocketAddr), Error> {
+    let bound = TcpListener::bind((ip, 0)).and_then(|it| it.local_addr().map(|at| (it, at)));
+    bound.trying(&format!("listen on a port of {ip}"))
 }
 
 fn is_name_for_other_hosts(host: &str, hosts: Hosts) -> bool {
@@ -98,10 +116,10 @@ pub(super) enum Answer {
 /// `None` if rank 0 does not answer yet.
 pub(super) fn dial(addresses: &[SocketAddr], hosts: Hosts) -> Result<Option<Answer>, Error> {
     let listen = |address| {
-        let stream = TcpStream::connect_timeout(address, PATIENCE).ok()?;
+        let stream = TcpStream::connect_timeout(address, DIAL_TIMEOUT).ok()?;
         // On loopback, a connection to a closed port can meet itself.
         (stream.local_addr().ok()? != *address).then_some(())?;
-        stream.set_read_timeout(Some(PATIENCE)).ok()?;
+        stream.set_read_timeout(Some(DIAL_TIMEOUT)).ok()?;
         let mut answer = Vec::new();
         // Nothing follows the greeting until this rank has spoken.
         let mut greeting = BufReader::new((&stream).take(256));

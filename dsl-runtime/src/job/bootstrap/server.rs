@@ -12,8 +12,8 @@ use super::connection::{self, Connection};
 use super::handshake::{Handshake, Outcome, SharedHost, died_at_start_up};
 use super::listener::{Client, Listener};
 use super::message::Message;
+use crate::job::Process;
 use crate::job::board::Board;
-use crate::job::{Process, list_ranks};
 use crate::shared::Segment;
 use crate::sync::Bell;
 use crate::trying::Trying;
@@ -42,7 +42,7 @@ impl Handshake<'_> {
         let table = ProcessTable::new(&processes);
         // One at a time, since a user may have only so many descriptors under way.
         if let Err(error) =
-            clients.iter().try_for_each(|client| self.welcome(client, &segment, &table))
+            clients.iter().try_for_each(|client| self.send_descriptors(client, &segment, &table))
         {
             // Those before have the board by now, and the others still listen.
             board.report(Rank(self.ranks[0] as u32), &error);
@@ -63,7 +63,7 @@ impl Handshake<'_> {
             if listener.missing().next().is_none() {
                 return Ok(listener.into_clients());
             }
-            if let Err(error) = self.check_timeout(|| list_ranks(listener.missing())) {
+            if let Err(error) = self.check_timeout(|| listener.describe_silence()) {
                 break error;
             }
         };
@@ -71,7 +71,7 @@ impl Handshake<'_> {
         Err(error)
     }
 
-    fn welcome(
+    fn send_descriptors(
         &self,
         client: &Client,
         segment: &Segment,
