@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use libtest_mimic::{Arguments, Trial};
 use ringsmith::prelude::*;
 use ringsmith::{Lowering, Operator};
-use ringsmith_runtime::internal::{Group, Problem};
+use ringsmith_measure::{Group, Problem};
 
 fn main() {
     let trials = match std::env::var_os("RINGSMITH_PLAN_CORPUS").map(PathBuf::from) {

@@ -7,7 +7,8 @@ use ringsmith::float8::{F8E4M3, F8E5M2};
 use ringsmith::half::{bf16, f16};
 use ringsmith::prelude::*;
 use ringsmith::{DataType, Element, Error, ErrorKind, Lowering, Operator};
-use ringsmith_runtime::internal::{Group, Problem, Sample, Sequence};
+use ringsmith_measure::{Group, Problem, Sample};
+use ringsmith_runtime::internal::Sequence;
 use ringsmith_runtime::with_element_type;
 
 fn assert_correct<T: Sample>(

@@ -3,7 +3,7 @@
 use ringsmith::algorithms::{self, allreduce_hierarchical, alltoall_three_step, alltoall_two_step};
 use ringsmith::prelude::*;
 use ringsmith::{DslAlgorithm, Operator};
-use ringsmith_runtime::internal::Problem;
+use ringsmith_measure::Problem;
 use serde_json::Value;
 
 /// Every placement and, where there is one, the first, a middle and the last root.

@@ -19,8 +19,7 @@ pub(crate) struct Facts {
 
 /// An algorithm with its method and parameters. Clones are cheap.
 #[derive(Clone)]
-pub(crate) struct Candidate {
-    /// With the instances and protocol that it is given. A native algorithm has none.
+pub struct Candidate {
     pub(crate) plan: Option<Plan>,
     pub(crate) lowering: Lowering,
     /// Equal on all ranks that have chosen alike.
@@ -79,7 +78,31 @@ impl Launch {
     }
 }
 
+impl std::fmt::Debug for Candidate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.plan {
+            Some(plan) => write!(f, "Candidate({plan}, {})", self.lowering),
+            None => f.write_str("Candidate(native)"),
+        }
+    }
+}
+
 impl Candidate {
+    /// With the instances and protocol that it is given. A native algorithm has none.
+    pub fn plan(&self) -> Option<&Plan> {
+        self.plan.as_ref()
+    }
+
+    /// How its plan is run.
+    pub fn lowering(&self) -> Lowering {
+        self.lowering
+    }
+
+    /// Whether a row of the tuning table chose it.
+    pub fn is_from_table(&self) -> bool {
+        self.by == ChosenBy::Table
+    }
+
     /// The same with other parameters. Its label follows from this one's.
     pub(crate) fn with_launch(&self, plan: &Plan, launch: Launch) -> Result<Self, Error> {
         let Launch { instances, protocol } = launch;

@@ -12,8 +12,6 @@ mod failure;
 mod fingerprint;
 mod host;
 mod job;
-#[forbid(unsafe_code)]
-mod measure;
 mod native;
 mod options;
 #[forbid(unsafe_code)]
@@ -51,17 +49,13 @@ pub use {cudarc, float8, half};
 /// What Ringsmith's own tools need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::candidate::Launch;
+    pub use crate::candidate::{Candidate, Launch};
     pub use crate::element::op_for;
     pub use crate::fabric::assertions as libfabric_assertions;
     pub use crate::job::Cluster;
-    pub use crate::measure::{
-        Adviser, Buffers, Group, Measurable, Measurement, Problem, Sample, Trial, Tuner, Verdict,
-        median_time, upload, upload_registered,
-    };
-    pub use crate::policy::{Gpus, Load, Machine, Sound, lowering, select};
+    pub use crate::policy::{Gpus, Machine, Sound, tuning as usual_launch};
     pub use crate::request::Series;
-    pub use crate::selection::{Candidate, Choice, TUNING_VARIABLE};
+    pub use crate::selection::{CandidateName, Row, TUNING_VARIABLE};
     pub use crate::sequence::Sequence;
     pub use ringsmith_compiler::internal::Tuning;
     pub use ringsmith_compiler::{DataType, Error};

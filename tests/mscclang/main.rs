@@ -11,7 +11,7 @@ use algorithms::*;
 use libtest_mimic::{Arguments, Trial};
 use ringsmith::prelude::*;
 use ringsmith::{Operator, Variant};
-use ringsmith_runtime::internal::{Group, Problem};
+use ringsmith_measure::{Group, Problem};
 use serde_json::Value;
 
 /// By the name of MSCCLang's file, which ends in its arguments.

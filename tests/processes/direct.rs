@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ringsmith::prelude::*;
 use ringsmith::{Error, ErrorKind, Lowering, Operator, Options, algorithms};
-use ringsmith_runtime::internal::Trial;
+use ringsmith_measure::Trial;
 
 use crate::roles::resources;
 

@@ -4,7 +4,7 @@ use ringsmith_compiler::{Collective, Error};
 
 use crate::backend::Executor;
 use crate::policy::Machine;
-use crate::selection::{Choice, Chooser, Collection, Explanation};
+use crate::selection::{Chooser, Collection, Explanation};
 use crate::{Backend, Communicator, Element, Request};
 
 impl<B: Backend> Communicator<B> {
@@ -63,16 +63,5 @@ impl<B: Backend> Communicator<B> {
             return Err(Error::invalid("the request is for another communicator"));
         }
         self.engine.claim()?.algorithms.explain(request)
-    }
-
-    /// Across hosts, registered buffers are like any others.
-    fn as_called<'a>(&self, request: &Request<'a>) -> Request<'a> {
-        Request { registered: request.registered && self.hosts() == 1, ..*request }
-    }
-
-    /// Unlike `explain`, this keeps what it builds, so all ranks must ask alike.
-    #[doc(hidden)]
-    pub fn choice(&self, request: &Request<'_>) -> Result<Choice, Error> {
-        self.with_chooser(|chooser| chooser.choice(&self.as_called(request)))?
     }
 }

@@ -9,6 +9,7 @@ mod calls;
 mod checks;
 mod choosing;
 mod claim;
+mod measuring;
 #[allow(dead_code)]
 mod raw;
 mod split;
@@ -19,7 +20,6 @@ use std::time::Duration;
 
 pub use caller::Caller;
 pub use calls::Calls;
-pub(crate) use checks::What;
 pub use raw::{RawCall, RawOp};
 use ringsmith_compiler::Error;
 

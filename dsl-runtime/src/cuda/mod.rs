@@ -19,7 +19,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use buffer::{CudaBuffer, CudaBufferMut, CudaOp, PreMulSumOnDevice};
 pub use comm::{Cuda, CudaCommunicator, CudaWindow};
-pub(crate) use driver::Doing;
 pub use group::CudaGroup;
 pub use registered::CudaRegistered;
 

@@ -67,12 +67,6 @@ impl<T: Element> CudaRegistered<T> {
     pub(super) fn memory(&self) -> Weak<Allocation> {
         Arc::downgrade(&self.memory)
     }
-
-    /// The same, with `values` copied in.
-    pub(crate) fn holding(mut self, values: &[T]) -> Result<Self, Error> {
-        let stream = self.slice.stream().clone();
-        stream.memcpy_htod(values, &mut self).doing("copy to the GPU").map(|()| self)
-    }
 }
 
 impl<T> CudaRegistered<T> {

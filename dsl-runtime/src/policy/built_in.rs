@@ -1,11 +1,8 @@
 //! The built-in that rules give a call, and its plan.
 
-use ringsmith_compiler::internal::Choices;
-use ringsmith_compiler::{Collective, DslAlgorithm, Error, Lowering, Operator, Plan, Variant};
+use ringsmith_compiler::{Collective, DslAlgorithm, Error, Lowering, Plan, Variant};
 use ringsmith_library as library;
 
-use super::load::Load;
-use super::lowerings::lowering;
 use super::machine::Machine;
 use crate::candidate::Launch;
 
@@ -20,35 +17,8 @@ pub(crate) fn plan_of(variant: &Variant) -> Result<Plan, Error> {
     variant.plan().cloned().or_else(|_| variant.compile())
 }
 
-/// What the rules for GPUs give `bytes` in each rank's larger buffer, whatever a tuning table says.
-/// Instances and protocol in `choices` stand.
-pub fn select(
-    machine: Machine,
-    collective: Collective,
-    ranks: usize,
-    choices: &Choices,
-    bytes: usize,
-    is_registered: bool,
-    forced: Option<Lowering>,
-) -> Result<Plan, Error> {
-    let variant = algorithm(machine, collective, ranks, bytes, is_registered, forced)?
-        .with(ranks)
-        .choose(choices.clone());
-    let plan = plan_of(&variant)?;
-    let share_bytes = bytes / plan.input_shares().max(plan.output_shares());
-    let load = Load::new(share_bytes, is_registered, Operator::Sum);
-    let lowering = forced.map_or_else(|| lowering(machine, &plan, load, None), Ok)?;
-    let Some(Launch { instances, protocol }) =
-        tuning(machine, &plan, lowering, bytes, choices.max_blocks)
-    else {
-        return Ok(plan);
-    };
-    plan.with_instances(choices.instances.unwrap_or(instances))?
-        .with_protocol(choices.protocol.unwrap_or(protocol))
-}
-
 /// The instances and protocol for a built-in's plan, where they make a difference.
-pub(crate) fn tuning(
+pub fn tuning(
     machine: Machine,
     plan: &Plan,
     lowering: Lowering,

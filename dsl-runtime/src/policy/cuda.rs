@@ -198,37 +198,8 @@ fn serves_both_placements(_plan: &Plan) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use ringsmith_compiler::Operator;
-
     use super::*;
     use crate::job::Cluster;
-    use crate::policy::{Machine, lowering, select};
-
-    #[test]
-    fn an_allreduce_gets_what_suits_its_size_buffers_and_gpus() {
-        let (one_gpu, several) = (true, false);
-        let (registered, ordinary) = (true, false);
-        let expected = [
-            (one_gpu, 8, registered, 8, "allreduce_allpairs direct"),
-            (one_gpu, 2, registered, 1 << 30, "allreduce_allpairs direct"),
-            (one_gpu, 40, registered, 1 << 30, "allreduce_ring fifo"),
-            (several, 8, registered, 64 << 10, "allreduce_oneshot packets"),
-            (several, 8, registered, 128 << 10, "allreduce_allpairs direct"),
-            (several, 8, ordinary, 1 << 10, "allreduce_oneshot packets"),
-            (several, 8, ordinary, 256 << 10, "allreduce_allpairs packets"),
-            (several, 8, ordinary, 1 << 30, "allreduce_ring fifo"),
-        ];
-        for (is_one_grid, ranks, is_registered, bytes, expected) in expected {
-            let machine = Machine::Cuda(Gpus { is_one_grid, ..Gpus::linked(33) });
-            let (collective, choices) = (Collective::AllReduce, &Default::default());
-            let plan =
-                select(machine, collective, ranks, choices, bytes, is_registered, None).unwrap();
-            let load = Load::new(bytes, is_registered, Operator::Sum);
-            let lowering = lowering(machine, &plan, load, None).unwrap();
-            assert_eq!(format!("{} {lowering}", plan.name()), expected);
-            assert_eq!(plan.instances() > 1, lowering == Lowering::Fifo, "{plan}");
-        }
-    }
 
     #[test]
     fn across_hosts_a_hierarchy_takes_the_place_of_a_ring_where_it_wins() {

@@ -7,25 +7,24 @@ use crate::request::Request;
 
 /// What decides how a plan is run.
 #[derive(Clone, Copy, Debug)]
-pub struct Load {
+pub(crate) struct Load {
     /// NCCL's `count`, in bytes.
-    pub share_bytes: usize,
+    pub(crate) share_bytes: usize,
     /// Whether all ranks can address each other's buffers.
-    pub is_registered: bool,
+    pub(crate) is_registered: bool,
     /// Whether ranks may have another placement than the plan.
-    pub is_placement_open: bool,
+    pub(crate) is_placement_open: bool,
     /// The call's.
-    pub operator: Operator,
+    pub(crate) operator: Operator,
 }
 
 impl Load {
     /// Of a call in which all ranks have the plan's placement.
-    pub fn new(share_bytes: usize, is_registered: bool, operator: Operator) -> Self {
+    pub(crate) fn new(share_bytes: usize, is_registered: bool, operator: Operator) -> Self {
         Self { share_bytes, is_registered, is_placement_open: false, operator }
     }
 }
 
-#[doc(hidden)]
 impl From<&Request<'_>> for Load {
     fn from(request: &Request<'_>) -> Self {
         let share_bytes = request.count.saturating_mul(request.data_type.size());

@@ -50,7 +50,7 @@ pub(crate) fn can_choose(
 }
 
 /// The lowering that is `forced`, if it can be used, or else the one that suits the size.
-pub fn lowering(
+pub(crate) fn lowering(
     machine: Machine,
     plan: &Plan,
     load: Load,

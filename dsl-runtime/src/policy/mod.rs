@@ -13,14 +13,13 @@ mod machine;
 mod model;
 mod packet_room;
 
-pub use built_in::select;
-pub(crate) use built_in::{algorithm, plan_of, tuning, variant};
+pub use built_in::tuning;
+pub(crate) use built_in::{algorithm, plan_of, variant};
 pub(crate) use declared::facts_on_gpus;
 #[allow(unused_imports, reason = "the CUDA executor is about to use them")]
 pub(crate) use declared::{declared, may_attempt_direct};
-pub use load::Load;
-pub(crate) use lowerings::can_choose;
-pub use lowerings::lowering;
+pub(crate) use load::Load;
+pub(crate) use lowerings::{can_choose, lowering};
 pub use machine::{Gpus, Machine, Sound};
 pub(crate) use model::{Class, Ranking, ranking};
 pub(crate) use packet_room::PacketRoom;

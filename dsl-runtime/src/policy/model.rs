@@ -254,7 +254,7 @@ mod tests {
         let request =
             Request::new(Collective::AllReduce, bytes, ringsmith_compiler::DataType::U8, ranks);
         let mut chooser = Chooser::<crate::Host>::new(machine, ranks_per_node);
-        chooser.choice(&Request { ranks_per_node, ..request }).unwrap().plan
+        chooser.candidate_for(&Request { ranks_per_node, ..request }, None).unwrap().plan.unwrap()
     }
 
     #[test]

@@ -2,7 +2,6 @@
 //! with [`policy`](crate::policy) as the last resort.
 
 mod algorithm;
-mod choice;
 mod chooser;
 mod collection;
 mod description;
@@ -11,10 +10,9 @@ mod folder;
 mod table;
 
 pub use algorithm::{Algorithm, Built};
-pub use choice::Choice;
 pub(crate) use chooser::Chooser;
 pub use collection::Collection;
 pub use description::{BufferMode, Description, Kind};
 pub use explanation::Explanation;
-pub use table::{Candidate, TUNING_VARIABLE, TuningTable};
-pub(crate) use table::{JobKind, Row};
+pub(crate) use table::JobKind;
+pub use table::{CandidateName, Row, TUNING_VARIABLE, TuningTable};

@@ -7,7 +7,8 @@ use ringsmith::cudarc::driver::{CudaSlice, CudaViewMut};
 use ringsmith::{
     CudaGroup, CudaRegistered, DataType, Element, HostGroup, Lowering, Plan, ReduceOp,
 };
-use ringsmith_runtime::internal::{Sample, Sequence, Tuning, upload, upload_registered};
+use ringsmith_measure::{Sample, upload, upload_registered};
+use ringsmith_runtime::internal::{Sequence, Tuning};
 
 /// Elements on each side of a buffer that no run may change.
 const CANARY: usize = 32;

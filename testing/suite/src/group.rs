@@ -8,7 +8,8 @@ use ringsmith::cudarc::driver::{CudaSlice, LaunchConfig};
 use ringsmith::cudarc::nvrtc::Ptx;
 use ringsmith::prelude::*;
 use ringsmith::{DataType, DslAlgorithm, ErrorKind, Lowering, Operator, PreMulSumOnDevice};
-use ringsmith_runtime::internal::{Sample, Sequence, Tuning, op_for, upload};
+use ringsmith_measure::{Sample, upload};
+use ringsmith_runtime::internal::{Sequence, Tuning, op_for};
 use ringsmith_runtime::with_element_type;
 
 use crate::case::{Case, Outcome, case, expect_failure, large_case, side_by_side};

@@ -9,7 +9,8 @@ use ringsmith::algorithms::{
 };
 use ringsmith::prelude::*;
 use ringsmith::{DataType, DslAlgorithm, ErrorKind, Lowering, Operator, PreMulSumOnDevice};
-use ringsmith_runtime::internal::{Sample, Sequence, Tuning, op_for, upload};
+use ringsmith_measure::{Sample, upload};
+use ringsmith_runtime::internal::{Sequence, Tuning, op_for};
 use ringsmith_runtime::with_element_type;
 
 use crate::case::{Case, Outcome, case, expect_failure, large_case};

@@ -17,7 +17,7 @@ use anyhow::{Result, ensure};
 use libtest_mimic::{Arguments, Trial};
 use ringsmith::prelude::*;
 use ringsmith::{Lowering, Operator, Target, algorithms};
-use ringsmith_runtime::internal::{Group, Problem};
+use ringsmith_measure::{Group, Problem};
 
 /// cudarc loads its driver once, so each plan runs in a child, which this names it to.
 const CHILD_PLAN: &str = "RINGSMITH_TEST_PLAN";

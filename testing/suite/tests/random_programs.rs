@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use ringsmith::internal::{Rank, Share};
 use ringsmith::prelude::*;
 use ringsmith::{ErrorKind, Finding, FindingKind, Lowering, Operator, Target};
-use ringsmith_runtime::internal::{Group, Problem, Tuning, op_for};
+use ringsmith_measure::{Group, Problem};
+use ringsmith_runtime::internal::{Tuning, op_for};
 use ringsmith_suite::random::{RandomProgram, Verdict};
 use ringsmith_suite::{plans, random};
 

@@ -1,7 +1,7 @@
 //! The arguments that say where and on what a plan runs.
 
 use ringsmith::{CudaGroup, DataType, HostGroup, Invitation, Operator, Plan, Protocol};
-use ringsmith_runtime::internal::Group;
+use ringsmith_measure::Group;
 
 use crate::failure::{Failure, tell};
 use crate::names::one_of;

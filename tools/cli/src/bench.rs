@@ -6,11 +6,10 @@ use std::io::Write;
 
 use clap::ValueHint;
 use ringsmith::internal::{Choices, Shape};
-use ringsmith::selection::Request;
 use ringsmith::{
     Collective, Communicator, CudaCommunicator, Error, HostCommunicator, Lowering, Options, Plan,
 };
-use ringsmith_runtime::internal::{Adviser, Buffers, Choice, Group, Measurement, Problem, Trial};
+use ringsmith_measure::{Buffers, Group, Measurement, Problem, Trial};
 use ringsmith_runtime::with_element_type;
 
 use crate::algo::{self, ALGO_HELP, Overrides};
@@ -113,31 +112,35 @@ impl Arguments {
         self.algo.is_none() && choices == Choices::default()
     }
 
-    /// Asks `choose` about `request` as these arguments change it, and applies the overrides.
-    fn select(
+    /// What `communicator` chooses for the call that these arguments describe, with the overrides
+    /// applied.
+    fn select<B: Buffers>(
         &self,
-        request: Request<'_>,
-        choose: impl FnOnce(&Request<'_>) -> Result<Choice, Error>,
-    ) -> Result<Choice, Error> {
-        let (mut request, choices) = (request, self.overrides.choices());
+        communicator: &Communicator<B>,
+        count: usize,
+        registered: bool,
+    ) -> Result<(Plan, Lowering), Error> {
+        let (choices, in_place) = (self.overrides.choices(), self.overrides.in_place);
         let options = self.lowering.into_iter().fold(Options::new(), Options::with_lowering);
         let options = choices.max_blocks.into_iter().fold(options, Options::with_blocks);
-        request.options = &options;
-        request.registered |= self.registered;
-        (request.in_place, request.root) = (self.overrides.in_place, choices.root.unwrap_or(0));
+        let options = B::declaring(options, in_place, registered);
+        let mut request = communicator.request::<u8>(self.collective, count);
+        (request.data_type, request.options) = (self.arithmetic.dtype, &options);
+        request.registered |= registered;
+        (request.in_place, request.root) = (in_place, choices.root.unwrap_or(0));
         if self.collective.reduces() {
             request.operator = self.arithmetic.op;
         }
-        let mut choice = choose(&request)?;
-        let built_in = algo::built_in(&choice.algorithm);
-        if let Some(built_in) = built_in.filter(|_| !self.is_by_selection()) {
-            let instances = choices.instances.or(Some(choice.plan.instances()));
-            let protocol = choices.protocol.or(Some(choice.plan.protocol()));
-            let ranks_per_node = choices.ranks_per_node.or(choice.plan.ranks_per_node());
-            let choices = Choices { instances, protocol, ranks_per_node, ..choices };
-            choice.plan = built_in.with(request.ranks).choose(choices).compile()?;
-        }
-        Ok(choice)
+        let candidate = communicator.candidate(&request, None)?;
+        let plan = candidate.plan().ok_or_else(|| Error::invalid("a built-in has no plan"))?;
+        let Some(built_in) = algo::built_in(plan.name()).filter(|_| !self.is_by_selection()) else {
+            return Ok((plan.clone(), candidate.lowering()));
+        };
+        let instances = choices.instances.or(Some(plan.instances()));
+        let protocol = choices.protocol.or(Some(plan.protocol()));
+        let ranks_per_node = choices.ranks_per_node.or(plan.ranks_per_node());
+        let choices = Choices { instances, protocol, ranks_per_node, ..choices };
+        Ok((built_in.with(request.ranks).choose(choices).compile()?, candidate.lowering()))
     }
 
     fn calls(&self) -> Option<usize> {
@@ -155,21 +158,16 @@ fn in_this_process(
     let mut group = arguments.backend.open(ranks)?;
     arguments.announce(ranks, &backend::describe(&group));
     forced.iter().for_each(|plan| backend::note_substitutions(&group, plan));
-    let mut adviser = None;
+    let choose = match (&forced, &group) {
+        (Some(plan), _) => Box::new(|_| Ok((plan.clone(), arguments.lowering))),
+        (None, Group::Host(_)) => chosen_by(arguments, HostCommunicator::for_threads(ranks)?),
+        (None, Group::Cuda(group)) => {
+            chosen_by(arguments, CudaCommunicator::from_streams(group.streams())?)
+        }
+    };
     sweep(arguments, forced.as_ref(), ranks, out, |count| {
-        let (plan, lowering) = match &forced {
-            Some(plan) => (plan.clone(), None),
-            None => {
-                let adviser = match &mut adviser {
-                    Some(adviser) => adviser,
-                    none => none.insert(adviser_for(&group, ranks)?),
-                };
-                let request = adviser.request(arguments.collective, count, dtype);
-                let choice = arguments.select(request, |request| adviser.choice(request))?;
-                (choice.plan, arguments.is_by_selection().then_some(choice.lowering))
-            }
-        };
-        group.set_lowering(lowering.or(arguments.lowering));
+        let (plan, lowering) = choose(count)?;
+        group.set_lowering(lowering);
         let measurement = with_element_type!(dtype, T => {
             group.measure(&plan, &Problem::<T>::new(&plan, count, op, 0)?, arguments.calls())
         });
@@ -177,13 +175,15 @@ fn in_this_process(
     })
 }
 
-/// A communicator gives each rank fewer blocks of a GPU than a group does.
-fn adviser_for(group: &Group, ranks: usize) -> Result<Adviser, Error> {
-    let machine = match group {
-        Group::Host(_) => group.machine(),
-        Group::Cuda(group) => CudaCommunicator::from_streams(group.streams())?[0].machine()?,
-    };
-    Adviser::new(machine, ranks)
+/// Gives NCCL's `count` a plan, and a lowering unless that is left to the group.
+type Choose<'a> = Box<dyn Fn(usize) -> Result<(Plan, Option<Lowering>), Error> + 'a>;
+
+/// A group has no selection, so it runs what a communicator of its ranks chooses.
+fn chosen_by<B: Buffers>(arguments: &Arguments, ranks: Vec<Communicator<B>>) -> Choose<'_> {
+    Box::new(move |count| {
+        let (plan, lowering) = arguments.select(&ranks[0], count, true)?;
+        Ok((plan, arguments.is_by_selection().then_some(lowering).or(arguments.lowering)))
+    })
 }
 
 /// Only rank 0 prints.
@@ -201,13 +201,11 @@ fn as_one_rank<B: Buffers>(
         0 => arguments.announce(ranks, place),
         _ => out = &mut silence,
     }
-    let Arguments { collective, registered, lowering, .. } = *arguments;
+    let Arguments { registered, lowering, .. } = *arguments;
     let by_selection = arguments.is_by_selection();
     sweep(arguments, forced.as_ref(), ranks, out, |count| {
-        let mut request = communicator.request::<u8>(collective, count);
-        request.data_type = dtype;
-        let selected = || arguments.select(request, |request| communicator.choice(request));
-        let plan = &forced.clone().map_or_else(|| selected().map(|choice| choice.plan), Ok)?;
+        let selected = || arguments.select(communicator, count, registered).map(|(plan, _)| plan);
+        let plan = &forced.clone().map_or_else(selected, Ok)?;
         let trial = Trial {
             plan,
             by_selection,

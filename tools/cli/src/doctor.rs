@@ -6,7 +6,7 @@ use ringsmith::algorithms::allreduce_ring;
 use ringsmith::cudarc::driver::CudaContext;
 use ringsmith::prelude::*;
 use ringsmith::{Error, Invitation, Operator, UniqueId};
-use ringsmith_runtime::internal::{Group, Problem};
+use ringsmith_measure::{Group, Problem};
 
 use crate::failure::Failure;
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use clap::ValueHint;
 use ringsmith::Lowering;
-use ringsmith_runtime::internal::Problem;
+use ringsmith_measure::Problem;
 use ringsmith_runtime::with_element_type;
 
 use crate::algo::{ALGO_HELP, Overrides};

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use clap::ValueHint;
 use ringsmith::selection::{Collection, TuningTable};
 use ringsmith::{Collective, Communicator, CudaCommunicator, CudaGroup, HostCommunicator};
-use ringsmith_runtime::internal::{Buffers, Series, Tuner};
+use ringsmith_measure::{Buffers, Tuner};
+use ringsmith_runtime::internal::Series;
 
 use crate::backend::{self, Backend};
 use crate::failure::{Failure, tell};

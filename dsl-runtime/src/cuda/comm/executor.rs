@@ -4,8 +4,9 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringsmith_compiler::internal::{Choices, Rank};
-use ringsmith_compiler::{Collective, Error, Lowering, Plan, Protocol};
+use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{Error, Lowering, Plan, Protocol};
+use ringsmith_library::allreduce_ring;
 
 use super::hub::Hub;
 use super::registry::{Lifetime, Registry};
@@ -18,7 +19,7 @@ use crate::cuda::lock;
 use crate::cuda::memory::{self, Growing};
 use crate::failure;
 use crate::job::{Job, Member};
-use crate::policy::{Gpus, Machine, select};
+use crate::policy::{Gpus, Machine, plan_of};
 use crate::stepping::{PlanCall, Progress, Stepper};
 
 /// How long kernels get to notice a failure, before their memory is left to them for good.
@@ -213,19 +214,11 @@ impl Stepper<RankStream> for CudaExecutor {
     fn poll_barrier(&mut self, member: &mut Member) -> Result<Progress, Error> {
         if !self.has_posted {
             let bytes = size_of::<u32>();
-            // LL's flags would order nothing but themselves.
-            let choices = Choices { protocol: Some(Protocol::Simple), ..Choices::default() };
             let plan = match self.barrier.take() {
                 Some(plan) => plan,
-                None => select(
-                    self.machine(),
-                    Collective::AllReduce,
-                    member.ranks(),
-                    &choices,
-                    bytes,
-                    false,
-                    Some(Lowering::Fifo),
-                )?,
+                // LL's flags would order nothing but themselves.
+                None => plan_of(&allreduce_ring::algorithm().with(member.ranks()))?
+                    .with_protocol(Protocol::Simple)?,
             };
             let [input, output] = self
                 .site()

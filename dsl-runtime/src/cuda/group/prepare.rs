@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ringsmith_compiler::internal::{Layout, Rank, Shape};
-use ringsmith_compiler::{Error, Lowering, Plan};
+use ringsmith_compiler::{Error, Lowering, Operator, Plan};
 use ringsmith_kernels::abi::{CONTROL_BYTES, RankBuffers};
 
 use super::CudaGroup;
@@ -67,7 +67,18 @@ impl CudaGroup {
         DirectCall { plan, access, cut, reduction: operands.reduction }
     }
 
-    pub(crate) fn lowering_for(&self, plan: &Plan, load: Load) -> Result<Lowering, Error> {
+    /// How it would run `plan` on registered buffers.
+    #[doc(hidden)]
+    pub fn lowering_for(
+        &self,
+        plan: &Plan,
+        share_bytes: usize,
+        operator: Operator,
+    ) -> Result<Lowering, Error> {
+        self.lowering_under(plan, Load::new(share_bytes, true, operator))
+    }
+
+    fn lowering_under(&self, plan: &Plan, load: Load) -> Result<Lowering, Error> {
         policy::lowering(Machine::Cuda(self.gpus()), plan, load, self.lowering)
     }
 
@@ -82,7 +93,7 @@ impl CudaGroup {
         // A rank scales what it loads from a peer by its own scalar.
         let is_registered = is_reachable && scalar_addresses.len() <= 1;
         let lowering =
-            self.lowering_for(plan, Load::new(share_bytes, is_registered, reduction.operator))?;
+            self.lowering_under(plan, Load::new(share_bytes, is_registered, reduction.operator))?;
         if lowering == Lowering::Fifo {
             return self.prepare_fifos(plan, share_bytes, reduction).map(|()| lowering);
         }

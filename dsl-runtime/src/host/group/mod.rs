@@ -131,11 +131,9 @@ impl HostGroup {
         (self.tuning, self.lowering) = (tuning, Some(Lowering::Fifo));
     }
 
-    pub(crate) fn machine(&self) -> Machine {
-        self.machine
-    }
-
-    pub(crate) fn lowering_for(
+    /// How it would run `plan`.
+    #[doc(hidden)]
+    pub fn lowering_for(
         &self,
         plan: &Plan,
         share_bytes: usize,

@@ -3,23 +3,15 @@
 use ringsmith_compiler::Error;
 
 use super::Chooser;
-use crate::candidate::{Candidate, ChosenBy, Facts};
-use crate::policy::{self, Machine};
-use crate::selection::{Candidate as Row, Explanation};
+use crate::candidate::{Candidate, ChosenBy};
+use crate::selection::{CandidateName, Explanation};
 use crate::{Backend, Request};
 
 impl<B: Backend> Chooser<B> {
     pub(crate) fn explain(&mut self, asked: &Request<'_>) -> Result<Explanation, Error> {
         asked.check()?;
-        let Request { in_place, registered, options, .. } = *asked;
-        let facts = match self.machine {
-            Machine::Cuda(gpus) => policy::facts_on_gpus(options, in_place, gpus),
-            // Across hosts, registered buffers are like any others.
-            Machine::Host { cluster, .. } => {
-                Facts { in_place: Some(in_place), registered: registered && cluster.is_none() }
-            }
-        };
-        let request = &self.as_seen(*asked, facts);
+        let Request { in_place, options, .. } = *asked;
+        let request = &self.as_called(asked);
         // One rank may ask alone, so nothing that is built here may decide a later call.
         let built = Vec::from_iter(self.built.keys().copied());
         let chosen = options.check_placement(in_place).and_then(|()| self.decide(request));
@@ -42,7 +34,7 @@ impl<B: Backend> Chooser<B> {
                 (None, Some(it), _) if self.name_of(it) == name => {
                     format!("chosen {}", words(it.by))
                 }
-                (None, Some(_), Some(Row { lowering, .. })) => {
+                (None, Some(_), Some(CandidateName { lowering, .. })) => {
                     format!("the tuning table has it as `{lowering}`, which cannot run this call")
                 }
                 (None, Some(it), None) => {
@@ -60,9 +52,9 @@ impl<B: Backend> Chooser<B> {
     }
 
     /// Those of the tuning table that were tried before `chosen`.
-    fn rows_passed_over(&self, request: &Request<'_>, chosen: &Candidate) -> Vec<&Row> {
+    fn rows_passed_over(&self, request: &Request<'_>, chosen: &Candidate) -> Vec<&CandidateName> {
         let table = self.table.iter().filter(|_| chosen.by >= ChosenBy::Table);
-        let is_chosen = |row: &Row| {
+        let is_chosen = |row: &CandidateName| {
             (chosen.by, self.name_of(chosen), chosen.lowering)
                 == (ChosenBy::Table, row.algorithm.as_str(), row.lowering)
         };

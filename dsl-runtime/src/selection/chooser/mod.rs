@@ -9,7 +9,7 @@ mod tests;
 use ringsmith_compiler::{Collective, DataType, Error, ErrorKind, Lowering, Operator, Plan};
 use rustc_hash::FxHashMap;
 
-use super::{Choice, Collection, Description, Kind, TuningTable};
+use super::{CandidateName, Collection, Description, Kind, TuningTable};
 use crate::backend::Algorithms;
 use crate::cache::PlanCache;
 use crate::call::Call;
@@ -126,7 +126,7 @@ impl<B: Backend> Chooser<B> {
         natives.for_each(|native| native.reset());
     }
 
-    pub(crate) fn adopt(&mut self, plan: &Plan, request: &Request<'_>) -> Result<Candidate, Error> {
+    fn adopt(&mut self, plan: &Plan, request: &Request<'_>) -> Result<Candidate, Error> {
         let lowering = self.lower(plan, request)?;
         let given = self.given.get_or_prepare(plan, || {
             Ok(Given { label: Label::new(plan.name(), fingerprint(plan.to_json())), simple: None })
@@ -149,7 +149,7 @@ impl<B: Backend> Chooser<B> {
         }
     }
 
-    pub(crate) fn select(&mut self, request: &Request<'_>) -> Result<Candidate, Error> {
+    fn select(&mut self, request: &Request<'_>) -> Result<Candidate, Error> {
         if self.has_selectors() || request.options.algorithm().is_some() {
             return self.decide(request);
         }
@@ -193,19 +193,48 @@ impl<B: Backend> Chooser<B> {
         policy::lowering(self.machine, plan, request.into(), request.options.lowering())
     }
 
-    pub(crate) fn choice(&mut self, request: &Request<'_>) -> Result<Choice, Error> {
-        request.check()?;
-        let candidate = self.decide(request)?;
-        let algorithm = self.name_of(&candidate).to_owned();
-        let Candidate { plan: Some(plan), lowering, by, .. } = candidate else {
-            return Err(Error::invalid(format!("`{algorithm}` is native, and has no plan")));
+    /// What selection would see of the call that `asked` describes.
+    fn as_called<'a>(&self, asked: &Request<'a>) -> Request<'a> {
+        let Request { in_place, registered, options, .. } = *asked;
+        let facts = match self.machine {
+            Machine::Cuda(gpus) => policy::facts_on_gpus(options, in_place, gpus),
+            // Across hosts, registered buffers are like any others.
+            Machine::Host { cluster, .. } => {
+                Facts { in_place: Some(in_place), registered: registered && cluster.is_none() }
+            }
         };
-        Ok(Choice { algorithm, plan, lowering, is_from_table: by == ChosenBy::Table })
+        self.as_seen(*asked, facts)
+    }
+
+    /// What would run the call that `asked` describes, if it gave this plan or none.
+    pub(crate) fn candidate_for(
+        &mut self,
+        asked: &Request<'_>,
+        plan: Option<&Plan>,
+    ) -> Result<Candidate, Error> {
+        asked.options.check_placement(asked.in_place)?;
+        let request = self.as_called(asked);
+        match plan {
+            Some(plan) => {
+                let facts =
+                    Facts { in_place: Some(plan.in_place()), registered: request.registered };
+                self.adopt(plan, &request.knowing(facts))
+            }
+            None => asked.check().and_then(|()| self.decide(&request)),
+        }
+    }
+
+    /// A row with this name makes the same choice.
+    pub(crate) fn spell(&self, candidate: &Candidate) -> CandidateName {
+        let Candidate { ref plan, lowering, .. } = *candidate;
+        let has_launch = matches!((self.machine, lowering), (Machine::Cuda(_), Lowering::Fifo));
+        let launch = plan.as_ref().filter(|_| has_launch).map(Launch::of);
+        CandidateName { algorithm: self.name_of(candidate).to_owned(), lowering, launch }
     }
 
     fn name_of<'a>(&'a self, candidate: &'a Candidate) -> &'a str {
-        match candidate.entry {
-            Some(entry) => &self.description(entry).name,
+        match candidate.entry.and_then(|entry| self.collection.entries.get(entry)) {
+            Some(entry) => &entry.description.name,
             None => candidate.plan.as_ref().map_or("", Plan::name),
         }
     }

@@ -104,8 +104,7 @@ impl<B: Backend> Chooser<B> {
                     request.collective
                 )));
             };
-            let launch = row.launch.map(|(instances, protocol)| Launch { instances, protocol });
-            if let Some(candidate) = self.if_it_runs(entry, row.lowering, launch, request)? {
+            if let Some(candidate) = self.if_it_runs(entry, row.lowering, row.launch, request)? {
                 return Ok(Some(candidate));
             }
         }

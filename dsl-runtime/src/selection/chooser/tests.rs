@@ -107,6 +107,32 @@ fn facts_are_what_is_declared_or_implied_for_all_ranks() {
 }
 
 #[test]
+fn an_allreduce_gets_what_suits_its_size_buffers_and_gpus() {
+    let (one_gpu, several) = (true, false);
+    let (registered, ordinary) = (true, false);
+    let expected = [
+        (one_gpu, 8, registered, 8, "allreduce_allpairs direct"),
+        (one_gpu, 2, registered, 1 << 30, "allreduce_allpairs direct"),
+        (one_gpu, 40, registered, 1 << 30, "allreduce_ring fifo"),
+        (several, 8, registered, 64 << 10, "allreduce_oneshot packets"),
+        (several, 8, registered, 128 << 10, "allreduce_allpairs direct"),
+        (several, 8, ordinary, 1 << 10, "allreduce_oneshot packets"),
+        (several, 8, ordinary, 256 << 10, "allreduce_allpairs packets"),
+        (several, 8, ordinary, 1 << 30, "allreduce_ring fifo"),
+    ];
+    for (is_one_grid, ranks, is_registered, bytes, expected) in expected {
+        let machine = Machine::Cuda(Gpus { is_one_grid, ..gpus() });
+        let options = &Options::new().with_registered(is_registered);
+        let request = Request::new(Collective::AllReduce, bytes, DataType::U8, ranks);
+        let mut chooser = Chooser::<Host>::new(machine, ranks);
+        let chosen = chooser.candidate_for(&Request { options, ..request }, None).unwrap();
+        let (plan, lowering) = (chosen.plan.unwrap(), chosen.lowering);
+        assert_eq!(format!("{} {lowering}", plan.name()), expected);
+        assert_eq!(plan.instances() > 1, lowering == Lowering::Fifo, "{plan}");
+    }
+}
+
+#[test]
 fn ranks_of_either_placement_choose_alike() {
     for bytes in [8, 100 << 10, LARGE] {
         let [apart, in_place] = [false, true]

@@ -11,7 +11,8 @@ use std::sync::Arc;
 use ringsmith_compiler::internal::{MAX_INSTANCES, line_and_column, quoted, words};
 use ringsmith_compiler::{Collective, Error, ErrorKind};
 
-use super::{Candidate, JobKind, Row, TuningTable, Workers};
+use super::{CandidateName, JobKind, Row, TuningTable, Workers};
+use crate::candidate::Launch;
 use crate::request::Series;
 
 /// Names the table that a new communicator loads.
@@ -47,11 +48,6 @@ impl TuningTable {
         };
         let table = Self::load(path).and_then(|table| table.check_is_for(job).map(|()| table));
         table.map(Some).map_err(|it| Error::new(it.kind(), format!("{TUNING_VARIABLE}: {it}")))
-    }
-
-    /// Whether a row can have an algorithm of this name.
-    pub(crate) fn can_name(algorithm: &str) -> bool {
-        words(algorithm) == [algorithm]
     }
 }
 
@@ -198,12 +194,12 @@ impl<'a> Reader<'a> {
         if self.words.len() > 0 {
             let protocol = self.named("a protocol")?;
             let instances = self.number("the instances", 1..=MAX_INSTANCES as u64)?;
-            launch = Some((instances as usize, protocol));
+            launch = Some(Launch { instances: instances as usize, protocol });
         }
         Ok(Row {
             series: Series { collective, registered, in_place },
             bytes: least..=most,
-            candidate: Candidate { algorithm: algorithm.to_owned(), lowering, launch },
+            candidate: CandidateName { algorithm: algorithm.to_owned(), lowering, launch },
         })
     }
 }

@@ -8,7 +8,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 pub use file::TUNING_VARIABLE;
-use ringsmith_compiler::{Error, Lowering, Protocol};
+use ringsmith_compiler::internal::words;
+use ringsmith_compiler::{Error, Lowering};
 
 use super::Description;
 use crate::candidate::Launch;
@@ -58,21 +59,26 @@ enum Workers {
     Blocks(usize),
 }
 
-/// An algorithm, and how to run it.
+/// A candidate as a row spells it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Candidate {
-    pub(crate) algorithm: String,
-    pub(crate) lowering: Lowering,
-    /// The instances and protocol, unless they are the plan's own.
-    pub(crate) launch: Option<(usize, Protocol)>,
+pub struct CandidateName {
+    /// Its name in the collection.
+    pub algorithm: String,
+    /// How its plan is run.
+    pub lowering: Lowering,
+    /// `None` for the one that it would get without a table.
+    pub launch: Option<Launch>,
 }
 
+/// What a table has for some calls.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Row {
-    pub(crate) series: Series,
-    /// Of a rank's larger buffer.
-    pub(crate) bytes: RangeInclusive<u64>,
-    pub(crate) candidate: Candidate,
+pub struct Row {
+    /// Their kind.
+    pub series: Series,
+    /// Their sizes, of a rank's larger buffer.
+    pub bytes: RangeInclusive<u64>,
+    /// What runs them.
+    pub candidate: CandidateName,
 }
 
 impl TuningTable {
@@ -87,7 +93,10 @@ impl TuningTable {
     }
 
     /// If ranks may differ in placement, the rows for calls in place follow the others.
-    pub(super) fn candidates_for(&self, request: &Request<'_>) -> impl Iterator<Item = &Candidate> {
+    pub(super) fn candidates_for(
+        &self,
+        request: &Request<'_>,
+    ) -> impl Iterator<Item = &CandidateName> {
         let (own, bytes) = (request.series(), request.bytes());
         let other = request.is_placement_open.then_some(Series { in_place: true, ..own });
         [own].into_iter().chain(other).flat_map(move |series| {
@@ -102,8 +111,7 @@ impl TuningTable {
             (row.series.collective, &row.candidate.algorithm, row.candidate.lowering)
                 == (algorithm.collective, &algorithm.name, Lowering::Fifo)
         };
-        let launches = self.rows.iter().filter(is_its).filter_map(|row| row.candidate.launch);
-        launches.map(|(instances, protocol)| Launch { instances, protocol })
+        self.rows.iter().filter(is_its).filter_map(|row| row.candidate.launch)
     }
 
     pub(crate) fn check_is_for(&self, job: JobKind) -> Result<(), Error> {
@@ -117,10 +125,10 @@ impl TuningTable {
     }
 }
 
-impl Candidate {
-    /// Whether they differ at most in instances and protocol.
-    pub(crate) fn is_run_like(&self, other: &Self) -> bool {
-        (&self.algorithm, self.lowering) == (&other.algorithm, other.lowering)
+impl CandidateName {
+    /// Whether a row can have an algorithm of this name.
+    pub fn can_spell(algorithm: &str) -> bool {
+        words(algorithm) == [algorithm]
     }
 }
 
@@ -158,9 +166,10 @@ impl fmt::Display for Series {
     }
 }
 
-impl fmt::Display for Candidate {
+impl fmt::Display for CandidateName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.algorithm, self.lowering)?;
-        self.launch.map_or(Ok(()), |(instances, protocol)| write!(f, " {protocol} {instances}"))
+        self.launch
+            .map_or(Ok(()), |Launch { instances, protocol }| write!(f, " {protocol} {instances}"))
     }
 }

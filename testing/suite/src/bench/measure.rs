@@ -8,7 +8,7 @@ use ringsmith::cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use ringsmith::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use ringsmith::cudarc::driver::{CudaGraph, CudaStream};
 use ringsmith::{Error, ErrorKind};
-use ringsmith_runtime::internal::median_time;
+use ringsmith_measure::median_time;
 use serde::{Deserialize, Serialize};
 
 use super::gpu::Span;

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use ringsmith::Options;
 use ringsmith::cudarc::driver::{CudaStream, DevicePtr};
 use ringsmith::prelude::*;
-use ringsmith::{Operator, Options};
-use ringsmith_runtime::internal::{Load, lowering, select};
 
 use super::gpu::{Gpu, Layout, Span};
 use super::measure::Runner;
@@ -52,26 +51,14 @@ impl Ours {
 
     /// The algorithm and the lowering of a call.
     pub(crate) fn selection(&self, count: usize) -> Result<String> {
-        let (comm, forced) = (&self.comms[0], self.options.lowering());
+        let comm = &self.comms[0];
         let mut request = comm.request::<f32>(Collective::AllReduce, count);
         request.registered |= self.is_registered;
         request.options = &self.options;
         let explanation = comm.explain(&request)?;
         let name = explanation.chosen()?;
-        let (machine, bytes, is_registered) =
-            (comm.machine()?, request.bytes() as usize, request.registered);
-        let choices = &Default::default();
-        let plan = select(
-            machine,
-            request.collective,
-            comm.ranks(),
-            choices,
-            bytes,
-            is_registered,
-            forced,
-        )?;
-        let load = Load::new(bytes, is_registered, Operator::Sum);
-        Ok(format!("{name}, {}", lowering(machine, &plan, load, forced)?))
+        let lowering = explanation.lowering().ok_or_else(|| anyhow!("`{name}` is native"))?;
+        Ok(format!("{name}, {lowering}"))
     }
 }
 

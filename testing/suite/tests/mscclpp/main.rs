@@ -19,7 +19,7 @@ use ringsmith::{
     Collective, DslAlgorithm, ErrorKind, Export, Lowering, Operator, Plan, Protocol, Target,
     algorithms,
 };
-use ringsmith_runtime::internal::Problem;
+use ringsmith_measure::Problem;
 use ringsmith_suite::random;
 use serde_json::Value;
 

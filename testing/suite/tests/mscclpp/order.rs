@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ringsmith::internal::Rank;
 use ringsmith::{Collective, HostGroup, Operator, Plan, ReduceOp};
-use ringsmith_runtime::internal::Problem;
+use ringsmith_measure::Problem;
 use serde_json::Value;
 
 use crate::machine::{self, Call};

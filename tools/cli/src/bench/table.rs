@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use ringsmith::{Collective, Lowering, Plan};
-use ringsmith_runtime::internal::Measurement;
+use ringsmith_measure::Measurement;
 use serde_json::json;
 
 pub(super) fn write_heading(out: &mut dyn Write) -> std::io::Result<()> {

@@ -1,6 +1,6 @@
 //! The report of `ringsmith tune --audit`.
 
-use ringsmith_runtime::internal::Verdict;
+use ringsmith_measure::Verdict;
 
 /// A selected candidate should take no more than this multiple of the best one's time.
 const CLOSE: f64 = 1.1;

@@ -7,14 +7,13 @@ use std::ops::Range;
 
 use ringsmith_compiler::internal::{Rank, Shape, Share};
 use ringsmith_compiler::{Collective, Error, ErrorKind, Operator, Plan};
-
-use crate::element::{Element, ReduceOp, op_for};
+use ringsmith_runtime::internal::op_for;
+use ringsmith_runtime::{Element, ReduceOp, float8, half};
 
 /// A pre-multiplied sum's scalar.
 const SCALAR: f64 = 2.0;
 
 /// An element type that test data can be made for.
-#[doc(hidden)]
 pub trait Sample: Element {
     /// The type holds every integer up to this exactly, and twice each.
     const EXACT_UP_TO: i64;
@@ -58,6 +57,7 @@ samples! {
 pub struct Problem<T> {
     shape: Shape,
     pub(crate) count: usize,
+    pub(crate) operator: Operator,
     /// By rank.
     pub inputs: Vec<Vec<T>>,
     /// The operator to run it with.
@@ -77,6 +77,7 @@ impl<T: Sample> Problem<T> {
         let mut problem = Self {
             shape,
             count,
+            operator,
             inputs: inputs.collect::<Result<_, _>>()?,
             op: op_for(operator, T::from_f64(SCALAR)),
             reduced: Vec::new(),

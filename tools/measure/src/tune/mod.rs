@@ -5,12 +5,11 @@ mod track;
 
 use race::{Race, typical};
 use ringsmith_compiler::Error;
+use ringsmith_runtime::internal::{CandidateName, Row, Series};
+use ringsmith_runtime::{Communicator, Kind, TuningTable};
 use track::Track;
 
-use super::Buffers;
-use crate::Communicator;
-use crate::request::Series;
-use crate::selection::{Candidate, Kind, Row, TuningTable};
+use crate::buffers::Buffers;
 
 /// From here time is all bandwidth, so what is hopeless at one size is so at the next.
 const HOPELESS_STAYS_FROM: u64 = 1 << 20;
@@ -38,15 +37,15 @@ pub struct Verdict {
     /// Its size.
     pub bytes: u64,
     /// The fastest candidate, and the time of its call in µs.
-    pub best: (Candidate, f64),
+    pub best: (CandidateName, f64),
     /// What the table selects, and its time as a multiple of that.
-    pub tuned: (Candidate, f64),
+    pub tuned: (CandidateName, f64),
     /// The same without a table.
-    pub untuned: (Candidate, f64),
+    pub untuned: (CandidateName, f64),
 }
 
 /// By size.
-type Races<'a, B> = Vec<(Track<'a, B>, Race<Candidate>)>;
+type Races<'a, B> = Vec<(Track<'a, B>, Race<CandidateName>)>;
 
 impl<'a, B: Buffers> Tuner<'a, B> {
     /// How often [`tune`](Self::tune) or [`audit`](Self::audit) reports a step.
@@ -78,7 +77,7 @@ impl<'a, B: Buffers> Tuner<'a, B> {
                 step(series);
             }
         }
-        Ok(TuningTable::new(self.communicator.job_kind()?, rows))
+        self.communicator.table_of(rows)
     }
 
     /// Races all candidates afresh, and then times the winner again beside what is selected.
@@ -99,7 +98,7 @@ impl<'a, B: Buffers> Tuner<'a, B> {
                 (0..AUDIT_ROUNDS).try_for_each(|_| decider.run_round(&mut stopwatch))?;
                 let best = decider.winner(None).unwrap_or(&tuned);
                 let best_us = decider.times_us(best);
-                let against_best = |candidate: &Candidate| {
+                let against_best = |candidate: &CandidateName| {
                     let pairs = decider.times_us(candidate).iter().zip(best_us);
                     (candidate.clone(), typical(pairs.map(|(own, best)| own / best)))
                 };
@@ -146,7 +145,9 @@ impl<'a, B: Buffers> Tuner<'a, B> {
             let candidates = track.candidates()?;
             // They were hopeless beside one that cannot run this size.
             if let Some(leader) = races.last().and_then(|(_, race)| race.winner(None))
-                && !candidates.iter().any(|it| it.is_run_like(leader))
+                && !candidates
+                    .iter()
+                    .any(|it| (&it.algorithm, it.lowering) == (&leader.algorithm, leader.lowering))
             {
                 dropped.clear();
             }
@@ -163,7 +164,9 @@ impl<'a, B: Buffers> Tuner<'a, B> {
 
     fn check_algorithms(&self) -> Result<(), Error> {
         let algorithms = self.communicator.algorithms()?;
-        match algorithms.iter().find(|it| it.kind != Kind::Dsl || !TuningTable::can_name(&it.name))
+        match algorithms
+            .iter()
+            .find(|it| it.kind != Kind::Dsl || !CandidateName::can_spell(&it.name))
         {
             Some(it) => Err(Error::invalid(format!(
                 "`{}` cannot be tuned: only plans can, whose names have no spaces, commas, \

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use ringsmith_compiler::internal::Shape;
-use ringsmith_compiler::{Error, ErrorKind, Lowering, Operator, Protocol};
+use ringsmith_compiler::{Error, ErrorKind, Lowering, Operator, Plan, Protocol};
+use ringsmith_runtime::internal::{
+    Candidate, CandidateName, Launch, Machine, Row, Series, usual_launch,
+};
+use ringsmith_runtime::{Communicator, Options, ReduceOp, Request, TuningTable};
 
-use crate::comm::What;
-use crate::measure::problem::filled;
-use crate::measure::rank::{call, time_together};
-use crate::measure::{Buffers, Measurable, Trial};
-use crate::policy::Machine;
-use crate::request::{Request, Series};
-use crate::selection::{Candidate, Choice, Row, TuningTable};
-use crate::{Communicator, Options, ReduceOp};
+use crate::buffers::{Buffers, Measurable};
+use crate::problem::filled;
+use crate::rank::Trial;
+use crate::timing::time_together;
 
 /// How long a timing should be: short, so that a round sees the machine in one state.
 const TIMING_US: f64 = 400.0;
@@ -20,7 +20,8 @@ const TIMING_US: f64 = 400.0;
 const WARM_UP_TO_US: f64 = 2000.0;
 
 /// Given a candidate and its last time, returns its time for one call.
-pub(super) type Stopwatch<'a> = Box<dyn FnMut(&Candidate, Option<f64>) -> Result<f64, Error> + 'a>;
+pub(super) type Stopwatch<'a> =
+    Box<dyn FnMut(&CandidateName, Option<f64>) -> Result<f64, Error> + 'a>;
 
 /// All ranks use theirs together. It leaves any table on the communicator.
 pub(super) struct Track<'a, B: Buffers> {
@@ -29,6 +30,7 @@ pub(super) struct Track<'a, B: Buffers> {
     shape: Shape,
     /// NCCL's, of `f32`.
     count: usize,
+    options: Options,
 }
 
 impl<'a, B: Buffers> Track<'a, B> {
@@ -39,47 +41,55 @@ impl<'a, B: Buffers> Track<'a, B> {
     ) -> Result<Self, Error> {
         let shape = Shape::new(series.collective, communicator.ranks(), 1, series.in_place)?;
         let count = (bytes / size_of::<f32>() / shape.buffer_chunks()).max(1);
-        Ok(Self { communicator, series, shape, count })
+        let options = B::declaring(Options::new(), series.in_place, series.registered);
+        Ok(Self { communicator, series, shape, count, options })
     }
 
-    fn request(&self) -> Request<'static> {
+    fn request(&self) -> Request<'_> {
         let Series { collective, registered, in_place } = self.series;
-        Request { registered, in_place, ..self.communicator.request::<f32>(collective, self.count) }
+        let mut request = self.communicator.request::<f32>(collective, self.count);
+        (request.registered, request.in_place, request.options) =
+            (registered, in_place, &self.options);
+        request
     }
 
     pub(super) fn bytes(&self) -> u64 {
         self.request().bytes()
     }
 
-    fn choice_with(&self, table: Option<TuningTable>) -> Result<Choice, Error> {
-        self.communicator.with_chooser(|chooser| chooser.set_table(table))?;
-        self.communicator.choice(&self.request())
+    fn chosen_with(&self, table: Option<&TuningTable>) -> Result<Candidate, Error> {
+        self.communicator.set_tuning_table(table)?;
+        self.communicator.candidate(&self.request(), None)
     }
 
-    pub(super) fn selected_with(&self, table: Option<&TuningTable>) -> Result<Candidate, Error> {
-        Ok(self.choice_with(table.cloned())?.candidate(self.communicator.machine()?))
+    pub(super) fn selected_with(
+        &self,
+        table: Option<&TuningTable>,
+    ) -> Result<CandidateName, Error> {
+        self.communicator.spell(&self.chosen_with(table)?)
     }
 
     /// Makes plain calls run `candidate`, so that it is timed on the path that a job's calls take.
     /// Returns `None` if it cannot run them.
-    fn pin(&self, candidate: &Candidate) -> Result<Option<Choice>, Error> {
+    fn pin(&self, candidate: &CandidateName) -> Result<Option<Candidate>, Error> {
         let row = Row { series: self.series, bytes: 0..=u64::MAX, candidate: candidate.clone() };
-        let table = TuningTable::new(self.communicator.job_kind()?, [row]);
-        Ok(Some(self.choice_with(Some(table))?).filter(|choice| choice.is_from_table))
+        let table = self.communicator.table_of(vec![row])?;
+        Ok(Some(self.chosen_with(Some(&table))?).filter(Candidate::is_from_table))
     }
 
     /// Every way in which the communicator's plans can run these calls.
-    pub(super) fn candidates(&self) -> Result<Vec<Candidate>, Error> {
+    pub(super) fn candidates(&self) -> Result<Vec<CandidateName>, Error> {
         let (machine, mut found) = (self.communicator.machine()?, Vec::new());
         let algorithms = self.communicator.algorithms()?;
         for description in algorithms.iter().filter(|it| it.collective == self.series.collective) {
             for &lowering in Lowering::ALL {
                 let usual =
-                    Candidate { algorithm: description.name.clone(), lowering, launch: None };
-                let Some(choice) = self.pin(&usual)? else { continue };
-                found.push(choice.candidate(machine));
-                for launch in self.other_launches(machine, &choice) {
-                    let candidate = Candidate { launch: Some(launch), ..usual.clone() };
+                    CandidateName { algorithm: description.name.clone(), lowering, launch: None };
+                let Some(chosen) = self.pin(&usual)? else { continue };
+                found.push(self.communicator.spell(&chosen)?);
+                let Some(plan) = chosen.plan() else { continue };
+                for launch in self.other_launches(machine, plan, lowering) {
+                    let candidate = CandidateName { launch: Some(launch), ..usual.clone() };
                     found.extend(self.pin(&candidate)?.map(|_| candidate));
                 }
             }
@@ -88,29 +98,27 @@ impl<'a, B: Buffers> Track<'a, B> {
     }
 
     /// Both protocols, with about the instances that suit the size, wherever those count.
-    fn other_launches(&self, machine: Machine, choice: &Choice) -> Vec<(usize, Protocol)> {
-        let Choice { plan, lowering, .. } = choice;
-        let single = plan.with_instances(1).ok();
-        let suited = single.and_then(|plan| {
-            crate::policy::tuning(machine, &plan, *lowering, self.bytes() as usize, None)
-        });
-        let near = |crate::candidate::Launch { instances: usual, .. }| {
+    fn other_launches(&self, machine: Machine, plan: &Plan, lowering: Lowering) -> Vec<Launch> {
+        let suited = |plan| usual_launch(machine, &plan, lowering, self.bytes() as usize, None);
+        let near = |Launch { instances: usual, .. }| {
             [usual.div_ceil(4), usual.div_ceil(2), usual, 256.min(2 * usual)]
         };
-        let instances = suited.into_iter().flat_map(near);
-        instances.flat_map(|count| [(count, Protocol::LL), (count, Protocol::Simple)]).collect()
-    }
-
-    fn what(&self) -> What<'static> {
-        match self.series.collective {
-            collective if collective.is_rooted() => What::Rooted(collective, 0),
-            collective => What::Unrooted(collective),
-        }
+        let both = |instances| {
+            [Protocol::LL, Protocol::Simple].map(|protocol| Launch { instances, protocol })
+        };
+        plan.with_instances(1)
+            .ok()
+            .and_then(suited)
+            .into_iter()
+            .flat_map(near)
+            .flat_map(both)
+            .collect()
     }
 
     /// Fails if `candidate` gives a wrong result on any rank.
-    pub(super) fn check(&self, candidate: &Candidate) -> Result<(), Error> {
-        let Some(Choice { plan, .. }) = &self.pin(candidate)? else { return Ok(()) };
+    pub(super) fn check(&self, candidate: &CandidateName) -> Result<(), Error> {
+        let chosen = self.pin(candidate)?;
+        let Some(plan) = chosen.as_ref().and_then(Candidate::plan) else { return Ok(()) };
         let trial = Trial {
             plan,
             by_selection: true,
@@ -144,17 +152,15 @@ impl<'a, B: Buffers> Track<'a, B> {
             true => (None, zeros(shape.buffer_chunks())?),
             false => (Some(zeros(shape.input_shares())?), zeros(shape.output_shares())?),
         };
-        let (options, mut is_warm) = (Options::new(), false);
+        let (request, mut is_warm) = (self.request(), false);
         Ok(Box::new(move |candidate, last_us| {
             self.pin(candidate)?;
             let mut time_us = |calls: usize| {
                 let once = || {
-                    call(
-                        communicator,
-                        &options,
-                        self.what(),
-                        input.as_ref(),
-                        &mut output,
+                    communicator.make_call(
+                        &request,
+                        None,
+                        (input.as_ref(), &mut output),
                         ReduceOp::Sum,
                     )
                 };
