@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use ringsmith_compiler::{Error, Lowering, Plan, Protocol};
+use ringsmith_topology::{Topology, predict};
 
 use crate::fingerprint::fingerprint;
 use crate::job::Label;
@@ -88,6 +89,18 @@ impl std::fmt::Debug for Candidate {
 }
 
 impl Candidate {
+    /// A plan that is in no collection, run as it is written.
+    pub(crate) fn given(plan: &Plan, lowering: Lowering, label: Label) -> Self {
+        let (plan, family) = (Some(plan.clone()), Family::Given(plan.clone()));
+        Self { plan, lowering, label, family, entry: None, by: ChosenBy::Caller }
+    }
+
+    /// The simulator's time for a call with `bytes` in each rank's larger buffer. There is none for
+    /// a native algorithm, or if `topology` lacks ranks or links that the plan uses.
+    pub fn cost_us(&self, bytes: usize, topology: &Topology) -> Option<f64> {
+        predict(self.plan.as_ref()?, self.lowering, bytes, topology).ok()
+    }
+
     /// With the instances and protocol that it is given. A native algorithm has none.
     pub fn plan(&self) -> Option<&Plan> {
         self.plan.as_ref()

@@ -2,7 +2,8 @@
 //!
 //! A [`Topology`] says which ranks can reach which, and at what cost. [`predict`] and [`simulate`]
 //! say how long a verified plan takes on one, and [`Bounds`] how long any plan must take.
-//! Nothing here knows of the runtime, or of how any pass works.
+//! A [`Machine`] is the part of it that a running job knows. Nothing here knows of the runtime, or
+//! of how any pass works.
 
 #![forbid(unsafe_code)]
 
@@ -10,4 +11,4 @@ mod simulate;
 mod topology;
 
 pub use simulate::{Bounds, CriticalPath, LinkUse, Place, Simulation, Span, predict, simulate};
-pub use topology::{Link, Topology};
+pub use topology::{Cluster, Gpus, Link, Machine, Sound, Topology};

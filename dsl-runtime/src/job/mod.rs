@@ -33,9 +33,9 @@ pub use id::UniqueId;
 pub use invitation::Invitation;
 pub(crate) use member::{LONGEST_NAP, Member};
 pub(crate) use origin::Origin;
-pub use rank_map::Cluster;
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
+pub use ringsmith_topology::Cluster;
 pub(crate) use signature::{Exposure, Label, Operation, Signature};
 
 use crate::failure::Abort;

@@ -5,17 +5,6 @@ use std::hash::Hash;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-/// What selection knows of a job on several hosts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cluster {
-    /// At least two.
-    pub hosts: usize,
-    /// As in [`Request`](crate::Request).
-    pub ranks_per_node: usize,
-    /// How many each rank uses.
-    pub rails: usize,
-}
-
 /// Where a rank runs. Its host and its process go by the lowest rank that they have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]

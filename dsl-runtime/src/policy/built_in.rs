@@ -3,7 +3,7 @@
 use ringsmith_compiler::{Collective, DslAlgorithm, Error, Lowering, Plan, Variant};
 use ringsmith_library as library;
 
-use super::machine::Machine;
+use super::{Machine, cuda};
 use crate::candidate::Launch;
 
 /// On one host, an algorithm keeps the nodes that its attribute gives it.
@@ -27,7 +27,7 @@ pub fn tuning(
 ) -> Option<Launch> {
     match machine {
         Machine::Cuda(gpus) => {
-            (lowering == Lowering::Fifo).then(|| gpus.tuning(plan, bytes, max_blocks))
+            (lowering == Lowering::Fifo).then(|| cuda::tuning(gpus, plan, bytes, max_blocks))
         }
         Machine::Host { .. } => None,
     }
@@ -44,7 +44,9 @@ pub(crate) fn algorithm(
 ) -> Result<DslAlgorithm, Error> {
     let suited = match machine {
         Machine::Host { .. } => None,
-        Machine::Cuda(gpus) => gpus.algorithm((collective, ranks, bytes), is_registered, forced),
+        Machine::Cuda(gpus) => {
+            cuda::algorithm(gpus, (collective, ranks, bytes), is_registered, forced)
+        }
     };
     if let Some(algorithm) = suited {
         return Ok(algorithm);

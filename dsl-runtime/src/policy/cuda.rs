@@ -9,7 +9,7 @@ use ringsmith_kernels::direct_abi::{MAX_ITEMS, MAX_RANKS};
 use ringsmith_library as library;
 
 use super::load::{Load, Obstacle};
-use super::machine::{Gpus, Sound};
+use super::{Gpus, Sound};
 use crate::candidate::Launch;
 
 /// Up to here, doubling the traffic costs less than two handshakes between GPUs.
@@ -21,174 +21,169 @@ const PACKETS_BEFORE_FIFOS: usize = 256 << 10;
 const FEW_PASSES: usize = 2 * MAX_RANKS;
 const LONG_PASS_BYTES: usize = 256 << 10;
 
-impl Gpus {
-    /// For `bytes` in each rank's larger buffer, best first. FIFOs can run whatever none of these can.
-    fn by_size(self, bytes: usize, is_registered: bool) -> &'static [Lowering] {
-        let Sound { direct, packets, .. } = self.sound;
-        match (is_registered && direct, bytes) {
-            _ if !self.all_reach_each_other => &[],
-            (true, _) if self.is_one_grid => &[Lowering::Direct],
-            (true, ..=PACKETS_BEFORE_DIRECT) if packets => &[Lowering::Packets, Lowering::Direct],
-            (true, _) => &[Lowering::Direct],
-            (false, ..=PACKETS_BEFORE_FIFOS) if packets => &[Lowering::Packets],
-            (false, _) => &[],
+/// For `bytes` in each rank's larger buffer, best first. FIFOs can run whatever none of these can.
+fn by_size(gpus: Gpus, bytes: usize, is_registered: bool) -> &'static [Lowering] {
+    let Sound { direct, packets, .. } = gpus.sound;
+    match (is_registered && direct, bytes) {
+        _ if !gpus.all_reach_each_other => &[],
+        (true, _) if gpus.is_one_grid => &[Lowering::Direct],
+        (true, ..=PACKETS_BEFORE_DIRECT) if packets => &[Lowering::Packets, Lowering::Direct],
+        (true, _) => &[Lowering::Direct],
+        (false, ..=PACKETS_BEFORE_FIFOS) if packets => &[Lowering::Packets],
+        (false, _) => &[],
+    }
+}
+
+pub(super) fn lowerings(gpus: Gpus, plan: &Plan, load: Load) -> &'static [Lowering] {
+    let shares = plan.input_shares().max(plan.output_shares());
+    let suited = by_size(gpus, load.share_bytes.saturating_mul(shares), load.is_registered);
+    let has_few_passes = |lowering: Lowering| {
+        let form = plan.direct_if_any(lowering);
+        form.is_some_and(|form| form.ranks.iter().all(|at| at.passes().count() <= FEW_PASSES))
+    };
+    let is_worth_it = plan.ranks() <= MAX_RANKS
+        && (load.share_bytes / plan.executable().shape.chunks() >= LONG_PASS_BYTES
+            || suited.iter().copied().all(has_few_passes));
+    if is_worth_it { suited } else { &[] }
+}
+
+/// `None` for the one with the fewest connections.
+pub(super) fn algorithm(
+    gpus: Gpus,
+    (collective, ranks, bytes): (Collective, usize, usize),
+    is_registered: bool,
+    forced: Option<Lowering>,
+) -> Option<DslAlgorithm> {
+    let suited = by_size(gpus, bytes, is_registered).first().filter(|_| ranks <= MAX_RANKS);
+    let lowering = forced.or(suited.copied()).unwrap_or(Lowering::Fifo);
+    let (oneshot_up_to, allpairs_up_to) = match lowering {
+        // It reads each input and writes each output once, in one pass at any size.
+        Lowering::Direct => (0, usize::MAX),
+        Lowering::Packets if ranks == 2 => (usize::MAX, 0),
+        Lowering::Packets => (PACKETS_BEFORE_DIRECT, usize::MAX),
+        // Both need a block for each peer.
+        Lowering::Fifo if gpus.block_budget < ranks => (0, 0),
+        Lowering::Fifo if ranks == 2 => (2 << 20, 0),
+        Lowering::Fifo => (16 << 10, 1 << 20),
+        _ => return None,
+    };
+    // A tree has fewer hops than a chain, but crowds the root's link.
+    let suits_a_tree = gpus.is_one_grid || bytes <= PACKETS_BEFORE_FIFOS;
+    Some(match collective {
+        Collective::AllReduce if bytes <= oneshot_up_to => library::allreduce_oneshot::algorithm(),
+        Collective::AllReduce if bytes <= allpairs_up_to => {
+            library::allreduce_allpairs::algorithm()
         }
-    }
-
-    pub(super) fn lowerings(self, plan: &Plan, load: Load) -> &'static [Lowering] {
-        let shares = plan.input_shares().max(plan.output_shares());
-        let suited = self.by_size(load.share_bytes.saturating_mul(shares), load.is_registered);
-        let has_few_passes = |lowering: Lowering| {
-            let form = plan.direct_if_any(lowering);
-            form.is_some_and(|form| form.ranks.iter().all(|at| at.passes().count() <= FEW_PASSES))
-        };
-        let is_worth_it = plan.ranks() <= MAX_RANKS
-            && (load.share_bytes / plan.executable().shape.chunks() >= LONG_PASS_BYTES
-                || suited.iter().copied().all(has_few_passes));
-        if is_worth_it { suited } else { &[] }
-    }
-
-    /// `None` for the one with the fewest connections.
-    pub(super) fn algorithm(
-        self,
-        (collective, ranks, bytes): (Collective, usize, usize),
-        is_registered: bool,
-        forced: Option<Lowering>,
-    ) -> Option<DslAlgorithm> {
-        let suited = self.by_size(bytes, is_registered).first().filter(|_| ranks <= MAX_RANKS);
-        let lowering = forced.or(suited.copied()).unwrap_or(Lowering::Fifo);
-        let (oneshot_up_to, allpairs_up_to) = match lowering {
-            // It reads each input and writes each output once, in one pass at any size.
-            Lowering::Direct => (0, usize::MAX),
-            Lowering::Packets if ranks == 2 => (usize::MAX, 0),
-            Lowering::Packets => (PACKETS_BEFORE_DIRECT, usize::MAX),
-            // Both need a block for each peer.
-            Lowering::Fifo if self.block_budget < ranks => (0, 0),
-            Lowering::Fifo if ranks == 2 => (2 << 20, 0),
-            Lowering::Fifo => (16 << 10, 1 << 20),
-            _ => return None,
-        };
-        // A tree has fewer hops than a chain, but crowds the root's link.
-        let suits_a_tree = self.is_one_grid || bytes <= PACKETS_BEFORE_FIFOS;
-        Some(match collective {
-            Collective::AllReduce if bytes <= oneshot_up_to => {
-                library::allreduce_oneshot::algorithm()
-            }
-            Collective::AllReduce if bytes <= allpairs_up_to => {
-                library::allreduce_allpairs::algorithm()
-            }
-            Collective::AllReduce if self.suits_a_hierarchy(bytes) => {
-                library::allreduce_hierarchical::algorithm()
-            }
-            _ if lowering == Lowering::Fifo => return None,
-            Collective::AllGather => library::allgather_allpairs::algorithm(),
-            Collective::ReduceScatter => library::reducescatter_allpairs::algorithm(),
-            Collective::Broadcast if suits_a_tree => library::broadcast_binomial::algorithm(),
-            Collective::Reduce if suits_a_tree => library::reduce_binomial::algorithm(),
-            _ => return None,
-        })
-    }
-
-    /// Where it beats a ring on the simulator's `dgx-h100`. It has fewer hops, but with more hosts
-    /// it needs deeper FIFOs, and so smaller tiles.
-    fn suits_a_hierarchy(self, bytes: usize) -> bool {
-        self.cluster.is_some_and(|it| it.ranks_per_node > 1 && (it.hosts == 2 || bytes <= 1 << 20))
-    }
-
-    /// For each rank, if the caller may have set a limit.
-    pub(crate) fn most_blocks(self, limit: Option<usize>) -> usize {
-        limit.map_or(self.block_budget, |most| most.min(self.block_budget))
-    }
-
-    /// `LL` needs its stores to arrive whole, which a network does not promise.
-    pub(crate) fn allows(self, protocol: Protocol) -> bool {
-        protocol == Protocol::Simple || (self.sound.ll && self.cluster.is_none())
-    }
-
-    /// How `plan` runs through FIFOs if nothing tunes it.
-    pub(crate) fn launch_as_written(self, plan: &Plan) -> Launch {
-        let protocol = Some(plan.protocol()).filter(|&it| self.allows(it));
-        Launch { instances: plan.instances(), protocol: protocol.unwrap_or(Protocol::Simple) }
-    }
-
-    /// Whether selection may give `plan` this launch.
-    pub(crate) fn can_launch(self, plan: &Plan, launch: Launch, max_blocks: Option<usize>) -> bool {
-        plan.executable().blocks_per_rank() * launch.instances <= self.most_blocks(max_blocks)
-            && self.allows(launch.protocol)
-    }
-
-    /// The most instances of a built-in's plan, under `Simple` and under `LL`.
-    fn most_instances(self, plan: &Plan, max_blocks: Option<usize>) -> [usize; 2] {
-        let fitting = |blocks: usize| (blocks / plan.executable().blocks_per_rank()).clamp(1, 256);
-        let most = match fitting(self.most_blocks(max_blocks)) {
-            most if most == fitting(self.block_budget) => most,
-            // So that a caller's limit gives one of the usual launches.
-            fewer => 1 << fewer.ilog2(),
-        };
-        [most, (most / 2).max(1)]
-    }
-
-    /// The launch with which a built-in's plan runs through FIFOs.
-    pub(crate) fn tuning(self, plan: &Plan, bytes: usize, max_blocks: Option<usize>) -> Launch {
-        let chunk_bytes = bytes / plan.executable().shape.buffer_chunks();
-        // LL wins while each thread has one vector to move, and each block a multiprocessor. Every
-        // count of instances needs its own tables, so they are powers of two, or the most that fit.
-        let [most, most_for_ll] = self.most_instances(plan, max_blocks);
-        let (wanted, most, protocol) = match chunk_bytes.div_ceil(8 << 10).max(1) {
-            wanted if wanted <= most_for_ll && self.allows(Protocol::LL) => {
-                (wanted, most_for_ll, Protocol::LL)
-            }
-            _ => (chunk_bytes / (16 << 10), most, Protocol::Simple),
-        };
-        Launch { instances: wanted.next_power_of_two().min(most), protocol }
-    }
-
-    /// Every launch that [`tuning`](Self::tuning) can give `plan`.
-    pub(crate) fn usual_launches(self, plan: &Plan) -> impl Iterator<Item = Launch> + use<> {
-        let protocols = [Protocol::Simple, Protocol::LL].into_iter();
-        let limits = protocols.zip(self.most_instances(plan, None));
-        limits.filter(move |&(protocol, _)| self.allows(protocol)).flat_map(|(protocol, most)| {
-            let powers = 0..=most.next_power_of_two().ilog2();
-            powers.map(move |power| Launch { instances: most.min(1 << power), protocol })
-        })
-    }
-
-    /// Whether they can run `plan` in a direct form.
-    pub(super) fn check(self, plan: &Plan, lowering: Lowering, load: Load) -> Result<(), Obstacle> {
-        let is_sound = match lowering {
-            Lowering::Direct => self.sound.direct,
-            Lowering::Packets => self.sound.packets,
-            _ => return Err(Obstacle::NO_SUCH_FORM),
-        };
-        let layout = Layout::new(plan, load.share_bytes);
-        if !self.all_reach_each_other {
-            return Err(Obstacle::Because("some GPUs reach each other only through host memory"));
-        } else if !is_sound {
-            return Err(Obstacle::Because(
-                "that lowering failed its check on these GPUs when the communicator was made",
-            ));
-        } else if layout.chunk_bytes / VECTOR * plan.instances() >= MAX_ITEMS {
-            return Err(Obstacle::Because("on a GPU, a chunk must be less than 32 GiB"));
-        } else if lowering == Lowering::Direct && !load.is_registered {
-            return Err(Obstacle::NOT_REGISTERED);
+        Collective::AllReduce if suits_a_hierarchy(gpus, bytes) => {
+            library::allreduce_hierarchical::algorithm()
         }
-        let form = Obstacle::of_form(plan.direct(lowering), layout)?;
-        direct_ptx_obstacle(form).map_or(Ok(()), |reason| Err(Obstacle::Because(reason)))
-    }
+        _ if lowering == Lowering::Fifo => return None,
+        Collective::AllGather => library::allgather_allpairs::algorithm(),
+        Collective::ReduceScatter => library::reducescatter_allpairs::algorithm(),
+        Collective::Broadcast if suits_a_tree => library::broadcast_binomial::algorithm(),
+        Collective::Reduce if suits_a_tree => library::reduce_binomial::algorithm(),
+        _ => return None,
+    })
+}
 
-    /// Whether the direct form's scratch, with the copy that a rank of the other placement may
-    /// have to make, is more than a rank's workspace holds.
-    pub(crate) fn overflows_workspace(self, plan: &Plan, load: Load) -> bool {
-        let form = (plan.ranks() <= MAX_RANKS).then(|| plan.direct_if_any(Lowering::Direct));
-        let Some(form) = form.flatten() else { return false };
-        let scratch = Layout::new(plan, load.share_bytes).bytes_of(form.scratch_chunks, plan);
-        let copied_shares = match load.is_placement_open && !serves_both_placements(plan) {
-            true => plan.input_shares().max(plan.output_shares()),
-            false => 0,
-        };
-        scratch.saturating_add(load.share_bytes.saturating_mul(copied_shares))
-            > self.workspace_bytes
+/// Where it beats a ring on the simulator's `dgx-h100`. It has fewer hops, but with more hosts
+/// it needs deeper FIFOs, and so smaller tiles.
+fn suits_a_hierarchy(gpus: Gpus, bytes: usize) -> bool {
+    gpus.cluster.is_some_and(|it| it.ranks_per_node > 1 && (it.hosts == 2 || bytes <= 1 << 20))
+}
+
+/// How `plan` runs through FIFOs if nothing tunes it.
+pub(crate) fn launch_as_written(gpus: Gpus, plan: &Plan) -> Launch {
+    let protocol = Some(plan.protocol()).filter(|&it| gpus.allows(it));
+    Launch { instances: plan.instances(), protocol: protocol.unwrap_or(Protocol::Simple) }
+}
+
+/// Whether selection may give `plan` this launch.
+pub(crate) fn can_launch(
+    gpus: Gpus,
+    plan: &Plan,
+    launch: Launch,
+    max_blocks: Option<usize>,
+) -> bool {
+    plan.executable().blocks_per_rank() * launch.instances <= gpus.most_blocks(max_blocks)
+        && gpus.allows(launch.protocol)
+}
+
+/// The most instances of a built-in's plan, under `Simple` and under `LL`.
+fn most_instances(gpus: Gpus, plan: &Plan, max_blocks: Option<usize>) -> [usize; 2] {
+    let fitting = |blocks: usize| (blocks / plan.executable().blocks_per_rank()).clamp(1, 256);
+    let most = match fitting(gpus.most_blocks(max_blocks)) {
+        most if most == fitting(gpus.block_budget) => most,
+        // So that a caller's limit gives one of the usual launches.
+        fewer => 1 << fewer.ilog2(),
+    };
+    [most, (most / 2).max(1)]
+}
+
+/// The launch with which a built-in's plan runs through FIFOs.
+pub(crate) fn tuning(gpus: Gpus, plan: &Plan, bytes: usize, max_blocks: Option<usize>) -> Launch {
+    let chunk_bytes = bytes / plan.executable().shape.buffer_chunks();
+    // LL wins while each thread has one vector to move, and each block a multiprocessor. Every
+    // count of instances needs its own tables, so they are powers of two, or the most that fit.
+    let [most, most_for_ll] = most_instances(gpus, plan, max_blocks);
+    let (wanted, most, protocol) = match chunk_bytes.div_ceil(8 << 10).max(1) {
+        wanted if wanted <= most_for_ll && gpus.allows(Protocol::LL) => {
+            (wanted, most_for_ll, Protocol::LL)
+        }
+        _ => (chunk_bytes / (16 << 10), most, Protocol::Simple),
+    };
+    Launch { instances: wanted.next_power_of_two().min(most), protocol }
+}
+
+/// Every launch that [`tuning`] can give `plan`.
+pub(crate) fn usual_launches(gpus: Gpus, plan: &Plan) -> impl Iterator<Item = Launch> + use<> {
+    let protocols = [Protocol::Simple, Protocol::LL].into_iter();
+    let limits = protocols.zip(most_instances(gpus, plan, None));
+    limits.filter(move |&(protocol, _)| gpus.allows(protocol)).flat_map(|(protocol, most)| {
+        let powers = 0..=most.next_power_of_two().ilog2();
+        powers.map(move |power| Launch { instances: most.min(1 << power), protocol })
+    })
+}
+
+/// Whether they can run `plan` in a direct form.
+pub(super) fn check(
+    gpus: Gpus,
+    plan: &Plan,
+    lowering: Lowering,
+    load: Load,
+) -> Result<(), Obstacle> {
+    let is_sound = match lowering {
+        Lowering::Direct => gpus.sound.direct,
+        Lowering::Packets => gpus.sound.packets,
+        _ => return Err(Obstacle::NO_SUCH_FORM),
+    };
+    let layout = Layout::new(plan, load.share_bytes);
+    if !gpus.all_reach_each_other {
+        return Err(Obstacle::Because("some GPUs reach each other only through host memory"));
+    } else if !is_sound {
+        return Err(Obstacle::Because(
+            "that lowering failed its check on these GPUs when the communicator was made",
+        ));
+    } else if layout.chunk_bytes / VECTOR * plan.instances() >= MAX_ITEMS {
+        return Err(Obstacle::Because("on a GPU, a chunk must be less than 32 GiB"));
+    } else if lowering == Lowering::Direct && !load.is_registered {
+        return Err(Obstacle::NOT_REGISTERED);
     }
+    let form = Obstacle::of_form(plan.direct(lowering), layout)?;
+    direct_ptx_obstacle(form).map_or(Ok(()), |reason| Err(Obstacle::Because(reason)))
+}
+
+/// Whether the direct form's scratch, with the copy that a rank of the other placement may
+/// have to make, is more than a rank's workspace holds.
+pub(crate) fn overflows_workspace(gpus: Gpus, plan: &Plan, load: Load) -> bool {
+    let form = (plan.ranks() <= MAX_RANKS).then(|| plan.direct_if_any(Lowering::Direct));
+    let Some(form) = form.flatten() else { return false };
+    let scratch = Layout::new(plan, load.share_bytes).bytes_of(form.scratch_chunks, plan);
+    let copied_shares = match load.is_placement_open && !serves_both_placements(plan) {
+        true => plan.input_shares().max(plan.output_shares()),
+        false => 0,
+    };
+    scratch.saturating_add(load.share_bytes.saturating_mul(copied_shares)) > gpus.workspace_bytes
 }
 
 /// Whether `plan`'s direct form is right on a rank of either placement, with no copy.
@@ -206,7 +201,7 @@ mod tests {
         let chosen = |hosts: usize, bytes| {
             let cluster = Some(Cluster { hosts, ranks_per_node: 8, rails: 8 });
             let gpus = Gpus { cluster, all_reach_each_other: false, ..Gpus::linked(66) };
-            gpus.algorithm((Collective::AllReduce, 8 * hosts, bytes), false, None)
+            algorithm(gpus, (Collective::AllReduce, 8 * hosts, bytes), false, None)
                 .map(|it| it.name())
         };
         assert_eq!(chosen(2, 1 << 30), Some("allreduce_hierarchical"));

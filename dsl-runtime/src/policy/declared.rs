@@ -4,7 +4,7 @@
 use ringsmith_compiler::{Lowering, Plan};
 
 use super::lowerings::can_choose;
-use super::{Gpus, Load, Machine};
+use super::{Gpus, Load, Machine, cuda};
 use crate::call::Call;
 use crate::candidate::Facts;
 use crate::options::Options;
@@ -39,6 +39,6 @@ pub(crate) fn may_attempt_direct(gpus: Gpus, plan: &Plan, call: &Call) -> bool {
         operator: call.reduction.operator,
     };
     call.options.lowering().is_none()
-        && gpus.lowerings(plan, load).contains(&Lowering::Direct)
+        && cuda::lowerings(gpus, plan, load).contains(&Lowering::Direct)
         && can_choose(Machine::Cuda(gpus), plan, Lowering::Direct, load, None)
 }

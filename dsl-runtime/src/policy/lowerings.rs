@@ -4,7 +4,7 @@ use ringsmith_compiler::{Error, Lowering, Plan};
 
 use super::host;
 use super::load::{Load, Obstacle};
-use super::machine::{Gpus, Machine};
+use super::{Gpus, Machine, cuda};
 
 /// Whether `plan` can be run with `lowering`.
 pub(super) fn check(
@@ -22,7 +22,7 @@ pub(super) fn check(
         (Machine::Host { has_kernel_copies, .. }, _) => {
             host::check(has_kernel_copies, plan, lowering, load)
         }
-        (Machine::Cuda(gpus), _) => gpus.check(plan, lowering, load),
+        (Machine::Cuda(gpus), _) => cuda::check(gpus, plan, lowering, load),
     }
 }
 
@@ -44,7 +44,7 @@ pub(crate) fn can_choose(
             gpus.all_reach_each_other
                 && plan.direct_if_any(lowering).is_some()
                 && can_run()
-                && !(needs_room && gpus.overflows_workspace(plan, load))
+                && !(needs_room && cuda::overflows_workspace(gpus, plan, load))
         }
     }
 }
@@ -59,7 +59,7 @@ pub(crate) fn lowering(
     let Some(forced) = forced else {
         let preferred = match machine {
             Machine::Host { .. } => host::lowerings(plan, load),
-            Machine::Cuda(gpus) => gpus.lowerings(plan, load),
+            Machine::Cuda(gpus) => cuda::lowerings(gpus, plan, load),
         };
         return Ok(preferred
             .iter()

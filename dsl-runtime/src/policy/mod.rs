@@ -4,12 +4,11 @@
 //! communicators where [`selection`](crate::selection) has nothing else to go by.
 
 mod built_in;
-mod cuda;
+pub(crate) mod cuda;
 mod declared;
 mod host;
 mod load;
 mod lowerings;
-mod machine;
 mod model;
 mod packet_room;
 
@@ -20,6 +19,6 @@ pub(crate) use declared::facts_on_gpus;
 pub(crate) use declared::{declared, may_attempt_direct};
 pub(crate) use load::Load;
 pub(crate) use lowerings::{can_choose, lowering};
-pub use machine::{Gpus, Machine, Sound};
-pub(crate) use model::{Class, Ranking, ranking};
+pub(crate) use model::{Class, ranking};
 pub(crate) use packet_room::PacketRoom;
+pub use ringsmith_topology::{Gpus, Machine, Sound};

@@ -3,34 +3,27 @@
 //! Only small plans are simulated. A larger job's times are extrapolated from two small jobs like
 //! it, so that no plan of its own size is compiled but the one that runs.
 
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use ringsmith_compiler::{Lowering, Operator, Plan};
 use ringsmith_library as library;
-use ringsmith_topology::{Topology, predict};
+use ringsmith_topology::{Cluster, Topology};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Load, Machine, PacketRoom, host};
+use crate::candidate::Candidate;
+use crate::job::Label;
 use crate::request::Series;
 
 /// The most ranks of a job that is simulated as it is.
 const MOST_SIMULATED: usize = 12;
 /// The bounds of the sizes that the model tells apart.
 const CLASS_BYTES: [u64; 2] = [64, 1 << 30];
-/// The `host` preset is of cores that share a cache. These settings lie between that and cores that
-/// do not, since nothing says which a job will get.
-const CROSSING_GBS: f64 = 25.0;
-const LATENCY_US: f64 = 0.1;
-/// For a core to go from one rank to the next.
-const YIELD_US: f64 = 1.9;
 /// Packets leave with a call's announcement. The others start once all ranks have agreed on it.
 const DIRECT_START_US: f64 = 0.05;
 const FIFO_START_US: f64 = 0.3;
 /// For a core to serve one FIFO among thousands, from an allreduce of 256 threads on two cores.
 const COLD_FIFO_US: f64 = 1.0;
-/// Assumed for each rail: 100 Gb/s, and the latency of libfabric's TCP provider.
-const RAIL_GBS: f64 = 12.5;
-const RAIL_LATENCY_US: f64 = 15.0;
 
 /// Calls that get one ranking: those of a series, with sizes up to the same power of two.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -50,43 +43,43 @@ impl Class {
 /// Positions among the built-ins, each with a lowering, best first.
 pub(crate) type Ranking = Arc<[(usize, Lowering)]>;
 
-/// A job on CPUs, as the model sees it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Job {
-    nodes: usize,
+    machine: Machine,
+    ranks: usize,
+}
+
+/// What a built-in is compiled for. Its root is 0, whose plans are built with the crate.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Variant {
+    built_in: usize,
+    ranks: usize,
     ranks_per_node: usize,
-    /// Of each node.
-    cores: usize,
-    rails: usize,
-    has_kernel_copies: bool,
+    in_place: bool,
 }
 
 #[derive(Default)]
 struct Model {
-    rankings: FxHashMap<(Job, Class), Ranking>,
-    /// By built-in, nodes, ranks per node and placement.
-    plans: FxHashMap<(usize, usize, usize, bool), Option<Plan>>,
+    rankings: FxHashMap<Job, FxHashMap<Class, Ranking>>,
+    plans: FxHashMap<Variant, Option<Plan>>,
 }
 
 /// Ranks that are threads, and communicators that are alike, share the work.
-static MODEL: LazyLock<Mutex<Model>> = LazyLock::new(Mutex::default);
+static MODEL: LazyLock<RwLock<Model>> = LazyLock::new(RwLock::default);
 
-/// It depends on nothing but its arguments. It is empty on GPUs, where the model is unvalidated.
+/// It depends on nothing but its arguments. It is empty on a machine that has no topology.
 pub(crate) fn ranking(machine: Machine, ranks: usize, class: Class) -> Ranking {
-    let Machine::Host { cores, has_kernel_copies, cluster } = machine else {
-        return Arc::default();
-    };
-    let (ranks_per_node, rails) = cluster.map_or((ranks, 0), |it| (it.ranks_per_node, it.rails));
-    let nodes = ranks / ranks_per_node;
-    let cores = (cores / nodes).clamp(1, ranks_per_node);
-    let job = Job { nodes, ranks_per_node, cores, rails, has_kernel_copies };
-    let mut model = MODEL.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(known) = model.rankings.get(&(job, class)) {
-        return known.clone();
+    let job = Job { machine, ranks };
+    let known = |model: &Model| model.rankings.get(&job)?.get(&class).cloned();
+    if let Some(ranking) = known(&MODEL.read().unwrap_or_else(PoisonError::into_inner)) {
+        return ranking;
     }
-    let ranking = model.rank(job, class);
-    model.rankings.insert((job, class), ranking.clone());
-    ranking
+    let mut model = MODEL.write().unwrap_or_else(PoisonError::into_inner);
+    known(&model).unwrap_or_else(|| {
+        let ranking = model.rank(job, class);
+        model.rankings.entry(job).or_default().insert(class, ranking.clone());
+        ranking
+    })
 }
 
 impl Model {
@@ -106,7 +99,7 @@ impl Model {
         }
         times.sort_by(|one, other| one.0.total_cmp(&other.0));
         // What a large plan cannot do is only found by compiling it, so one is enough.
-        if let Some(&(_, best, _)) = times.first().filter(|_| job.ranks() > MOST_SIMULATED) {
+        if let Some(&(_, best, _)) = times.first().filter(|_| job.ranks > MOST_SIMULATED) {
             times.retain(|&(_, at, _)| at == best);
         }
         times.into_iter().map(|(_, at, lowering)| (at, lowering)).collect()
@@ -114,69 +107,75 @@ impl Model {
 
     /// `None` if it cannot be run so.
     fn time_us(&mut self, job: Job, class: Class, at: usize, lowering: Lowering) -> Option<f64> {
-        if job.ranks() <= MOST_SIMULATED {
+        if job.ranks <= MOST_SIMULATED {
             return self.simulate(job, class, at, lowering);
         }
-        let [small, large] = job.miniatures();
+        let topology = job.topology()?;
+        let [small, large] = job.miniatures(&topology)?;
         let plan = self.plan(large, class, at)?;
         let shares =
-            if plan.input_shares() == 1 && plan.output_shares() == 1 { 1 } else { job.ranks() };
+            if plan.input_shares() == 1 && plan.output_shares() == 1 { 1 } else { job.ranks };
         if lowering == Lowering::Packets
-            && class.bytes / shares > PacketRoom::of(job.ranks()).slot_bytes
+            && class.bytes / shares > PacketRoom::of(job.ranks).slot_bytes
         {
             return None;
         }
         if lowering != Lowering::Fifo
-            && direct_size([&self.plan(small, class, at)?, &plan], job.ranks())
-                > Plan::direct_size_limit(job.ranks())
+            && direct_size([&self.plan(small, class, at)?, &plan], job.ranks)
+                > Plan::direct_size_limit(job.ranks)
         {
             return None;
         }
         let small_us = self.simulate(small, class, at, lowering)?;
         let large_us = self.simulate(large, class, at, lowering)?;
         // Each further doubling costs the same factor. `powf` might round differently on another host.
-        let doublings = (job.ranks() / large.ranks()).next_power_of_two().ilog2();
+        let doublings = (job.ranks / large.ranks).next_power_of_two().ilog2();
         let time_us = (0..doublings).fold(large_us, |us, _| us * (large_us / small_us).max(1.0));
         // In a small job, the FIFOs between all pairs are too few for their number to show.
         let fifos = match lowering == Lowering::Fifo && connects_all_pairs(&plan) {
-            true => job.ranks_per_node * (job.ranks() - 1),
+            true => job.ranks_per_node() * (job.ranks - 1),
             false => 0,
         };
-        Some(time_us.max(fifos as f64 * COLD_FIFO_US / job.cores as f64))
+        Some(time_us.max(fifos as f64 * COLD_FIFO_US / topology.cores_per_node() as f64))
     }
 
     fn simulate(&mut self, job: Job, class: Class, at: usize, lowering: Lowering) -> Option<f64> {
+        let Machine::Host { has_kernel_copies, cluster, .. } = job.machine else { return None };
         let (plan, is_registered) = (self.plan(job, class, at)?, class.series.registered);
         let share_bytes = class.bytes / plan.input_shares().max(plan.output_shares());
         let load = Load::new(share_bytes, is_registered, Operator::Sum);
         if lowering != Lowering::Fifo {
-            host::check(job.has_kernel_copies, &plan, lowering, load).ok()?;
+            host::check(has_kernel_copies, &plan, lowering, load).ok()?;
         }
-        if lowering == Lowering::Packets && job.nodes > 1 {
+        if lowering == Lowering::Packets && cluster.is_some() {
             // Only FIFOs are simulated across a network. Packets take the same ways, with no credits.
             return self.simulate(job, class, at, Lowering::Fifo).map(f64::next_down);
         }
-        let time_us = predict(&plan, lowering, class.bytes, &job.topology()?).ok()?;
-        let others = job.others_on_a_core();
-        let added_us = match lowering {
-            Lowering::Packets => return Some(time_us),
-            Lowering::Direct if is_registered => DIRECT_START_US,
-            Lowering::Direct => {
-                DIRECT_START_US + (others + 1.0) * host::kernel_copies_us(&plan, share_bytes)?
-            }
-            _ => FIFO_START_US,
+        let topology = job.topology()?;
+        // No rank announces it, so its label needs no fingerprint.
+        let candidate = Candidate::given(&plan, lowering, Label::new(plan.name(), 0));
+        let time_us = candidate.cost_us(class.bytes, &topology)?;
+        let added_us = if lowering == Lowering::Packets {
+            return Some(time_us);
+        } else if lowering == Lowering::Fifo {
+            FIFO_START_US
+        } else if is_registered {
+            DIRECT_START_US
+        } else {
+            let copies_us = host::kernel_copies_us(&plan, share_bytes)?;
+            DIRECT_START_US + topology.ranks_per_core() as f64 * copies_us
         };
-        Some(time_us + added_us + others * YIELD_US)
+        Some(time_us + added_us + topology.turn_us())
     }
 
-    /// With root 0, whose plans are the ones that are built with the crate.
-    fn plan(&mut self, job: Job, class: Class, at: usize) -> Option<Plan> {
-        let in_place = class.series.in_place;
+    fn plan(&mut self, job: Job, class: Class, built_in: usize) -> Option<Plan> {
+        let (ranks, ranks_per_node, in_place) =
+            (job.ranks, job.ranks_per_node(), class.series.in_place);
         let compile = || {
-            let variant = super::variant(library::ALL[at], job.ranks(), job.ranks_per_node);
+            let variant = super::variant(library::ALL[built_in], ranks, ranks_per_node);
             super::plan_of(&variant.in_place(in_place)).ok()
         };
-        let key = (at, job.nodes, job.ranks_per_node, in_place);
+        let key = Variant { built_in, ranks, ranks_per_node, in_place };
         self.plans.entry(key).or_insert_with(compile).clone()
     }
 }
@@ -197,43 +196,37 @@ fn direct_size([small, large]: [&Plan; 2], ranks: usize) -> usize {
 }
 
 impl Job {
-    fn ranks(self) -> usize {
-        self.nodes * self.ranks_per_node
+    fn ranks_per_node(self) -> usize {
+        self.machine.cluster().map_or(self.ranks, |it| it.ranks_per_node)
     }
 
-    fn others_on_a_core(self) -> f64 {
-        (self.ranks_per_node.div_ceil(self.cores) - 1) as f64
+    fn topology(self) -> Option<Topology> {
+        self.machine.topology(self.ranks)
     }
 
     /// Two small jobs like it, the second with twice the ranks of the first. Some algorithms take
     /// extra steps unless the ranks are a power of two, and do so here too.
-    fn miniatures(self) -> [Self; 2] {
-        let sizes = if self.ranks().is_power_of_two() { [4, 8] } else { [6, 12] };
-        sizes.map(|ranks| {
-            let ranks_per_node = match self {
-                Self { nodes: 1, .. } => ranks,
-                Self { ranks_per_node: 1, .. } => 1,
-                _ if self.ranks_per_node >= self.nodes => ranks / 2,
+    fn miniatures(self, topology: &Topology) -> Option<[Self; 2]> {
+        let Machine::Host { has_kernel_copies, cluster, .. } = self.machine else { return None };
+        let (real_ranks, real_cores) = (topology.ranks_per_node(), topology.cores_per_node());
+        let sizes = if self.ranks.is_power_of_two() { [4, 8] } else { [6, 12] };
+        Some(sizes.map(|ranks| {
+            let ranks_per_node = match (self.ranks / real_ranks, real_ranks) {
+                (1, _) => ranks,
+                (_, 1) => 1,
+                (nodes, _) if real_ranks >= nodes => ranks / 2,
                 _ => 2,
             };
             // As crowded as the job, but ranks on different cores stay so.
-            let cores = (self.cores * ranks_per_node).div_ceil(self.ranks_per_node);
-            let cores = cores.max(self.cores.min(2)).min(ranks_per_node);
-            Self { nodes: ranks / ranks_per_node, ranks_per_node, cores, ..self }
-        })
-    }
-
-    fn topology(self) -> Option<Topology> {
-        let Self { ranks_per_node, cores, rails, .. } = self;
-        // The simulator may happen to run ranks in just the order of their messages. A job does not.
-        let latency_us = LATENCY_US + self.others_on_a_core() * YIELD_US / 2.0;
-        // Each rank stripes over all rails, so they count as one.
-        let gbs = RAIL_GBS * rails.max(1) as f64;
-        Topology::parse(&format!(
-            "ringsmith-topology 1\npreset host\ncrossing {CROSSING_GBS}\nshared_memory {latency_us}\n\
-             ranks_per_node {ranks_per_node}\ncores {cores}\nrails 1 {gbs} {RAIL_LATENCY_US}"
-        ))
-        .ok()
+            let cores = (real_cores * ranks_per_node).div_ceil(real_ranks);
+            let cores = cores.max(real_cores.min(2)).min(ranks_per_node);
+            let hosts = ranks / ranks_per_node;
+            let cluster = cluster.map(|real| Cluster { hosts, ranks_per_node, ..real });
+            Self {
+                machine: Machine::Host { cores: cores * hosts, has_kernel_copies, cluster },
+                ranks,
+            }
+        }))
     }
 }
 
@@ -242,7 +235,6 @@ mod tests {
     use ringsmith_compiler::Collective;
 
     use super::*;
-    use crate::job::Cluster;
     use crate::request::Request;
     use crate::selection::Chooser;
 
@@ -315,8 +307,8 @@ mod tests {
 
     #[test]
     fn a_large_job_is_ranked_without_a_large_plan() {
-        let job =
-            Job { nodes: 1, ranks_per_node: 256, cores: 256, rails: 0, has_kernel_copies: true };
+        let machine = Machine::Host { cores: 256, has_kernel_copies: true, cluster: None };
+        let job = Job { machine, ranks: 256 };
         let series =
             Series { collective: Collective::AllReduce, registered: false, in_place: false };
         let mut model = Model::default();

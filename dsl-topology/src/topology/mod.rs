@@ -1,8 +1,8 @@
-//! A machine as the simulator sees it: which ranks can reach which, over what, and what work costs
-//! at a rank.
+//! A machine: which ranks can reach which, over what, and what work costs at a rank.
 
 mod file;
 mod limits;
+mod machine;
 mod route;
 
 use std::collections::BTreeMap;
@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::{MAX_RANKS, Rank, Tuning, quoted};
 
+pub use machine::{Cluster, Gpus, Machine, Sound};
 pub use route::Link;
 pub(crate) use route::Route;
 
@@ -147,6 +148,22 @@ impl Topology {
     /// Whether ranks are threads of the host backend.
     pub fn is_host(&self) -> bool {
         self.device.cpu.is_some()
+    }
+
+    /// Those of each node, if ranks are threads. Otherwise each rank counts as having its own.
+    pub fn cores_per_node(&self) -> usize {
+        self.device.cpu.as_ref().map_or(self.ranks_per_node, |cpu| cpu.cores)
+    }
+
+    /// How many ranks take turns on the busiest core of a full node.
+    pub fn ranks_per_core(&self) -> usize {
+        self.ranks_per_node.div_ceil(self.cores_per_node())
+    }
+
+    /// How long that core takes to go past all its other ranks, in µs.
+    pub fn turn_us(&self) -> f64 {
+        let yield_us = self.device.cpu.as_ref().map_or(0.0, |cpu| cpu.yield_us);
+        (self.ranks_per_core() - 1) as f64 * yield_us
     }
 
     /// Whether the first `ranks` are all on one GPU.

@@ -1,75 +1,16 @@
 //! Builds algorithms when they are first needed, with every launch that they may later be given.
 
-use ringsmith_compiler::{Error, Lowering, Plan, Protocol};
+use ringsmith_compiler::{Error, Lowering, Plan};
 
 use super::Chooser;
+use super::cache::{Prepared, Variant};
 use crate::candidate::{Candidate, ChosenBy, Family, Launch};
 use crate::fingerprint::fingerprint;
 use crate::job::Label;
-use crate::native::Hosted;
-use crate::policy::Machine;
+use crate::policy::{Machine, cuda};
 use crate::selection::explanation::Misfit;
 use crate::selection::{BufferMode, Built, Kind};
 use crate::{Backend, Request};
-
-/// What an algorithm is built once for.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Variant {
-    entry: usize,
-    root: usize,
-    in_place: bool,
-}
-
-impl Variant {
-    /// One value of a native algorithm serves all calls.
-    pub(super) fn native(entry: usize) -> Self {
-        Self { entry, root: 0, in_place: false }
-    }
-}
-
-/// The candidates that one variant of an algorithm has given.
-pub(super) struct Prepared<B: Backend> {
-    written: Candidate,
-    others: Vec<(Launch, Candidate)>,
-    /// Of those that run through FIFOs on GPUs. It depends on the tuning table.
-    family: Option<Family>,
-    pub(super) native: Option<Box<dyn Hosted<B>>>,
-}
-
-impl<B: Backend> Prepared<B> {
-    pub(super) fn forget_family(&mut self) {
-        self.family = None;
-    }
-
-    #[cfg(test)]
-    pub(super) fn launches(&self) -> usize {
-        self.others.len()
-    }
-
-    fn launched(&mut self, launch: Launch) -> Result<&Candidate, Error> {
-        let Some(plan) = self.written.plan.as_ref().filter(|it| Launch::of(it) != launch) else {
-            return Ok(&self.written);
-        };
-        let known = self.others.iter().position(|(known, _)| *known == launch);
-        if known.is_none() {
-            self.others.push((launch, self.written.with_launch(plan, launch)?));
-        }
-        Ok(&self.others[known.unwrap_or(self.others.len() - 1)].1)
-    }
-
-    /// Makes a candidate for each of `launches`, and returns their family.
-    fn launch_all(&mut self, launches: &[Launch]) -> Result<Family, Error> {
-        launches.iter().try_for_each(|&launch| self.launched(launch).map(drop))?;
-        let mut plans = Vec::new();
-        for &protocol in Protocol::ALL {
-            let alike = launches.iter().filter(|it| it.protocol == protocol);
-            if let Some(&widest) = alike.max_by_key(|it| it.instances) {
-                plans.extend(self.launched(widest)?.plan.clone());
-            }
-        }
-        Ok(Family::Shared(plans.into()))
-    }
-}
 
 impl<B: Backend> Chooser<B> {
     fn variant(&self, entry: usize, request: &Request<'_>) -> Variant {
@@ -84,14 +25,14 @@ impl<B: Backend> Chooser<B> {
 
     pub(super) fn misfit(&self, entry: usize, request: &Request<'_>) -> Option<Misfit<'_>> {
         Misfit::of(self.description(entry), request).or_else(|| {
-            self.built.get(&self.variant(entry, request))?.as_ref().err().map(Misfit::Unbuildable)
+            self.cache.built(self.variant(entry, request))?.as_ref().err().map(Misfit::Unbuildable)
         })
     }
 
     /// The candidate that an algorithm is as it is written, unless it cannot be built. It must fit.
     pub(super) fn written(&mut self, entry: usize, request: &Request<'_>) -> Option<Candidate> {
         let variant = self.variant(entry, request);
-        if !self.built.contains_key(&variant) {
+        if self.cache.built(variant).is_none() {
             let in_place = request.in_place || variant.in_place;
             let built = self.build(entry, &Request { in_place, ..*request });
             let algorithm = &self.description(entry).name;
@@ -100,14 +41,12 @@ impl<B: Backend> Chooser<B> {
                     tracing::debug!(algorithm, collective = %request.collective, bytes = request.bytes(), "first needed")
                 }
                 Err(error) => {
-                    tracing::warn!(algorithm, %error, "it cannot be built, and is not chosen again");
-                    // It no longer fits, which can change earlier choices.
-                    self.recent.clear();
+                    tracing::warn!(algorithm, %error, "it cannot be built, and is not chosen again")
                 }
             }
-            self.built.insert(variant, built);
+            self.cache.keep_built(variant, built);
         }
-        Some(self.built.get(&variant)?.as_ref().ok()?.written.clone())
+        Some(self.cache.prepared(variant)?.written.clone())
     }
 
     fn build(&self, entry: usize, request: &Request<'_>) -> Result<Prepared<B>, Error> {
@@ -136,7 +75,7 @@ impl<B: Backend> Chooser<B> {
             entry: Some(entry),
             by: ChosenBy::Caller,
         };
-        Ok(Prepared { written, others: Vec::new(), family: None, native })
+        Ok(Prepared::new(written, native))
     }
 
     /// The algorithm whose `plan` has been [`written`](Self::written), run in this way.
@@ -148,7 +87,7 @@ impl<B: Backend> Chooser<B> {
         request: &Request<'_>,
     ) -> Result<Option<Candidate>, Error> {
         let (variant, algorithm) = (self.variant(entry, request), &self.collection.entries[entry]);
-        let Some(Ok(prepared)) = self.built.get_mut(&variant) else { return Ok(None) };
+        let Some(prepared) = self.cache.prepared(variant) else { return Ok(None) };
         let (Machine::Cuda(gpus), Lowering::Fifo) = (self.machine, lowering) else {
             return Ok(Some(Candidate { lowering, ..prepared.launched(launch)?.clone() }));
         };
@@ -156,11 +95,11 @@ impl<B: Backend> Chooser<B> {
             Some(family) => family.clone(),
             None => {
                 let mut launches = match algorithm.is_built_in {
-                    true => Vec::from_iter(gpus.usual_launches(plan)),
-                    false => vec![gpus.launch_as_written(plan)],
+                    true => Vec::from_iter(cuda::usual_launches(gpus, plan)),
+                    false => vec![cuda::launch_as_written(gpus, plan)],
                 };
                 let tuned = self.table.iter().flat_map(|it| it.launches_of(&algorithm.description));
-                launches.extend(tuned.filter(|&launch| gpus.can_launch(plan, launch, None)));
+                launches.extend(tuned.filter(|&launch| cuda::can_launch(gpus, plan, launch, None)));
                 let family = prepared.launch_all(&launches)?;
                 prepared.family.insert(family).clone()
             }

@@ -13,14 +13,14 @@ impl<B: Backend> Chooser<B> {
         let Request { in_place, options, .. } = *asked;
         let request = &self.as_called(asked);
         // One rank may ask alone, so nothing that is built here may decide a later call.
-        let built = Vec::from_iter(self.built.keys().copied());
+        let built = self.cache.variants();
         let chosen = options.check_placement(in_place).and_then(|()| self.decide(request));
         let explanation = Explanation {
             reasons: self.reasons(request, chosen.as_ref().ok()),
             lowering: chosen.as_ref().ok().filter(|it| it.plan.is_some()).map(|it| it.lowering),
             chosen: chosen.map(|it| self.name_of(&it).to_owned()),
         };
-        self.built.retain(|variant, _| built.contains(variant));
+        self.cache.forget_all_but(&built);
         Ok(explanation)
     }
 

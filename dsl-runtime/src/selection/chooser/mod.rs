@@ -1,93 +1,36 @@
 //! One rank's choices among a collection, and the algorithms that it has built.
 
 mod building;
+mod cache;
 mod explaining;
 mod order;
 #[cfg(test)]
 mod tests;
 
-use ringsmith_compiler::{Collective, DataType, Error, ErrorKind, Lowering, Operator, Plan};
-use rustc_hash::FxHashMap;
+use ringsmith_compiler::{Error, ErrorKind, Lowering, Plan};
 
 use super::{CandidateName, Collection, Description, Kind, TuningTable};
 use crate::backend::Algorithms;
-use crate::cache::PlanCache;
 use crate::call::Call;
-use crate::candidate::{Candidate, ChosenBy, Facts, Family, Launch};
-use crate::fingerprint::fingerprint;
-use crate::job::{Label, Member};
+use crate::candidate::{Candidate, Facts, Launch};
+use crate::job::Member;
 use crate::native::{NativeCall, Peers};
-use crate::policy::{self, Class, Machine, Ranking};
+use crate::policy::{self, Machine, cuda};
 use crate::{Backend, Request};
-use building::{Prepared, Variant};
+use cache::{Cache, Prepared, Variant};
 
 pub(crate) struct Chooser<B: Backend> {
     collection: Collection<B>,
     machine: Machine,
     ranks_per_node: usize,
     table: Option<TuningTable>,
-    /// Copies of the process's, which are behind a lock.
-    rankings: FxHashMap<Class, Ranking>,
-    /// What has been built, or why it cannot be.
-    built: FxHashMap<Variant, Result<Prepared<B>, Error>>,
-    given: PlanCache<Given>,
-    /// The latest choices that depend on nothing but their key, newest first.
-    recent: Vec<(Key, Candidate)>,
-}
-
-const MOST_RECENT: usize = 8;
-
-/// All that a choice depends on, if there are no selectors and no algorithm is named.
-#[derive(Clone, Copy, PartialEq)]
-struct Key {
-    count: usize,
-    collective: Collective,
-    data_type: DataType,
-    operator: Operator,
-    root: usize,
-    in_place: bool,
-    is_placement_open: bool,
-    registered: bool,
-    forced: Option<Lowering>,
-    blocks: Option<usize>,
-}
-
-impl Key {
-    fn of(request: &Request<'_>) -> Self {
-        Self {
-            count: request.count,
-            collective: request.collective,
-            data_type: request.data_type,
-            operator: request.operator,
-            root: request.root,
-            in_place: request.in_place,
-            is_placement_open: request.is_placement_open,
-            registered: request.registered,
-            forced: request.options.lowering(),
-            blocks: request.options.blocks(),
-        }
-    }
-}
-
-/// What is kept of a caller's plan. It does not keep that plan alive.
-struct Given {
-    label: Label,
-    /// A copy under `Simple`, once FIFOs have had to run it where its protocol is not allowed.
-    simple: Option<Candidate>,
+    cache: Cache<B>,
 }
 
 impl<B: Backend> Chooser<B> {
     pub(crate) fn new(machine: Machine, ranks_per_node: usize) -> Self {
-        Self {
-            collection: Collection::new(),
-            machine,
-            ranks_per_node,
-            table: None,
-            rankings: FxHashMap::default(),
-            built: FxHashMap::default(),
-            given: PlanCache::new(),
-            recent: Vec::with_capacity(MOST_RECENT),
-        }
+        let (collection, cache) = (Collection::new(), Cache::new());
+        Self { collection, machine, ranks_per_node, table: None, cache }
     }
 
     pub(crate) fn collection(&self) -> &Collection<B> {
@@ -96,11 +39,7 @@ impl<B: Backend> Chooser<B> {
 
     /// Nothing that was chosen before may still be queued.
     pub(crate) fn set_collection(&mut self, collection: Collection<B>) {
-        *self = Self {
-            collection,
-            table: self.table.take(),
-            ..Self::new(self.machine, self.ranks_per_node)
-        };
+        (self.collection, self.cache) = (collection, Cache::new());
     }
 
     pub(crate) fn table(&self) -> Option<&TuningTable> {
@@ -112,8 +51,7 @@ impl<B: Backend> Chooser<B> {
             tracing::warn!(algorithm, "the tuning table names a built-in that this release lacks");
         }
         self.table = table;
-        self.recent.clear();
-        self.built.values_mut().flatten().for_each(Prepared::forget_family);
+        self.cache.forget_tuning();
     }
 
     /// A selector may answer the same question differently each time.
@@ -122,27 +60,18 @@ impl<B: Backend> Chooser<B> {
     }
 
     pub(crate) fn reset_natives(&mut self) {
-        let natives = self.built.values_mut().flatten().filter_map(|it| it.native.as_mut());
+        let natives = self.cache.all_prepared().filter_map(|it| it.native.as_mut());
         natives.for_each(|native| native.reset());
     }
 
     fn adopt(&mut self, plan: &Plan, request: &Request<'_>) -> Result<Candidate, Error> {
         let lowering = self.lower(plan, request)?;
-        let given = self.given.get_or_prepare(plan, || {
-            Ok(Given { label: Label::new(plan.name(), fingerprint(plan.to_json())), simple: None })
-        })?;
-        let written = Candidate {
-            plan: Some(plan.clone()),
-            lowering,
-            label: given.label,
-            family: Family::Given(plan.clone()),
-            entry: None,
-            by: ChosenBy::Caller,
-        };
+        let given = self.cache.given(plan)?;
+        let written = Candidate::given(plan, lowering, given.label);
         let (Machine::Cuda(gpus), Lowering::Fifo) = (self.machine, lowering) else {
             return Ok(written);
         };
-        match (gpus.launch_as_written(plan), &mut given.simple) {
+        match (cuda::launch_as_written(gpus, plan), &mut given.simple) {
             (launch, _) if launch == Launch::of(plan) => Ok(written),
             (_, Some(simple)) => Ok(simple.clone()),
             (launch, simple) => Ok(simple.insert(written.with_launch(plan, launch)?).clone()),
@@ -153,13 +82,11 @@ impl<B: Backend> Chooser<B> {
         if self.has_selectors() || request.options.algorithm().is_some() {
             return self.decide(request);
         }
-        let key = Key::of(request);
-        if let Some((_, known)) = self.recent.iter().find(|(known, _)| *known == key) {
+        if let Some(known) = self.cache.choice(request) {
             return Ok(known.clone());
         }
         let candidate = self.decide(request)?;
-        self.recent.truncate(MOST_RECENT - 1);
-        self.recent.insert(0, (key, candidate.clone()));
+        self.cache.keep_choice(request, candidate.clone());
         Ok(candidate)
     }
 
@@ -272,8 +199,8 @@ impl<B: Backend> Algorithms<B> for Chooser<B> {
         (member, executor): (&mut Member, &mut B::Executor),
     ) -> Result<(), Error> {
         let request = self.request(call, facts.registered);
-        let built = candidate.entry.and_then(|entry| self.built.get_mut(&Variant::native(entry)));
-        let Some(Ok(Prepared { native: Some(native), .. })) = built else {
+        let built = candidate.entry.and_then(|entry| self.cache.prepared(Variant::native(entry)));
+        let Some(Prepared { native: Some(native), .. }) = built else {
             return Err(Error::new(ErrorKind::Internal, "a plan was taken for a native algorithm"));
         };
         let call = &mut NativeCall::new(request, call.reduction, call.input, call.output);

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::Chooser;
 use crate::candidate::{Candidate, ChosenBy, Launch};
-use crate::policy::{self, Class, Machine};
+use crate::policy::{self, Class, Machine, cuda};
 use crate::selection::collection::Selector;
 use crate::{Backend, Request};
 
@@ -120,11 +120,10 @@ impl<B: Backend> Chooser<B> {
     }
 
     fn by_model(&mut self, request: &Request<'_>) -> Offer {
-        // The model is unvalidated on GPUs.
+        // A job does not know how its GPUs are linked.
         let Machine::Host { .. } = self.machine else { return Ok(None) };
         let class = Class::new(request.series(), request.bytes(), request.options.lowering());
-        let rank = || policy::ranking(self.machine, request.ranks, class);
-        let ranking = self.rankings.entry(class).or_insert_with(rank).clone();
+        let ranking = policy::ranking(self.machine, request.ranks, class);
         // A collection starts with the built-ins.
         for &(entry, lowering) in &*ranking {
             if let Some(candidate) = self.if_it_runs(entry, lowering, None, request)? {
@@ -145,7 +144,7 @@ impl<B: Backend> Chooser<B> {
         let has_lost_its_form = request.registered
             && request.options.lowering().is_none()
             && *lowering == Lowering::Fifo
-            && gpus.overflows_workspace(plan, request.into());
+            && cuda::overflows_workspace(gpus, plan, request.into());
         match has_lost_its_form {
             true => self.by_rule(&Request { registered: false, ..*request }),
             false => Ok(offer),
@@ -178,7 +177,7 @@ impl<B: Backend> Chooser<B> {
         let Some(plan) = &written.plan else { return Ok(Some(Candidate { lowering, ..written })) };
         let launch = launch.unwrap_or_else(|| self.usual_launch((entry, plan), lowering, request));
         if let (Machine::Cuda(gpus), Lowering::Fifo) = (self.machine, lowering)
-            && !gpus.can_launch(plan, launch, request.options.blocks())
+            && !cuda::can_launch(gpus, plan, launch, request.options.blocks())
         {
             return Ok(None);
         }
@@ -199,8 +198,8 @@ impl<B: Backend> Chooser<B> {
             return Launch::of(plan);
         };
         match self.collection.entries[entry].is_built_in {
-            true => gpus.tuning(plan, request.bytes() as usize, request.options.blocks()),
-            false => gpus.launch_as_written(plan),
+            true => cuda::tuning(gpus, plan, request.bytes() as usize, request.options.blocks()),
+            false => cuda::launch_as_written(gpus, plan),
         }
     }
 }

@@ -1,8 +1,10 @@
 //! The rules for GPUs, on machines that are only described.
 
-use ringsmith_compiler::Protocol;
 use ringsmith_compiler::internal::Shape;
+use ringsmith_compiler::{Collective, DataType, Protocol};
 use ringsmith_library::{allreduce_allpairs, allreduce_ring};
+use ringsmith_topology::Topology;
+use rustc_hash::FxHashMap;
 
 use super::*;
 use crate::call::Region;
@@ -298,8 +300,8 @@ fn the_first_choice_builds_what_every_count_and_limit_needs() {
     let family = rank.choose(&call(8, false, &ring)).unwrap().family;
     let widest = Vec::from_iter(family.iter().map(|it| (it.protocol(), it.instances())));
     assert_eq!(widest, [(Protocol::Simple, 33), (Protocol::LL, 27)]);
-    let made = |rank: &Rank| rank.0.built.values().flatten().map(Prepared::launches).sum::<usize>();
-    let (before, mut labels) = (made(&rank), FxHashMap::default());
+    let made = |rank: &mut Rank| rank.0.cache.all_prepared().map(|it| it.launches()).sum::<usize>();
+    let (before, mut labels) = (made(&mut rank), FxHashMap::default());
     assert_eq!(rank.plan(&call(1024, false, &Options::new())).instances(), 27);
     for (power, limit) in (0..31).flat_map(|power| (1..40).map(move |limit| (power, limit))) {
         let options = ring.clone().with_blocks(limit);
@@ -310,7 +312,7 @@ fn the_first_choice_builds_what_every_count_and_limit_needs() {
         assert!(widest.iter().any(|&(of, most)| of == launch.protocol && most >= launch.instances));
         assert_eq!(*labels.entry(label.fingerprint()).or_insert(launch), launch);
     }
-    assert_eq!(made(&rank), before);
+    assert_eq!(made(&mut rank), before);
 }
 
 #[test]
@@ -321,4 +323,37 @@ fn a_callers_plan_is_not_kept_alive() {
     assert!(matches!(&*family, [only] if weak.is(only)));
     drop((plan, family));
     assert!(!weak.is_alive());
+}
+
+#[test]
+fn a_new_table_changes_a_choice_that_was_cached_and_its_family() {
+    let (mut rank, call) = (Rank::on(gpus()), call(LARGE, false, &Options::new()));
+    let launches = |it: Candidate| Vec::from_iter(it.family.iter().map(Launch::of));
+    let before = launches(rank.choose(&call).unwrap());
+    let row = format!("allreduce ordinary out-of-place 0 {LARGE} allreduce_ring fifo LL 27");
+    let chosen = rank.with_rows(&row).choose(&call).unwrap();
+    let tuned = Launch { instances: 27, protocol: Protocol::LL };
+    assert_eq!(chosen.plan().map(Launch::of), Some(tuned));
+    assert!(launches(chosen).contains(&tuned) && !before.contains(&tuned));
+}
+
+#[test]
+fn a_candidate_that_is_spelled_in_a_row_is_chosen_again() {
+    for bytes in [8, 100 << 10, LARGE] {
+        let (mut rank, call) = (Rank::on(gpus()), call(bytes, false, &Options::new()));
+        let untuned = rank.choose(&call).unwrap();
+        let row = format!("allreduce ordinary out-of-place 0 {bytes} {}", rank.0.spell(&untuned));
+        let tuned = rank.with_rows(&row).choose(&call).unwrap();
+        assert!(tuned.is_from_table() && !untuned.is_from_table());
+        assert_eq!(tuned.label.fingerprint(), untuned.label.fingerprint());
+        assert_eq!(tuned.lowering, untuned.lowering);
+    }
+}
+
+#[test]
+fn a_candidate_costs_more_on_slower_links() {
+    let chosen = Rank::on(gpus()).choose(&call(LARGE, false, &Options::new())).unwrap();
+    let cost_on = |preset| chosen.cost_us(LARGE, &Topology::preset(preset).unwrap()).unwrap();
+    assert!(cost_on("pcie") > cost_on("dgx-h100"));
+    assert_eq!(chosen.cost_us(LARGE, &Topology::host(RANKS - 1, 2).unwrap()), None);
 }
