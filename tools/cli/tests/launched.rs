@@ -233,12 +233,14 @@ fn tuning_on_the_executor() {
     let folder = tempfile::tempdir().unwrap();
     let (driver, path) = (executor_in(folder.path()), folder.path().join("table"));
     let calls = "gather --ranks 2 --backend cuda -b 64 -e 64";
-    let tune = format!("tune {calls} --passes 1 --placement out-of-place");
-    let table = printed(&finish([start(&tune, &driver)])[0]);
+    let table = printed(&finish([start(&format!("tune {calls} --passes 1"), &driver)])[0]);
     std::fs::write(&path, &table).unwrap();
     let variables = format!("{driver} RINGSMITH_TUNING={}", path.display());
-    let bench = finish([start(&format!("bench {calls} --json -n 1"), &variables)]);
-    assert_follows(&table, "gather registered out-of-place", &bench[0]);
+    // Selection on GPUs sees a placement only if the command declares it.
+    for (flag, placement) in [("", "out-of-place"), (" --in-place", "in-place")] {
+        let bench = finish([start(&format!("bench {calls} --json -n 1{flag}"), &variables)]);
+        assert_follows(&table, &format!("gather registered {placement}"), &bench[0]);
+    }
 }
 
 fn ranks_under_a_launcher() {
