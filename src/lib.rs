@@ -37,8 +37,8 @@ pub use ringsmith_macros::{collective, collectives, include_plan};
 pub use ringsmith_runtime::{
     AbortHandle, Activity, Backend, Caller, Calls, Communicator, Cuda, CudaBuffer, CudaBufferMut,
     CudaCommunicator, CudaGroup, CudaOp, CudaRegistered, Element, Host, HostCommunicator,
-    HostGroup, HostRegistered, Invitation, Op, Options, PreMulSumOnDevice, ReduceOp, Sink, Source,
-    UniqueId, cudarc, float8, half,
+    HostGroup, HostRegistered, Invitation, Op, Options, Pending, PreMulSumOnDevice, ReduceOp, Sink,
+    Source, UniqueId, cudarc, float8, half,
 };
 
 /// How a communicator chooses an algorithm for a call, and how to add your own.
@@ -53,7 +53,9 @@ pub mod selection {
 /// Algorithms that are your own host code or kernels rather than plans.
 #[cfg(feature = "runtime")]
 pub mod native {
-    pub use ringsmith_runtime::{ContextKey, CudaWindow, HostWindow, Native, NativeCall, Peers};
+    pub use ringsmith_runtime::{
+        BorrowedWindow, ContextKey, CudaWindow, HostWindow, Native, NativeCall, Peers,
+    };
 }
 
 /// Calls on addresses, with element types that are known only at run time.

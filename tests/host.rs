@@ -81,6 +81,15 @@ fn far_more_ranks_than_cores_finish() -> Result<(), Error> {
 }
 
 #[test]
+fn a_group_may_have_thousands_of_ranks() -> Result<(), Error> {
+    let mut buffers = Vec::from_iter((0..4096).map(|rank| [rank; 3]));
+    let plan = algorithms::broadcast_binomial::with(4096).in_place(true).root(7).compile()?;
+    HostGroup::new(4096)?.run_in_place(&plan, &mut buffers, ReduceOp::Sum)?;
+    assert!(buffers.iter().all(|buffer| *buffer == [7; 3]));
+    Ok(())
+}
+
+#[test]
 fn the_check_notices_a_wrong_element() -> Result<(), Error> {
     for algorithm in algorithms::ALL {
         let problem = Problem::<i32>::new(algorithm.with(2).plan()?, 50, Operator::Sum, 0)?;

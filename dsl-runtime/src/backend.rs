@@ -4,6 +4,7 @@
 //! supertraits are private, which also keeps generic code in other crates from calling those.
 
 use std::ops::DerefMut;
+use std::thread::Thread;
 
 use ringsmith_compiler::{DataType, Error};
 
@@ -149,4 +150,20 @@ pub(crate) trait Executor<B: sealed::Backend>: Sized + Send {
 
     /// Whether all that was launched has finished.
     fn is_idle(&mut self, member: &mut Member) -> Result<bool, Error>;
+
+    /// The thread to unpark when the engine is put back, if calls need it to go on with them.
+    fn progress_thread(&self) -> Option<Thread> {
+        None
+    }
+
+    /// Whether a call that has returned may still need what selection has chosen or built for it.
+    fn has_started_collectives(&self) -> bool {
+        false
+    }
+
+    /// All ranks call this together, with nothing queued, before they exchange anything through
+    /// their members.
+    fn prepare_set_up<A: Algorithms<B>>(_: &mut Engine<B, A>) -> Result<(), Error> {
+        Ok(())
+    }
 }

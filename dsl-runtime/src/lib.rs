@@ -36,7 +36,9 @@ pub use cuda::{
 pub use element::{Element, ReduceOp};
 pub use fabric::{RailScheduler, Schedule, Stripe, ThresholdScheduler};
 pub use failure::AbortHandle;
-pub use host::{Host, HostCommunicator, HostGroup, HostRegistered, HostWindow};
+pub use host::{
+    BorrowedWindow, Host, HostCommunicator, HostGroup, HostRegistered, HostWindow, Pending,
+};
 pub use job::{Invitation, UniqueId};
 pub use native::{ContextKey, Native, NativeCall, Peers};
 pub use options::Options;

@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use ringsmith_compiler::Error;
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
@@ -49,7 +49,14 @@ impl Segment {
         if bytes == 0 { Ok(()) } else { rustix::io::retry_on_intr(allocate).trying(ALLOCATE) }
     }
 
-    /// Only the parts that some rank has allocated may be touched.
+    /// Its pages are allocated, as zeros, when they are first touched. `bytes` must not be 0.
+    pub(crate) fn map_on_demand(&self, offset: u64, bytes: usize) -> Result<Mapping, Error> {
+        // That makes the file long enough, which unlike truncating can never shorten it.
+        self.allocate(offset.saturating_add(bytes as u64 - 1), 1)?;
+        self.map_allocated(offset, bytes)
+    }
+
+    /// Only what lies within the file may be touched.
     pub(crate) fn map_allocated(&self, offset: u64, bytes: usize) -> Result<Mapping, Error> {
         // SAFETY: the kernel picks the address, and the file cannot shrink.
         let start = unsafe {
@@ -97,7 +104,7 @@ pub(crate) struct Mapping {
 
 // SAFETY: it owns plain bytes, and those who use its pointer order their own accesses.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives only raw pointers and atomics.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -131,6 +138,35 @@ impl Mapping {
     pub(crate) fn len(&self) -> usize {
         self.bytes
     }
+
+    /// The `len` values from byte `start` on, or none unless they are aligned and within it.
+    pub(crate) fn view<T: Shareable>(&self, start: usize, len: usize) -> &[T] {
+        let end = len.checked_mul(size_of::<T>()).and_then(|bytes| bytes.checked_add(start));
+        if end.is_none_or(|end| end > self.bytes) || !start.is_multiple_of(align_of::<T>()) {
+            return &[];
+        }
+        // SAFETY: they are within the mapping, which starts at a page, and any bytes are a `T`.
+        unsafe { std::slice::from_raw_parts(self.start().add(start).cast(), len) }
+    }
+}
+
+/// Private memory that grows when more is needed.
+#[derive(Default)]
+pub(crate) struct Arena(Option<Mapping>);
+
+impl Arena {
+    /// Makes it at least `bytes` long, and returns its start. What it held may be lost.
+    pub(crate) fn reserve(&mut self, bytes: usize) -> Result<*mut u8, Error> {
+        if bytes > self.0.as_ref().map_or(0, Mapping::len) {
+            self.0 = None;
+            self.0 = Some(Mapping::private(bytes)?);
+        }
+        Ok(self.start())
+    }
+
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.0.as_ref().map_or(ptr::dangling_mut(), Mapping::start)
+    }
 }
 
 impl Drop for Mapping {
@@ -147,6 +183,8 @@ pub(crate) unsafe trait Shareable: Sync {}
 
 // SAFETY: it is an atomic integer.
 unsafe impl Shareable for AtomicU64 {}
+// SAFETY: it is an atomic integer.
+unsafe impl Shareable for AtomicU32 {}
 
 /// Values at the start of a mapping.
 #[derive(Debug)]

@@ -13,6 +13,8 @@ mod mixed;
 mod rank;
 mod roles;
 mod start_up;
+#[path = "../processes/started.rs"]
+mod started;
 #[path = "../processes/threaded.rs"]
 mod threaded;
 

@@ -107,6 +107,8 @@ fn everything(c: &HostCommunicator) -> Result<(), Error> {
     c.group(|g| g.send(&sent, (rank + 1) % n).and(g.recv(&mut received, before)))?;
     assert!(received == numbers(before, LARGE));
 
+    crate::started::overlap(c)?;
+
     // Across hosts and within them, in reverse order, and with one left out.
     for color in [Some(rank % 2), Some(rank / 2), Some(0).filter(|_| rank != 1)] {
         let Some(part) = c.split(color.map(|it| it as u64), -(rank as i64))? else { continue };

@@ -92,14 +92,15 @@ fn an_all_to_all_v_keeps_its_place_and_never_meets_a_send() {
         .unwrap();
         assert_eq!((output, sum, word[0]), ([0, 1], [18; 2], [9, 7][c.rank()]));
 
-        // A send that is small enough not to wait for its receive, which comes too late.
-        let early = if c.rank() == 0 { c.send(&[7], 1) } else { Ok(()) };
-        let outcome = early.and_then(|()| c.all_to_all_v(&input, &shares, &mut output, &shares));
-        let error = outcome.and_then(|()| c.barrier()).unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            "ranks 0 and 1 disagree on the order of an all_to_all_v and a send"
-        );
+        // A send that is small enough not to wait for its receive, which comes afterwards.
+        if c.rank() == 0 {
+            c.send(&[8], 1).unwrap();
+        }
+        c.all_to_all_v(&[5 + c.rank() as i32; 2], &shares, &mut output, &shares).unwrap();
+        if c.rank() == 1 {
+            c.recv(&mut word[..1], 0).unwrap();
+        }
+        assert_eq!((output, word[0]), ([5, 6], [9, 8][c.rank()]));
     });
 }
 

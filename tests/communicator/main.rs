@@ -1,11 +1,16 @@
 //! Communicators whose ranks are threads.
 
+#[path = "../processes/borrowed.rs"]
+mod borrowed;
 mod calls;
 mod failures;
 mod groups;
 mod lowerings;
 mod native;
+#[path = "../processes/started.rs"]
+mod overlapping;
 mod selection;
+mod started;
 mod tuning;
 
 use std::time::Duration;

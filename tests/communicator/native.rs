@@ -173,3 +173,20 @@ fn ranks_that_set_up_differently_are_stopped() {
         assert_eq!(c.broadcast_in_place(&mut [0], 0).unwrap_err().kind(), ErrorKind::Mismatch);
     });
 }
+
+#[test]
+fn a_window_can_be_on_memory_that_the_ranks_own() {
+    on_threads(3, |c| crate::borrowed::gather(&c).unwrap());
+}
+
+#[test]
+fn a_native_algorithm_can_be_started() {
+    let ranks = HostCommunicator::for_threads(2).unwrap();
+    let start = |c: &HostCommunicator| {
+        install(c);
+        c.start([7 + c.rank() as u32], |g, word| g.broadcast_in_place(word, 1)).unwrap()
+    };
+    for pending in Vec::from_iter(ranks.iter().map(start)) {
+        assert_eq!(pending.wait().unwrap(), [8]);
+    }
+}

@@ -9,13 +9,17 @@ use ringsmith_measure::Trial;
 
 use crate::roles::resources;
 
-pub(crate) fn run_every_way(c: &HostCommunicator) -> Result<String, Error> {
+/// Where the system forbids copies between processes, ordinary buffers are refused on all ranks.
+pub(crate) fn can_copy(c: &HostCommunicator) -> Result<bool, Error> {
     let direct = Options::new().with_lowering(Lowering::Direct);
-    // Where the system forbids copies between processes, ordinary buffers are refused on all ranks.
-    let can_copy = match c.with_options(&direct).all_gather(&[1], &mut vec![0; c.ranks()][..]) {
-        Err(error) if error.kind() == ErrorKind::InvalidArgument => false,
-        outcome => outcome.map(|()| true)?,
-    };
+    match c.with_options(&direct).all_gather(&[1], &mut vec![0; c.ranks()][..]) {
+        Err(error) if error.kind() == ErrorKind::InvalidArgument => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
+pub(crate) fn run_every_way(c: &HostCommunicator) -> Result<String, Error> {
+    let can_copy = can_copy(c)?;
     let mut ways = vec![
         (Lowering::Fifo, false, 70_001, Operator::Sum),
         (Lowering::Packets, false, 333, Operator::PreMulSum),

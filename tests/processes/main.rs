@@ -2,11 +2,13 @@
 //!
 //! `RINGSMITH_SOAK_CALLS` sets the length of the soak.
 
+mod borrowed;
 mod child;
 mod direct;
 mod idle;
 mod mixed;
 mod roles;
+mod started;
 mod threaded;
 
 use std::fmt::Display;
@@ -31,6 +33,9 @@ fn main() {
         ("a_rank_killed_at_tear_down_fails_only_those_who_need_it", killed_at_tear_down),
         ("every_built_in_runs_in_every_way_on_every_kind_of_buffer", || {
             all_say("every-way", "right")
+        }),
+        ("started_calls_overlap_and_windows_are_on_the_callers_memory", || {
+            all_say("overlap", "right")
         }),
         ("registered_buffers_come_and_go_and_leave_nothing", || all_say("reallocate", "flat")),
         ("a_stopped_peer_cannot_write_an_output_after_the_time_out", stopped_in_a_pass),

@@ -32,10 +32,21 @@ fn play_one_rank(role: &str, invitation: Invitation) -> Result<String, Error> {
         "wait" => crate::idle::wait(&c, Duration::from_secs(1)),
         "soak" => soak(&c),
         "every-way" => direct::run_every_way(&c),
-        "reallocate" => direct::reallocate(&c),
+        "overlap" => overlap(&c),
+"reallocate" => direct::reallocate(&c),
         "outwait" => direct::outwait_a_stopped_peer(&c),
         _ => outlive(&c, role["outlive-".len()..].parse().unwrap()),
     }
+}
+
+fn overlap(c: &HostCommunicator) -> Result<String, Error> {
+    crate::started::overlap(c)?;
+    let can_copy = direct::can_copy(c)?;
+    match crate::borrowed::gather(c) {
+        Err(error) if !can_copy && error.to_string().contains("may not read") => {}
+        outcome => outcome.map(|()| assert!(can_copy))?,
+    }
+    Ok("right".to_owned())
 }
 
 fn call_for_ever(c: &HostCommunicator) -> Result<String, Error> {

@@ -50,6 +50,11 @@ impl<'buf, B: Backend> Batch<'buf, B> {
         queue(&mut claims[known.unwrap_or(last)])
     }
 
+    /// The engines on which it has queued calls.
+    pub(super) fn claims(&mut self) -> &mut [Claim<B>] {
+        self.claims.get_mut()
+    }
+
     /// Runs every engine until it has finished or failed, and returns the first failure.
     pub(super) fn launch(&mut self) -> Result<(), Error> {
         // SAFETY: their queues were empty when this batch claimed them. `Caller` has since queued

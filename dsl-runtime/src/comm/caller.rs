@@ -7,7 +7,7 @@ use ringsmith_compiler::internal::Shape;
 
 use super::batch::Batch;
 use super::checks::What;
-use super::{Communicator, Engine};
+use super::{Claim, Communicator, Engine};
 use crate::backend::Executor;
 use crate::call::{Direction, Region, count_on};
 use crate::element::Reduction;
@@ -43,7 +43,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         Self { options, ..self }
     }
 
-    pub(crate) fn tagged(self, tag: u32) -> Self {
+    pub(super) fn tagged(self, tag: u32) -> Self {
         Self { tag, ..self }
     }
 
@@ -249,6 +249,19 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
 
     pub(super) fn queue_barrier(&self) -> Result<(), Error> {
         self.in_batch(|batch| self.queue(batch, |engine| engine.executor.queue_barrier()))
+    }
+}
+
+impl<B: Backend> Communicator<B> {
+    /// Lets `calls` queue a group, and hands its engines to `launch` in place of launching them.
+    pub(crate) fn collect<'buf, R>(
+        &self,
+        calls: impl FnOnce(&Caller<'_, 'buf, B>) -> Result<(), Error>,
+        launch: impl FnOnce(&mut [Claim<B>]) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        let mut batch = Batch::new();
+        Caller { batch: Some(&batch), ..Caller::new(self) }.grouped(calls)?;
+        launch(batch.claims())
     }
 }
 

@@ -337,4 +337,10 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
     fn with_options<'a>(&'a self, options: &'a Options) -> Caller<'a, 'buf, B> {
         self.caller().using(options)
     }
+
+    /// The same calls, with a tag for sends and receives in place of 0. A send meets only a receive
+    /// of its tag, so messages of different tags can be received in any order. GPUs have no tags.
+    fn with_tag(&self, tag: u32) -> Caller<'_, 'buf, B> {
+        self.caller().tagged(tag)
+    }
 }

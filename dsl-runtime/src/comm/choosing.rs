@@ -1,6 +1,6 @@
 //! What a communicator's calls choose from, and what they would choose.
 
-use ringsmith_compiler::{Collective, Error};
+use ringsmith_compiler::{Collective, Error, ErrorKind};
 
 use crate::backend::Executor;
 use crate::policy::Machine;
@@ -19,6 +19,10 @@ impl<B: Backend> Communicator<B> {
         step: impl FnOnce(&mut Chooser<B>) -> T,
     ) -> Result<T, Error> {
         let mut engine = self.engine.claim()?;
+        if engine.executor.has_started_collectives() {
+            let message = "the algorithms cannot change until the started collectives have ended";
+            return Err(Error::new(ErrorKind::InvalidUsage, message));
+        }
         engine.executor.forget_choices();
         Ok(step(&mut engine.algorithms))
     }

@@ -1,7 +1,13 @@
-//! Gives one call or group at a time the use of a communicator's engine.
+//! Gives one thread at a time the use of a communicator's engine.
+//!
+//! A call or a group *claims* it, and is refused if another has. Anyone else only *borrows* it, and
+//! gives it back as soon as it is wanted, so a call waits for that.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::Thread;
 
 use crossbeam_utils::atomic::AtomicCell;
 use ringsmith_compiler::{Error, ErrorKind};
@@ -9,32 +15,113 @@ use ringsmith_compiler::{Error, ErrorKind};
 use super::Engine;
 use crate::Backend;
 use crate::backend::Executor;
+use crate::sync::Waker;
 
 /// Where a communicator keeps its engine between calls.
-pub(super) struct Home<B: Backend>(Arc<Shelf<B>>);
+pub(super) struct Home<B: Backend>(Arc<Slot<B>>);
 
-struct Shelf<B: Backend> {
-    engine: AtomicCell<Option<Box<Engine<B>>>>,
-    /// Held by a thread that has taken the engine only to look at it.
-    inspection: Mutex<()>,
+/// Lets another thread borrow an engine, for as long as its communicator exists.
+pub(crate) struct EngineRef<B: Backend>(Weak<Slot<B>>);
+
+/// The sole use of an engine. Whatever it has queued and not launched is dropped with this.
+pub(crate) struct Claim<B: Backend> {
+    engine: Option<Box<Engine<B>>>,
+    slot: Arc<Slot<B>>,
 }
 
-/// The sole use of an engine. Whatever it has queued is dropped with this.
-pub(super) struct Claim<B: Backend> {
-    engine: Option<Box<Engine<B>>>,
-    home: Home<B>,
+/// Whether a borrower takes the engine from another.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Priority {
+    Foreground,
+    /// The engine's progress thread, which every other thread wakes when it puts the engine back.
+    Background,
+}
+
+struct Slot<B: Backend> {
+    engine: AtomicCell<Option<Box<Engine<B>>>>,
+    /// The thread that has the engine, or 0.
+    holder: AtomicUsize,
+    /// Held by a borrower.
+    turn: Mutex<()>,
+    /// How many threads wait for a borrower to give the engine back.
+    wanted: AtomicUsize,
+    /// Wakes a borrower that sleeps until its rank has something to do.
+    waker: Waker,
+}
+
+/// Not 0, and unlike that of any other running thread.
+#[inline(always)]
+fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
+}
+
+impl<B: Backend> Slot<B> {
+    #[inline(always)]
+    fn take(&self) -> Option<Box<Engine<B>>> {
+        self.engine.take().inspect(|_| self.holder.store(this_thread(), Relaxed))
+    }
+
+    /// Returns the thread that must go on with the calls that it has under way.
+    #[inline(always)]
+    fn put_back(&self, engine: Box<Engine<B>>) -> Option<Thread> {
+        let progress = engine.executor.progress_thread();
+        self.holder.store(0, Relaxed);
+        self.engine.store(Some(engine));
+        progress
+    }
+
+    fn is_held_by_this_thread(&self) -> bool {
+        self.holder.load(Relaxed) == this_thread()
+    }
+
+    /// Waits until nobody borrows the engine. `None` if this thread has it, and would wait for itself.
+    #[cold]
+    fn turn(&self, priority: Priority) -> Option<MutexGuard<'_, ()>> {
+        let lock = || self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.is_held_by_this_thread() {
+            return None;
+        }
+        if priority == Priority::Background {
+            return Some(lock());
+        }
+        self.wanted.fetch_add(1, Relaxed);
+        self.waker.wake();
+        let turn = lock();
+        self.wanted.fetch_sub(1, Relaxed);
+        Some(turn)
+    }
+
+    #[cold]
+    fn take_from_borrower(&self) -> Option<Box<Engine<B>>> {
+        let _turn = self.turn(Priority::Foreground)?;
+        self.take()
+    }
+
+    fn borrow<T>(&self, priority: Priority, work: impl FnOnce(&mut Engine<B>) -> T) -> Option<T> {
+        let turn = self.turn(priority)?;
+        let mut engine = self.take()?;
+        let outcome = work(&mut engine);
+        let progress = self.put_back(engine).filter(|_| priority == Priority::Foreground);
+        drop(turn);
+        progress.inspect(Thread::unpark);
+        Some(outcome)
+    }
 }
 
 impl<B: Backend> Home<B> {
     pub(super) fn new(engine: Engine<B>) -> Self {
-        Self(Arc::new(Shelf { engine: Some(Box::new(engine)).into(), inspection: Mutex::new(()) }))
+        let (holder, turn, wanted) = Default::default();
+        let waker = engine.member.sleeper.waker();
+        Self(Arc::new(Slot { engine: Some(Box::new(engine)).into(), holder, turn, wanted, waker }))
     }
 
-    /// It never waits: two threads that call at once would not agree on an order with other ranks.
+    /// It never waits for another claim: two threads that call at once would not agree on an order
+    /// with other ranks.
     #[inline(always)]
     pub(super) fn claim(&self) -> Result<Claim<B>, Error> {
-        match self.0.engine.take().or_else(|| self.between_inspections(|engine| engine.take())) {
-            engine @ Some(_) => Ok(Claim { engine, home: Self(self.0.clone()) }),
+        match self.0.take().or_else(|| self.0.take_from_borrower()) {
+            engine @ Some(_) => Ok(Claim { engine, slot: self.0.clone() }),
             None => Err(Error::new(
                 ErrorKind::InvalidUsage,
                 "the communicator is in use by another thread, or by a group: \
@@ -45,28 +132,44 @@ impl<B: Backend> Home<B> {
 
     /// Looks at the engine, unless it is claimed. A call that starts meanwhile waits for this.
     pub(super) fn inspect<T>(&self, look: impl FnOnce(&mut Engine<B>) -> T) -> Option<T> {
-        self.between_inspections(|shelf| {
-            let mut engine = shelf.take()?;
-            let seen = look(&mut engine);
-            shelf.store(Some(engine));
-            Some(seen)
-        })
+        self.0.borrow(Priority::Foreground, look)
+    }
+}
+
+impl<B: Backend> Drop for Home<B> {
+    fn drop(&mut self) {
+        // If a group still has the engine, no borrower may keep it alive once that has ended.
+        self.0.wanted.fetch_add(1, Relaxed);
+        drop(self.0.take_from_borrower());
+    }
+}
+
+impl<B: Backend> EngineRef<B> {
+    /// Lets `work` use the engine, unless it is claimed or gone. Its second argument says whether
+    /// another thread wants the engine, and that thread wakes the rank.
+    pub(crate) fn borrow(
+        &self,
+        priority: Priority,
+        work: impl FnOnce(&mut Engine<B>, &dyn Fn() -> bool),
+    ) {
+        if let Some(slot) = self.0.upgrade() {
+            slot.borrow(priority, |engine| work(engine, &|| slot.wanted.load(Relaxed) > 0));
+        }
     }
 
-    #[cold]
-    fn between_inspections<T>(
-        &self,
-        then: impl FnOnce(&AtomicCell<Option<Box<Engine<B>>>>) -> T,
-    ) -> T {
-        let _turn = self.0.inspection.lock().unwrap_or_else(PoisonError::into_inner);
-        then(&self.0.engine)
+    pub(crate) fn is_held_by_this_thread(&self) -> bool {
+        self.0.upgrade().is_some_and(|slot| slot.is_held_by_this_thread())
     }
 }
 
 impl<B: Backend> Claim<B> {
     #[inline(always)]
     pub(super) fn is_from(&self, home: &Home<B>) -> bool {
-        Arc::ptr_eq(&self.home.0, &home.0)
+        Arc::ptr_eq(&self.slot, &home.0)
+    }
+
+    pub(crate) fn engine_ref(&self) -> EngineRef<B> {
+        EngineRef(Arc::downgrade(&self.slot))
     }
 }
 
@@ -89,6 +192,6 @@ impl<B: Backend> Drop for Claim<B> {
     fn drop(&mut self) {
         let Engine { executor, member, .. } = &mut **self;
         executor.discard_calls(member);
-        self.home.0.engine.store(self.engine.take());
+        self.engine.take().and_then(|engine| self.slot.put_back(engine)).inspect(Thread::unpark);
     }
 }

@@ -10,7 +10,6 @@ mod checks;
 mod choosing;
 mod claim;
 mod measuring;
-#[allow(dead_code)]
 mod raw;
 mod split;
 mod tuning;
@@ -20,6 +19,7 @@ use std::time::Duration;
 
 pub use caller::Caller;
 pub use calls::Calls;
+pub(crate) use claim::{Claim, EngineRef, Priority};
 pub use raw::{RawCall, RawOp};
 use ringsmith_compiler::Error;
 
@@ -71,7 +71,7 @@ pub struct Communicator<B: Backend> {
 pub enum Activity {
     /// Every call so far has finished.
     Idle,
-    /// A call is being made, or is still on its stream.
+    /// A call is being made, has been started, or is still on its stream.
     InProgress,
 }
 
@@ -160,12 +160,28 @@ impl<B: Backend> Communicator<B> {
         Ok(if is_idle { Activity::Idle } else { Activity::InProgress })
     }
 
+    /// [`check`](Self::check), without looking for work that is under way.
+    pub(crate) fn check_not_failed(&self) -> Result<(), Error> {
+        self.job.check()
+    }
+
+    /// The sole use of the engine, outside any group.
+    pub(crate) fn claim(&self) -> Result<Claim<B>, Error> {
+        self.engine.claim()
+    }
+
+    /// All ranks call this together.
+    fn claim_for_set_up(&self) -> Result<Claim<B>, Error> {
+        let mut claim = self.engine.claim()?;
+        B::Executor::prepare_set_up(&mut *claim).map(|()| claim)
+    }
+
     /// Runs a step that all ranks take together, outside any group.
     pub(crate) fn set_up<T>(
         &self,
         step: impl FnOnce(&mut Member, &mut B::Executor) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let Engine { member, executor, .. } = &mut *self.engine.claim()?;
+        let Engine { member, executor, .. } = &mut *self.claim_for_set_up()?;
         let outcome = step(member, executor);
         member.finish_call();
         outcome

@@ -278,6 +278,10 @@ impl<'a> RawCall<'a> {
         Self { tag, ..self }
     }
 
+    pub(crate) fn has_scalar_on_device(&self) -> bool {
+        matches!(self.op.scalar, Some(Scalar::OnDevice(_)))
+    }
+
     /// Checks it, and queues what the typed methods would. After an error, nothing of it is queued.
     pub(crate) fn queue<B: Backend>(&self, engine: &mut Engine<B>) -> Result<(), Error> {
         engine.member.job().check()?;

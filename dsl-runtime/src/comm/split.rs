@@ -12,7 +12,7 @@ impl<B: Backend> Communicator<B> {
     /// The new one has this one's algorithms and time-out, and its tuning table if it is the same
     /// kind of job. It is otherwise independent of it.
     pub fn split(&self, color: Option<u64>, key: i64) -> Result<Option<Self>, Error> {
-        let mut engine = self.engine.claim()?;
+        let mut engine = self.claim_for_set_up()?;
         let id: [u64; 4] = bytemuck::cast(UniqueId::unaddressed()?.to_bytes());
         let all = engine
             .member

@@ -3,19 +3,19 @@
 use ringsmith_compiler::Error;
 
 use super::HostRegistered;
-use super::executor::HostExecutor;
-use super::regions::region;
+use super::engine::HostExecutor;
+use super::loan::region;
 use crate::backend::sealed;
 use crate::call::Region;
 use crate::job::Member;
 use crate::{Backend, Communicator, Element, Invitation, Sink, Source, UniqueId};
 
 /// The backend of ordinary memory. Buffers are slices, arrays or `Vec`s, and a call returns when
-/// its results are in place.
+/// its results are in place, unless it is [started](Communicator::start) to be waited for later.
 #[derive(Debug)]
 pub enum Host {}
 
-/// A rank that runs on the thread that calls it.
+/// A rank whose blocking calls run on the thread that makes them.
 ///
 /// ```
 /// use ringsmith::prelude::*;
@@ -38,10 +38,13 @@ impl HostCommunicator {
     ///
     /// # Errors
     ///
-    /// `InvalidArgument` unless there are from 1 to 256, and `System` if their memory cannot be had.
+    /// `InvalidArgument` unless there are from 1 to 4,096, and `System` if their memory cannot be had.
     pub fn for_threads(ranks: usize) -> Result<Vec<Self>, Error> {
-        let opened = Member::for_threads(ranks)?.into_iter().map(|member| Self::open(member, ()));
-        Self::all_tuned_from_env(opened.collect::<Result<_, _>>()?)
+        Self::all_tuned_from_env(Self::untuned_for_threads(ranks)?)
+    }
+
+    pub(super) fn untuned_for_threads(ranks: usize) -> Result<Vec<Self>, Error> {
+        Member::for_threads(ranks)?.into_iter().map(|member| Self::open(member, ())).collect()
     }
 
     /// This process's rank of a job that `mpirun`, `srun` or `torchrun` launched.
@@ -84,7 +87,7 @@ impl HostCommunicator {
     /// `InvalidArgument` if a host's ranks ask for more than it has, `System` if the memory cannot be
     /// had, and whatever has ended the communicator.
     pub fn alloc_registered<T: Element>(&self, len: usize) -> Result<HostRegistered<T>, Error> {
-        self.set_up(|member, executor| executor.direct.registry.allocate(member, len))
+        self.set_up(|member, executor| executor.plans.direct.registry.allocate(member, len))
     }
 }
 
@@ -92,8 +95,9 @@ impl Backend for Host {}
 
 impl sealed::Backend for Host {
     const NAME: &'static str = "the host";
+    const HAS_TAGS: bool = true;
     type Place = ();
-    type Executor = crate::stepping::Stepping<HostExecutor, ()>;
+    type Executor = HostExecutor;
     type Loan<'a> = ();
 }
 

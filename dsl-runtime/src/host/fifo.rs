@@ -8,10 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::{Channel, Rank, Tuning};
 
+use super::window::transport;
 use crate::fabric::{Incoming, Lane, LaneMemory, Outgoing};
 use crate::job::Job;
-use crate::shared::{Mapping, Table};
+use crate::shared::Table;
 use crate::sync::{CACHE_LINE, Positions, Reader, Writer};
+use crate::window::Transport;
 
 /// The credit for a smaller piece can wait for something else to go its way.
 const URGENT_CREDIT_BYTES: usize = 4 << 10;
@@ -57,25 +59,19 @@ impl Fifo {
         size_of::<Positions>() + capacity + capacity / 2
     }
 
-    /// `capacity` is a power of two, and no piece is longer than half of it. `map` must give the
-    /// bytes that it is asked for.
-    pub(super) fn new(
-        capacity: usize,
-        map: impl FnOnce(usize) -> Result<Mapping, Error>,
-    ) -> Result<Self, Error> {
-        let positions = Table::new(1, |_| map(Self::bytes(capacity)))?;
-        Ok(Self { positions, capacity, outgoing: None, incoming: None })
-    }
-
     /// This rank's end of the one that all ranks have reserved `offset` of the job's memory for.
+    /// `capacity` is a power of two, and no piece is longer than half of it.
     pub(super) fn of_job(
         job: &Job,
         [from, to]: [Rank; 2],
         capacity: usize,
         offset: u64,
     ) -> Result<Arc<Self>, Error> {
-        let fifo = Self::new(capacity, |bytes| job.segment().map(offset, bytes))?;
-        let Some(remote) = job.remote().filter(|_| job.is_remote(from) || job.is_remote(to)) else {
+        let positions = Table::new(1, |_| job.segment().map(offset, Self::bytes(capacity)))?;
+        let fifo = Self { positions, capacity, outgoing: None, incoming: None };
+        let peer = if from == job.rank() { to } else { from };
+        let Some(remote) = job.remote().filter(|_| transport(job, peer) == Transport::Fabric)
+        else {
             return Ok(Arc::new(fifo));
         };
         let (network, positions, lane) = (&remote.network, fifo.positions.clone(), Lane(offset));
@@ -104,6 +100,16 @@ impl Sender {
         writer.room(&fifo.positions[0], fifo.capacity, bytes).map(|offset| fifo.at(offset))
     }
 
+    /// Copies `piece` in and publishes it, if there is room. Returns whether there was.
+    pub(super) fn send(&mut self, piece: &[u8]) -> bool {
+        assert!(piece.len() <= self.0.capacity / 2);
+        let Some(room) = self.room(piece.len()) else { return false };
+        // SAFETY: the ring has that much room, which its reader leaves alone until it is published.
+        unsafe { room.copy_from_nonoverlapping(piece.as_ptr(), piece.len()) };
+        self.publish(piece.len());
+        true
+    }
+
     pub(super) fn publish(&mut self, bytes: usize) {
         let Self(fifo, writer) = self;
         writer.publish(&fifo.positions[0], bytes);
@@ -129,6 +135,14 @@ impl Receiver {
         reader
             .arrival(&fifo.positions[0], fifo.capacity, bytes)
             .map(|offset| fifo.at(offset).cast_const())
+    }
+
+    /// The next piece, once it has arrived.
+    pub(super) fn peek(&mut self, bytes: usize) -> Option<&[u8]> {
+        assert!(bytes <= self.0.capacity / 2);
+        // SAFETY: the piece is within the ring, and its writer leaves it alone until `release`,
+        // which ends this borrow.
+        self.arrival(bytes).map(|start| unsafe { std::slice::from_raw_parts(start, bytes) })
     }
 
     pub(super) fn release(&mut self, bytes: usize) {

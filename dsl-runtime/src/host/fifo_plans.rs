@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::Tuning;
 use rustc_hash::FxHashMap;
 
 use super::arithmetic::Arithmetic;
 use super::fifo::{self, Fifo, FifoKey};
+use super::loan::PlanCall;
+use super::plans::Round;
 use super::rank::RankState;
-use super::regions::pointer;
-use crate::failure::Waiting;
 use crate::job::Member;
-use crate::stepping::{PlanCall, Progress};
 
 pub(super) struct FifoPlans {
     rank: RankState,
@@ -20,17 +20,20 @@ pub(super) struct FifoPlans {
     offsets: FxHashMap<FifoKey, u64>,
     /// This rank's own.
     fifos: FxHashMap<FifoKey, Arc<Fifo>>,
+    /// In place of the sizes that suit each plan. It is the same on all ranks.
+    pub(super) tuning: Option<Tuning>,
 }
 
 impl FifoPlans {
     pub(super) fn new(member: &Member) -> Self {
         let (offsets, fifos) = Default::default();
-        Self { rank: RankState::new(member.rank()), offsets, fifos }
+        Self { rank: RankState::new(member.rank()), offsets, fifos, tuning: None }
     }
 
     pub(super) fn start(&mut self, member: &mut Member, call: &PlanCall<'_>) -> Result<(), Error> {
-        let PlanCall { plan, share_bytes, .. } = *call;
-        let tuning = fifo::tuning(member.job(), plan.executable().blocks_per_rank());
+        let plan = call.plan();
+        let suited = || fifo::tuning(member.job(), plan.executable().blocks_per_rank());
+        let tuning = self.tuning.unwrap_or_else(suited);
         if !self.rank.is_prepared(plan) {
             let capacity = tuning.pipeline(plan).fifo_bytes;
             for (from, blocks) in member.all_ranks().zip(&plan.executable().ranks) {
@@ -52,24 +55,15 @@ impl FifoPlans {
             self.fifos.insert(key, fifo.clone());
             Ok(fifo)
         };
-        self.rank.prepare(plan, share_bytes, tuning, open)?;
-        self.rank.rewind(plan, share_bytes);
-        (self.rank.input, self.rank.output) = (pointer(call.input), pointer(call.output));
-        Ok(())
+        self.rank.start(call, tuning, open)
     }
 
-    /// # Safety
-    ///
-    /// `call` must be the one that was started, and its regions on loan and as long as it implies.
-    pub(super) unsafe fn poll(
+    pub(super) fn poll(
         &mut self,
         member: &Member,
         call: &PlanCall<'_>,
         arithmetic: &Arithmetic,
-    ) -> Progress {
-        // SAFETY: `start` readied the rank for this call, whose regions the caller vouches for.
-        let round =
-            unsafe { self.rank.advance(call.plan, call.share_bytes, arithmetic, &member.sleeper) };
-        Progress::of(round.moved, round.stall.map(Waiting::Step))
+    ) -> Round {
+        self.rank.advance(call, arithmetic, &member.sleeper)
     }
 }

@@ -1,164 +1,316 @@
 //! Sends and receives, on a FIFO of their own for each pair of ranks.
 //!
-//! A message is a header with its length and type, and then its data in tiles.
+//! A message is a header and then its data in tiles. Messages leave in the order in which they were
+//! posted. One that has no receive yet stays in the FIFO, unless some other receive from its sender
+//! waits. Then it is *unexpected*, and is copied aside so that later ones can arrive.
 
+use std::collections::VecDeque;
+
+use bytemuck::{Pod, Zeroable};
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
+use rustc_hash::FxHashMap;
 
 use super::DEFAULT_TUNING;
 use super::fifo::{self, Fifo, Receiver, Sender};
-use super::regions::pointer;
+use super::loan::LentTransfer;
 use crate::call::{Direction, Transfer};
 use crate::job::Member;
 use crate::shared::PAGE;
-use crate::stepping::Progress;
+use crate::trying::Trying;
 
-/// The bytes, and the number of the element type.
-type Header = [u64; 2];
+/// The tag of the parts of an all-to-all-v, which no caller can give.
+const PART: u64 = 1 << u32::BITS;
 
-pub(super) struct Messages {
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    bytes: u64,
+    type_number: u64,
+    tag: u64,
+}
+
+fn tag_of(transfer: &Transfer) -> u64 {
+    if transfer.is_part { PART } else { transfer.tag.into() }
+}
+
+/// Each transfer has an owner `O`, which is told when it is done.
+pub(super) struct Messages<O> {
     /// Where in the job's memory the FIFOs are, by sender and then receiver. Each is allocated when
     /// first used.
     start: u64,
     capacity: usize,
-    /// By peer.
-    links: Vec<Link>,
-    rounds: u64,
+    links: Vec<Link<O>>,
+    /// Positions in `links`: of each peer's, and of those that have transfers.
+    by_peer: FxHashMap<Rank, usize>,
+    busy: Vec<usize>,
 }
 
-#[derive(Default)]
-struct Link {
+struct Link<O> {
+    peer: Rank,
     sender: Option<Sender>,
     receiver: Option<Receiver>,
-    /// By direction: the last round in which a transfer was left unfinished, and so held up the rest.
-    blocked_in: [u64; 2],
+    sends: VecDeque<Posted<O>>,
+    /// The bytes that have left of the first send, once its header has.
+    sent: Option<usize>,
+    /// Those that have met no message.
+    receives: VecDeque<Posted<O>>,
+    /// The message whose header has been taken from the FIFO, but not all its data.
+    arriving: Option<Arriving<O>>,
+    /// Whole ones, oldest first.
+    unexpected: VecDeque<Unexpected>,
+}
+
+struct Posted<O> {
+    transfer: LentTransfer,
+    owner: O,
+}
+
+struct Unexpected {
+    header: Header,
+    data: Vec<u8>,
+}
+
+enum Arriving<O> {
+    Expected { receive: Posted<O>, arrived: usize },
+    Unexpected(Unexpected),
 }
 
 fn stride(capacity: usize) -> usize {
     Fifo::bytes(capacity).next_multiple_of(PAGE as usize)
 }
 
-impl Messages {
+impl<O: Copy> Messages<O> {
     pub(super) fn new(member: &mut Member) -> Self {
         let capacity = fifo::tuning(member.job(), member.ranks()).fifo_bytes;
         let start = member.reserve(member.ranks().pow(2) * stride(capacity));
-        Self {
-            start,
-            capacity,
-            links: member.all_ranks().map(|_| Link::default()).collect(),
-            rounds: 0,
-        }
+        Self { start, capacity, links: Vec::new(), by_peer: FxHashMap::default(), busy: Vec::new() }
     }
 
-    /// # Safety
-    ///
-    /// The regions must be live, and those that receive be used by nothing else.
-    pub(super) unsafe fn advance(
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        !self.busy.is_empty()
+    }
+
+    /// Puts `transfer` behind the others of its peer, direction and tag.
+    pub(super) fn post(
         &mut self,
         member: &Member,
-        transfers: &mut [Transfer],
-    ) -> Result<Progress, Error> {
-        self.rounds += 1;
-        let tile_bytes = self.capacity / DEFAULT_TUNING.fifo_tiles;
-        let (mut moved, mut is_done) = (false, true);
+        transfer: LentTransfer,
+        owner: O,
+        done: &mut impl FnMut(O),
+    ) -> Result<(), Error> {
+        let (rank, peer) = (member.rank(), transfer.peer);
+        let at = *self.by_peer.entry(peer).or_insert_with(|| {
+            self.links.push(Link::new(peer));
+            self.links.len() - 1
+        });
         let open = |from: Rank, to: Rank| {
-            let offset = self.start
-                + ((from.index() * member.ranks() + to.index()) * stride(self.capacity)) as u64;
-            Fifo::of_job(member.job(), [from, to], self.capacity, offset)
+            let place = (from.index() * member.ranks() + to.index()) * stride(self.capacity);
+            Fifo::of_job(member.job(), [from, to], self.capacity, self.start + place as u64)
         };
-        for transfer in transfers.iter_mut().filter(|transfer| !transfer.is_done) {
-            let (Transfer { peer, direction, moved: before, .. }, rank) =
-                (*transfer, member.rank());
-            let link = &mut self.links[peer.index()];
-            if link.blocked_in[direction as usize] == self.rounds {
-                continue;
-            }
-            match direction {
-                Direction::Send => {
-                    let sender =
-                        link.sender.take().map_or_else(|| open(rank, peer).map(Sender::new), Ok)?;
-                    // SAFETY: the caller vouches for the region.
-                    unsafe { send(link.sender.insert(sender), transfer, tile_bytes) };
+        let link = &mut self.links[at];
+        let was_busy = link.unfinished().is_some();
+        match transfer.direction {
+            Direction::Send => {
+                if link.sender.is_none() {
+                    link.sender = Some(Sender::new(open(rank, peer)?));
                 }
-                Direction::Receive => {
-                    let receiver = link
-                        .receiver
-                        .take()
-                        .map_or_else(|| open(peer, rank).map(Receiver::new), Ok)?;
-                    // SAFETY: as above.
-                    unsafe { receive(link.receiver.insert(receiver), rank, transfer, tile_bytes) }?;
+                link.sends.push_back(Posted { transfer, owner });
+            }
+            Direction::Receive => {
+                if link.receiver.is_none() {
+                    link.receiver = Some(Receiver::new(open(peer, rank)?));
                 }
-            }
-            if transfer.moved != before {
-                moved = true;
-                member.sleeper.wake([peer.index()]);
-            }
-            transfer.is_done = transfer.moved == Some(transfer.region.bytes);
-            if !transfer.is_done {
-                (link.blocked_in[direction as usize], is_done) = (self.rounds, false);
+                link.expect(rank, Posted { transfer, owner }, done)?;
             }
         }
-        Ok(if is_done { Progress::Done } else { Progress::Pending { moved, stall: None } })
+        if !was_busy && link.unfinished().is_some() {
+            self.busy.push(at);
+        }
+        Ok(())
+    }
+
+    /// Takes them all as far as they go, and returns whether any moved.
+    pub(super) fn advance(
+        &mut self,
+        member: &Member,
+        done: &mut impl FnMut(O),
+    ) -> Result<bool, Error> {
+        let (tile_bytes, mut moved) = (self.capacity / DEFAULT_TUNING.fifo_tiles, false);
+        for &at in &self.busy {
+            let link = &mut self.links[at];
+            if link.send(tile_bytes, done) | link.receive(member.rank(), tile_bytes, done)? {
+                moved = true;
+                member.sleeper.wake([link.peer.index()]);
+            }
+        }
+        if moved {
+            self.busy.retain(|&at| self.links[at].unfinished().is_some());
+        }
+        Ok(moved)
+    }
+
+    /// Each peer with which a transfer is under way, and its direction.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = (Rank, Direction)> {
+        let links = self.busy.iter().map(|&at| &self.links[at]);
+        links.filter_map(|link| Some((link.peer, link.unfinished()?)))
+    }
+
+    /// Drops every transfer. None may be posted after this.
+    pub(super) fn abandon(&mut self) {
+        self.busy.clear();
+        for link in &mut self.links {
+            link.sends.clear();
+            link.receives.clear();
+            link.unexpected.clear();
+            link.arriving = None;
+        }
     }
 }
 
-/// The next tile's start and length, once the header has passed.
-fn next_tile(transfer: &Transfer, tile_bytes: usize) -> Option<(*mut u8, usize)> {
-    let moved = transfer.moved.filter(|&moved| moved < transfer.region.bytes)?;
-    let tile = pointer(transfer.region.part(moved, tile_bytes.min(transfer.region.bytes - moved)));
-    Some((tile.cast(), tile.len()))
-}
+impl<O: Copy> Link<O> {
+    fn new(peer: Rank) -> Self {
+        let (sends, receives, unexpected) = Default::default();
+        let (sender, receiver, sent, arriving) = (None, None, None, None);
+        Self { peer, sender, receiver, sends, sent, receives, arriving, unexpected }
+    }
 
-/// # Safety
-///
-/// The transfer's region must be live.
-unsafe fn send(sender: &mut Sender, transfer: &mut Transfer, tile_bytes: usize) {
-    if transfer.moved.is_none()
-        && let Some(room) = sender.room(size_of::<Header>())
-    {
-        // SAFETY: the FIFO has lent that much, at the start of a cache line.
-        unsafe {
-            room.cast::<Header>()
-                .write([transfer.region.bytes as u64, transfer.type_number().into()])
+    fn unfinished(&self) -> Option<Direction> {
+        let is_receiving =
+            !self.receives.is_empty() || matches!(self.arriving, Some(Arriving::Expected { .. }));
+        let sending = (!self.sends.is_empty()).then_some(Direction::Send);
+        sending.or(is_receiving.then_some(Direction::Receive))
+    }
+
+    /// Gives `receive` the oldest unexpected message of its tag, or else lets it wait for one.
+    fn expect(
+        &mut self,
+        rank: Rank,
+        mut receive: Posted<O>,
+        done: &mut impl FnMut(O),
+    ) -> Result<(), Error> {
+        let tag = tag_of(&receive.transfer);
+        let mut take = |Unexpected { header, data }: &Unexpected| {
+            receive.transfer.check_sent(rank, header.bytes, header.type_number)?;
+            receive.transfer.write(0, data);
+            Ok::<_, Error>(data.len())
         };
-        sender.publish(size_of::<Header>());
-        transfer.moved = Some(0);
+        let whole = self.unexpected.iter().position(|message| message.header.tag == tag);
+        if let Some(message) = whole.and_then(|at| self.unexpected.remove(at)) {
+            take(&message)?;
+            done(receive.owner);
+        } else if let Some(Arriving::Unexpected(message)) = &self.arriving
+            && message.header.tag == tag
+        {
+            let arrived = take(message)?;
+            self.arriving = Some(Arriving::Expected { receive, arrived });
+        } else {
+            self.receives.push_back(receive);
+        }
+        Ok(())
     }
-    while let Some((tile, bytes)) = next_tile(transfer, tile_bytes)
-        && let Some(room) = sender.room(bytes)
-    {
-        // SAFETY: the tile is within the region, and the FIFO has lent as much.
-        unsafe { room.copy_from_nonoverlapping(tile, bytes) };
-        sender.publish(bytes);
-        transfer.moved = transfer.moved.map(|moved| moved + bytes);
+
+    /// Returns whether anything moved.
+    fn send(&mut self, tile_bytes: usize, done: &mut impl FnMut(O)) -> bool {
+        let (Some(sender), mut moved) = (&mut self.sender, false) else { return false };
+        while let Some(Posted { transfer, owner }) = self.sends.front() {
+            let data = transfer.bytes();
+            if self.sent.is_none() {
+                let (bytes, type_number) = (data.len() as u64, transfer.type_number().into());
+                let header = Header { bytes, type_number, tag: tag_of(transfer) };
+                if !sender.send(bytemuck::bytes_of(&header)) {
+                    break;
+                }
+                moved = true;
+            }
+            let sent = self.sent.get_or_insert(0);
+            for tile in data[*sent..].chunks(tile_bytes) {
+                if !sender.send(tile) {
+                    return moved;
+                }
+                (*sent, moved) = (*sent + tile.len(), true);
+            }
+            done(*owner);
+            self.sends.pop_front();
+            self.sent = None;
+        }
+        moved
+    }
+
+    /// Returns whether anything moved.
+    fn receive(
+        &mut self,
+        rank: Rank,
+        tile_bytes: usize,
+        done: &mut impl FnMut(O),
+    ) -> Result<bool, Error> {
+        let mut moved = false;
+        loop {
+            if self.arriving.is_none() {
+                self.arriving = self.take_header(rank)?;
+                moved |= self.arriving.is_some();
+            }
+            let Some((receiver, arriving)) = self.receiver.as_mut().zip(self.arriving.as_mut())
+            else {
+                return Ok(moved);
+            };
+            while arriving.missing() > 0 {
+                let bytes = arriving.missing().min(tile_bytes as u64) as usize;
+                let Some(tile) = receiver.peek(bytes) else { return Ok(moved) };
+                arriving.append(tile)?;
+                receiver.release(bytes);
+                moved = true;
+            }
+            match self.arriving.take() {
+                Some(Arriving::Expected { receive, .. }) => done(receive.owner),
+                Some(Arriving::Unexpected(message)) => self.unexpected.push_back(message),
+                None => {}
+            }
+        }
+    }
+
+    fn take_header(&mut self, rank: Rank) -> Result<Option<Arriving<O>>, Error> {
+        let receiver = self.receiver.as_mut().filter(|_| !self.receives.is_empty());
+        let Some(receiver) = receiver else { return Ok(None) };
+        let Some(header) = receiver.peek(size_of::<Header>()) else { return Ok(None) };
+        let header: Header = bytemuck::pod_read_unaligned(header);
+        let first = self.receives.iter().position(|it| tag_of(&it.transfer) == header.tag);
+        let arriving = match first.and_then(|at| self.receives.remove(at)) {
+            Some(receive) => {
+                receive.transfer.check_sent(rank, header.bytes, header.type_number)?;
+                Arriving::Expected { receive, arrived: 0 }
+            }
+            // This rank has announced that all-to-all-v, so its receives are about to be posted.
+            None if header.tag == PART => return Ok(None),
+            None => Arriving::Unexpected(Unexpected { header, data: Vec::new() }),
+        };
+        receiver.release(size_of::<Header>());
+        Ok(Some(arriving))
     }
 }
 
-/// # Safety
-///
-/// The transfer's region must be live, and used by nothing else.
-unsafe fn receive(
-    receiver: &mut Receiver,
-    rank: Rank,
-    transfer: &mut Transfer,
-    tile_bytes: usize,
-) -> Result<(), Error> {
-    if transfer.moved.is_none()
-        && let Some(arrived) = receiver.arrival(size_of::<Header>())
-    {
-        // SAFETY: the FIFO has lent that much.
-        let [bytes, type_number] = unsafe { arrived.cast::<Header>().read_unaligned() };
-        transfer.check_sent(rank, bytes, type_number)?;
-        receiver.release(size_of::<Header>());
-        transfer.moved = Some(0);
+impl<O> Arriving<O> {
+    /// How many of its bytes are still to come.
+    fn missing(&self) -> u64 {
+        match self {
+            Self::Expected { receive, arrived } => (receive.transfer.region.bytes - arrived) as u64,
+            Self::Unexpected(Unexpected { header, data }) => header.bytes - data.len() as u64,
+        }
     }
-    while let Some((tile, bytes)) = next_tile(transfer, tile_bytes)
-        && let Some(arrived) = receiver.arrival(bytes)
-    {
-        // SAFETY: the tile is within the region, and the FIFO has lent as much.
-        unsafe { tile.copy_from_nonoverlapping(arrived, bytes) };
-        receiver.release(bytes);
-        transfer.moved = transfer.moved.map(|moved| moved + bytes);
+
+    fn append(&mut self, tile: &[u8]) -> Result<(), Error> {
+        match self {
+            Self::Expected { receive, arrived } => {
+                receive.transfer.write(*arrived, tile);
+                *arrived += tile.len();
+            }
+            // It grows with what has really come, whatever length another host claims.
+            Self::Unexpected(Unexpected { data, .. }) => {
+                data.try_reserve(tile.len()).trying("keep a message until its receive")?;
+                data.extend_from_slice(tile);
+            }
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -5,30 +5,31 @@ mod arithmetic;
 mod communicator;
 mod direct;
 mod direct_plans;
-mod executor;
+mod engine;
 mod fifo;
+#[forbid(unsafe_code)]
 mod fifo_plans;
 mod group;
 mod kernel_copy;
-mod memory;
+mod loan;
+#[forbid(unsafe_code)]
 mod messages;
-mod native;
+mod pending;
+#[forbid(unsafe_code)]
+mod plans;
+#[forbid(unsafe_code)]
+mod progress;
 mod rank;
-mod regions;
-mod registered;
-mod registry;
-mod signals;
 mod stores;
-mod team;
 mod transfer;
 mod window;
 
 pub use communicator::{Host, HostCommunicator};
 pub use group::HostGroup;
-pub use registered::HostRegistered;
+pub use pending::Pending;
 use ringsmith_compiler::Plan;
 use ringsmith_compiler::internal::Tuning;
-pub use window::HostWindow;
+pub use window::{BorrowedWindow, HostRegistered, HostWindow};
 
 const DEFAULT_TUNING: Tuning = Tuning::HOST;
 

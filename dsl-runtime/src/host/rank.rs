@@ -10,39 +10,26 @@ use ringsmith_kernels::abi::{PADDING_BYTES, Stall, Wait};
 
 use super::arithmetic::Arithmetic;
 use super::fifo::{Fifo, FifoKey, Receiver, Sender};
-use super::memory::Memory;
+use super::loan::{PlanCall, pointer};
+use super::plans::Round;
 use super::stores::Stores;
 use super::transfer::{Buffers, Piece};
 use crate::cache::PlanCache;
+use crate::failure::Waiting;
+use crate::shared::Arena;
 use crate::sync::Sleeper;
 
-/// What one round of a rank's blocks came to.
-pub(super) struct Round {
-    pub(super) moved: bool,
-    /// What it waits for, unless it has finished.
-    pub(super) stall: Option<Stall>,
-}
-
-#[repr(align(128))]
 pub(super) struct RankState {
     rank: Rank,
-    /// The current call's buffers, and dangling between calls.
-    pub(super) input: *const [u8],
-    pub(super) output: *mut [u8],
-    scratch: Option<Memory>,
+    scratch: Arena,
     plans: PlanCache<Prepared>,
 }
-
-// SAFETY: the pointers are to plain bytes, and are used only while a call borrows those.
-unsafe impl Send for RankState {}
-// SAFETY: a shared reference does nothing with them.
-unsafe impl Sync for RankState {}
 
 struct Prepared {
     blocks: Vec<BlockState>,
     peers: Vec<usize>,
     tile_bytes: usize,
-    padding: Memory,
+    padding: Vec<u8>,
 }
 
 #[repr(align(128))]
@@ -64,57 +51,48 @@ struct Cursor {
 
 impl RankState {
     pub(super) fn new(rank: Rank) -> Self {
-        let none = std::ptr::slice_from_raw_parts_mut(std::ptr::null_mut(), 0);
-        Self { rank, input: none, output: none, scratch: None, plans: PlanCache::new() }
+        Self { rank, scratch: Arena::default(), plans: PlanCache::new() }
     }
 
     pub(super) fn is_prepared(&mut self, plan: &Plan) -> bool {
         self.plans.get(plan).is_some()
     }
 
-    /// Allocates whatever running `plan` at this size needs.
-    pub(super) fn prepare(
+    /// Allocates whatever `call` needs, and puts every block at the start of its plan.
+    pub(super) fn start(
         &mut self,
-        plan: &Plan,
-        share_bytes: usize,
+        call: &PlanCall<'_>,
         tuning: Tuning,
         open: impl FnMut(FifoKey) -> Result<Arc<Fifo>, Error>,
     ) -> Result<(), Error> {
-        self.plans.get_or_prepare(plan, || Prepared::new(plan, self.rank, tuning, open))?;
-        Memory::reserve(&mut self.scratch, Layout::new(plan, share_bytes).scratch_bytes(plan))
-            .map(drop)
-    }
-
-    /// Puts every block at the start of a prepared plan.
-    pub(super) fn rewind(&mut self, plan: &Plan, share_bytes: usize) {
-        let states = self.plans.get(plan).into_iter().flat_map(|prepared| &mut prepared.blocks);
+        let (plan, share_bytes) = (call.plan(), call.share_bytes());
+        let prepared =
+            self.plans.get_or_prepare(plan, || Prepared::new(plan, self.rank, tuning, open))?;
+        self.scratch.reserve(Layout::new(plan, share_bytes).scratch_bytes(plan))?;
+        let states = prepared.blocks.iter_mut();
         for (state, block) in states.zip(&plan.executable().ranks[self.rank.index()]) {
             let has_work = share_bytes > 0 && !block.instructions.is_empty();
             let instance = if has_work { 0 } else { plan.instances() };
             state.at = Cursor { instance, ..Cursor::default() };
         }
+        Ok(())
     }
 
-    /// Takes each block as far as it goes, and wakes the peers if any moved.
-    ///
-    /// # Safety
-    ///
-    /// The rank must have been prepared and rewound for this plan and size, and `input` and
-    /// `output` be live and as long as those imply.
-    pub(super) unsafe fn advance(
+    /// Takes each block of the call that was started as far as it goes, and wakes the peers if any moved.
+    pub(super) fn advance(
         &mut self,
-        plan: &Plan,
-        share_bytes: usize,
+        call: &PlanCall<'_>,
         arithmetic: &Arithmetic,
         sleeper: &Sleeper,
     ) -> Round {
+        let (plan, share_bytes) = (call.plan(), call.share_bytes());
         let mut round = Round { moved: false, stall: None };
         let Some(prepared) = self.plans.get(plan) else { return round };
         let buffers = Buffers {
-            input: self.input.cast(),
-            output: self.output.cast(),
-            scratch: self.scratch.as_ref().map_or(std::ptr::null_mut(), Memory::start),
-            padding: prepared.padding.start(),
+            input: pointer(call.input()),
+            output: pointer(call.output()),
+            scratch: self.scratch.start(),
+            padding: prepared.padding.as_mut_ptr(),
             streams: super::streams(plan, share_bytes),
             layout: Layout::new(plan, share_bytes),
             executable: plan.executable(),
@@ -122,7 +100,7 @@ impl RankState {
         };
         for (id, block) in plan.executable().ranks[self.rank.index()].iter().enumerate() {
             while prepared.blocks[id].at.instance < buffers.instances {
-                // SAFETY: `buffers` is built from what the caller vouches for and `prepare` made.
+                // SAFETY: `buffers` has what the call has on loan, and what `start` made for it.
                 let Err(wait) = (unsafe { prepared.move_piece(id, block, &buffers, arithmetic) })
                 else {
                     round.moved = true;
@@ -132,7 +110,8 @@ impl RankState {
                 if round.stall.is_none() || wait != Wait::Dependence {
                     let (rank, instruction) =
                         (self.rank.0 as u16, prepared.blocks[id].at.instruction);
-                    round.stall = Some(Stall { rank, block: id as u32, instruction, wait });
+                    let stall = Stall { rank, block: id as u32, instruction, wait };
+                    round.stall = Some(Waiting::Step(stall));
                 }
                 break;
             }
@@ -170,7 +149,7 @@ impl Prepared {
         peers.sort_unstable();
         peers.dedup();
         let padding = executable.shape.buffer_chunks() * plan.instances() * PADDING_BYTES as usize;
-        Ok(Self { blocks, peers, tile_bytes: pipeline.tile_bytes, padding: Memory::new(padding)? })
+        Ok(Self { blocks, peers, tile_bytes: pipeline.tile_bytes, padding: vec![0; padding] })
     }
 
     /// Moves one tile of one chunk, or says what that waits for.

@@ -131,7 +131,8 @@ impl Piece<'_> {
         };
         let mut fold = self.fold(VECTOR, self.incoming.map(|piece| piece.wrapping_add(at)), gather);
         fold.write(result, false);
-        // SAFETY: as in `gather`; the FIFOs have a vector at `at`.
+        // SAFETY: the fold's vectors are local or in a FIFO, which has one at `at`. A remainder's
+        // `start` has `present` bytes, and its padding a whole vector.
         unsafe {
             arithmetic.fold(&fold);
             if let Some(outgoing) = self.outgoing {

@@ -14,13 +14,13 @@ pub(crate) use bell::Bell;
 pub(crate) use prefetch::{prefetch, prefetch_for_writing};
 pub(crate) use ring::{CACHE_LINE, Positions, Reader, Writer};
 use rustix::thread::futex;
-pub(crate) use sleep::{Bells, Sleeper, cores, spin};
+pub(crate) use sleep::{Bells, Sleeper, Waker, cores, spin};
 
 use crate::shared::Shareable;
 
-// SAFETY: it holds only atomic integers.
+// SAFETY: it is one atomic integer, and padding.
 unsafe impl Shareable for Bell {}
-// SAFETY: as above.
+// SAFETY: it is two atomic integers, and padding.
 unsafe impl Shareable for Positions {}
 
 /// Sleeps if `word` holds `expected`. It may return early for any reason.

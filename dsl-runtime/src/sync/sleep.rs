@@ -45,9 +45,26 @@ pub(crate) struct Sleeper {
     idle_since: Option<Instant>,
 }
 
+/// Lets any thread wake one rank.
+pub(crate) struct Waker {
+    bells: Bells,
+    rank: usize,
+}
+
+impl Waker {
+    /// Call after changing something that the rank looks at between its pauses.
+    pub(crate) fn wake(&self) {
+        Bell::ring_all([&self.bells[self.rank]]);
+    }
+}
+
 impl Sleeper {
     pub(crate) fn new(bells: Bells, own: usize) -> Self {
         Self { bells, own, spins: 0, pauses: 0, idle_since: None }
+    }
+
+    pub(crate) fn waker(&self) -> Waker {
+        Waker { bells: self.bells.clone(), rank: self.own }
     }
 
     /// Spinning pays only if each rank can have one of the `cores`.

@@ -48,7 +48,7 @@ fn widest<T: Stored, const OPERATOR: u8>() -> Kernel {
         /// As for [`Arithmetic::fold`], on a processor that has these features.
         #[target_feature(enable = "avx2,f16c")]
         unsafe fn with_avx2<T: Stored, const OPERATOR: u8>(fold: &Fold, arithmetic: &Arithmetic) {
-            // SAFETY: the same contract.
+            // SAFETY: the caller vouches for the fold, and for the features that `HAS_AVX` claims.
             unsafe { run::<T, OPERATOR, true>(fold, arithmetic) }
         }
         return with_avx2::<T, OPERATOR>;
@@ -118,10 +118,10 @@ unsafe fn groups<T: Stored, const OPERATOR: u8, const N: usize>(
     let (sources, destinations) = (fold.sources(), fold.destinations());
     let scalar: T = bytemuck::pod_read_unaligned(&arithmetic.reduction.scalar[..size_of::<T>()]);
     while at + size_of::<[T; N]>() <= end {
-        // SAFETY: here and below, the group is within every source and destination.
+        // SAFETY: the group ends within the fold, and so within its first source.
         let mut result = unsafe { load::<T, OPERATOR, N>(fold.sources[0].add(at), raw, scalar) };
         for (number, source) in sources.iter().enumerate().skip(1) {
-            // SAFETY: as above.
+            // SAFETY: the group ends within the fold, and so within this source.
             let next = unsafe { load::<T, OPERATOR, N>(source.add(at), raw >> number, scalar) };
             result = match OPERATOR {
                 PROD => combine(result, next, Number::product),
@@ -134,7 +134,8 @@ unsafe fn groups<T: Stored, const OPERATOR: u8, const N: usize>(
             result = combine(result, result, |sum, _| sum.divided_by(ranks));
         }
         for (number, destination) in destinations.iter().enumerate() {
-            // SAFETY: as above; `align` has found it aligned, and whole groups keep it so.
+            // SAFETY: the group is within this destination. If that is streamed, `align` has found
+            // it aligned, and whole groups keep it so.
             unsafe {
                 if streamed >> number & 1 == 1 {
                     stream(destination.add(at), result);

@@ -8,9 +8,9 @@ use crossbeam_utils::CachePadded;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::{Cell, Memory, Rank};
 
-use crate::job::Job;
+use crate::job::{Job, Member};
 use crate::policy::PacketRoom;
-use crate::shared::{Mapping, Shareable, Table};
+use crate::shared::{Shareable, Table};
 use crate::sync::CACHE_LINE;
 
 /// A packet's flag, and padding that aligns its data. A small one fits the same cache line.
@@ -32,7 +32,7 @@ impl PacketRoom {
 struct Words {
     progress: CachePadded<AtomicU64>,
     /// Not zero while it may be touching other ranks' buffers.
-    is_visiting: CachePadded<AtomicU64>,
+    is_accessing: CachePadded<AtomicU64>,
 }
 
 // SAFETY: it holds only atomic integers.
@@ -48,22 +48,25 @@ pub(in crate::host) struct Exchange {
 }
 
 impl Exchange {
-    /// `map` must give the bytes that it is asked for.
-    pub(in crate::host) fn new(
-        ranks: usize,
-        map: impl FnOnce(usize) -> Result<Mapping, Error>,
-    ) -> Result<Self, Error> {
+    /// All ranks call this alike.
+    pub(in crate::host) fn new(member: &mut Member) -> Result<Self, Error> {
+        let (job, ranks) = (member.job().clone(), member.ranks());
         let past_the_last = Cell { rank: Rank(ranks as u32), memory: Memory::Packets, index: 0 };
         let set_bytes = PacketRoom::of(ranks).offset(past_the_last);
-        Ok(Self {
-            words: Table::new(ranks, |bytes| map(bytes + 2 * set_bytes))?,
-            set_bytes,
-            job: None,
-        })
+        let words = Table::new(ranks, |bytes| {
+            let bytes = bytes + 2 * set_bytes;
+            let offset = member.reserve(bytes);
+            // One process may have thousands of ranks, and make a group for a single call.
+            match job.is_one_process() {
+                true => job.segment().map_on_demand(offset, bytes),
+                false => job.segment().map(offset, bytes),
+            }
+        })?;
+        Ok(Self { words, set_bytes, job: None }.connect(&job))
     }
 
     /// Lets packets cross to and from the other hosts of `job`, if it has any.
-    pub(in crate::host) fn connect(self, job: &Arc<Job>) -> Self {
+    fn connect(self, job: &Arc<Job>) -> Self {
         let Some(remote) = job.remote() else { return self };
         let (own, rank, room) = (self.clone(), job.rank(), PacketRoom::of(job.ranks()));
         remote.receive_packets(Box::new(move |call, index, data| {
@@ -118,8 +121,8 @@ impl Exchange {
         &self.words[rank.index()].progress
     }
 
-    pub(in crate::host) fn is_visiting(&self, rank: Rank) -> &AtomicU64 {
-        &self.words[rank.index()].is_visiting
+    pub(in crate::host) fn is_accessing(&self, rank: Rank) -> &AtomicU64 {
+        &self.words[rank.index()].is_accessing
     }
 
     /// The set that a call takes.

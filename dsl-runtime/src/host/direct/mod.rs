@@ -24,7 +24,6 @@ use crate::sync::{Sleeper, prefetch, prefetch_for_writing, spin};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
-    Entering,
     Working,
     Leaving,
 }
@@ -42,10 +41,9 @@ pub(super) struct DirectRank {
     stores: Stores,
     /// The flag of the current call's packets.
     number: u64,
-    /// The progress at this call's entry, at its exit, and at the last call's entry.
+    /// The progress at this call's entry, and at its exit.
     entered: u64,
     exited: u64,
-    entered_before: u64,
     phase: Phase,
     tile: usize,
     action: usize,
@@ -53,8 +51,6 @@ pub(super) struct DirectRank {
 
 // SAFETY: the pointers are to plain bytes, and are used only while a call borrows those.
 unsafe impl Send for DirectRank {}
-// SAFETY: a shared reference does nothing with them.
-unsafe impl Sync for DirectRank {}
 
 impl DirectRank {
     pub(super) fn new(rank: Rank, exchange: Exchange) -> Self {
@@ -68,7 +64,6 @@ impl DirectRank {
             number: 0,
             entered: 0,
             exited: 0,
-            entered_before: 0,
             phase: Phase::Leaving,
             tile: 0,
             action: 0,
@@ -144,18 +139,10 @@ impl DirectRank {
 
     /// Starts the loaded call, which every rank is known to have entered.
     #[inline]
-    pub(super) fn start_agreed(&mut self) {
+    pub(super) fn start(&mut self) {
         let stages = self.script().tiles as u64 * self.script().most_stages;
-        (self.entered_before, self.entered) = (self.entered, self.exited + 1);
+        self.entered = self.exited + 1;
         (self.exited, self.phase) = (self.entered + stages + 1, Phase::Working);
-    }
-
-    /// Starts the loaded call, which other ranks may be any distance from.
-    pub(super) fn start(&mut self, sleeper: &Sleeper) {
-        self.start_agreed();
-        self.phase = Phase::Entering;
-        self.exchange.progress(self.rank).store(self.entered, Release);
-        sleeper.wake(0..self.exchange.ranks());
     }
 
     /// Returns whether it moved, and what it waits for unless it has finished.
@@ -174,13 +161,6 @@ impl DirectRank {
     ) -> Result<(bool, Option<DirectStall>), Error> {
         let (rank, before) = (self.rank, (self.phase, self.tile, self.action));
         let outside_stages = |awaited| DirectStall { rank, stage: 0, awaited };
-        if self.phase == Phase::Entering {
-            let goal = if self.script().has_packets { self.entered_before } else { self.entered };
-            if let Some(peer) = self.first_behind(&self.script().entry_waits, goal) {
-                return Ok((false, Some(outside_stages(Awaited::Entry(peer)))));
-            }
-            self.phase = Phase::Working;
-        }
         let mut stall = None;
         while self.phase == Phase::Working {
             let end = self.script().actions.len();
@@ -272,10 +252,11 @@ impl DirectRank {
                         let base = script.operands[run.sources.start + source].base;
                         base.buffer_owner().filter(|&owner| owner != rank)
                     };
-                    // SAFETY: as above.
+                    // SAFETY: the verifier proved the cells in bounds, and `owner` names those that
+                    // are in another rank's buffers.
                     unsafe { copies.fold(fold, owner, arithmetic) }?;
                 }
-                // SAFETY: as for the wait.
+                // SAFETY: the script has the offset from the packets' room, which the packet fits.
                 Action::Publish { slot, flag } => unsafe {
                     exchange.publish(number, slot, flag, script.packet_bytes)
                 },

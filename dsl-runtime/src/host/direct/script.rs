@@ -71,13 +71,11 @@ pub(super) struct Script {
     pub(super) operands: Vec<Operand>,
     pub(super) ranks: Vec<Rank>,
     /// Positions in those.
-    pub(super) entry_waits: Range<usize>,
     pub(super) exit_signals: Range<usize>,
     pub(super) exit_waits: Range<usize>,
     /// Where the cache lines of the first packets each way are, among all packets.
     pub(super) first_sent: SmallVec<[usize; MOST_PREFETCHED]>,
     pub(super) first_received: SmallVec<[usize; MOST_PREFETCHED]>,
-    pub(super) has_packets: bool,
     pub(super) packet_bytes: usize,
     pub(super) scratch_bytes: usize,
     pub(super) tile_bytes: usize,
@@ -102,7 +100,6 @@ impl Script {
         self.actions.clear();
         self.operands.clear();
         self.ranks.clear();
-        self.has_packets = form.lowering == Lowering::Packets;
         self.packet_bytes = instances * layout.chunk_bytes;
         self.scratch_bytes = layout.bytes_of(form.scratch_chunks, plan);
         self.tile_bytes = if is_tiled { TILE_BYTES } else { usize::MAX };
@@ -219,11 +216,6 @@ impl Writer<'_> {
                 self.script.wake(this.signals.iter().copied());
             }
         }
-        // All forms share the packet slots here, so a sender needs a credit from every receiver.
-        self.script.entry_waits = match self.form.lowering == Lowering::Packets {
-            false => self.script.list(part.entry.waits.iter().copied()),
-            true => self.script.list(part.passes().flat_map(receivers)),
-        };
         self.script.exit_signals = self.script.list(part.exit.signals.iter().copied());
         self.script.exit_waits = self.script.list(part.exit.waits.iter().copied());
     }

@@ -1,33 +1,20 @@
-//! All the ranks of a job as threads of this process, called as one.
+//! A communicator and a thread for each rank of a job, called as one.
 
-#[cfg(test)]
-mod tests;
-mod worker;
+mod team;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use ringsmith_compiler::internal::{Layout, Rank, Tuning};
-use ringsmith_compiler::{Error, Lowering, Operator, Plan};
-use ringsmith_kernels::abi::Status;
+use ringsmith_compiler::internal::{Rank, Shape, Tuning, check_ranks};
+use ringsmith_compiler::{Error, ErrorKind, Lowering, Operator, Plan};
 
-use super::DEFAULT_TUNING;
-use super::arithmetic::Arithmetic;
-use super::direct::{Base, DirectRank, Exchange};
-use super::fifo::{Fifo, FifoKey};
-use super::memory::Memory;
-use super::rank::RankState;
-use super::team::Team;
-use crate::cache::Pool;
+use self::team::Team;
+use super::HostCommunicator;
+use super::loan::region;
+use crate::call::{Region, count_of};
 use crate::element::Reduction;
-use crate::failure::{self, AbortHandle, DEFAULT_TIMEOUT, StatusWord};
 use crate::policy::{self, Load, Machine};
 use crate::sequence::Sequence;
-use crate::shared::Mapping;
-use crate::sync::{CACHE_LINE, cores};
-use crate::{Element, ReduceOp};
-use worker::{Call, Worker};
+use crate::{AbortHandle, Element, Options, RawCall, RawOp, ReduceOp};
 
 /// Ranks that are threads of this process, with their buffers in ordinary memory.
 ///
@@ -48,38 +35,37 @@ use worker::{Call, Worker};
 /// # Errors
 ///
 /// A call fails with `InvalidArgument`, having written nothing, if the plan, buffers and operator do not
-/// suit each other or the group. `Timeout` and `Aborted` leave the group unusable. `System` means that
-/// memory or a thread could not be had.
+/// suit each other or the group. `Timeout` and `Aborted` leave the group unusable. So does `System`, which
+/// means that memory or a thread could not be had.
 pub struct HostGroup {
     team: Team,
     ranks: Vec<Worker>,
-    fifos: Pool<FifoKey, Fifo>,
-    /// The scratch of direct forms, by rank.
-    scratch: Option<Memory>,
-    lowering: Option<Lowering>,
-    /// Of each plan of the current call.
-    lowerings: Vec<Lowering>,
+    /// They have the lowering that is forced, and nothing else.
+    options: Options,
     machine: Machine,
-    status: Arc<AtomicU64>,
-    timeout: Duration,
-    tuning: Tuning,
+}
+
+/// One rank, and its part of the current call.
+struct Worker {
+    communicator: HostCommunicator,
+    /// In place, both are its one buffer.
+    input: Region,
+    output: Region,
+    outcome: Result<(), Error>,
 }
 
 impl HostGroup {
     /// Starts the threads of a group of `ranks` ranks.
     pub fn new(ranks: usize) -> Result<Self, Error> {
-        ringsmith_compiler::internal::check_ranks(ranks)?;
+        check_ranks(ranks)?;
+        let communicators = HostCommunicator::untuned_for_threads(ranks)?;
+        let (input, output) = Default::default();
+        let worker = |communicator| Worker { communicator, input, output, outcome: Ok(()) };
         Ok(Self {
             team: Team::new(ranks)?,
-            ranks: (0..ranks as u32).map(Rank).map(Worker::new).collect(),
-            fifos: Pool::new(),
-            scratch: None,
-            lowering: None,
-            lowerings: Vec::new(),
-            machine: Machine::Host { cores: cores(), has_kernel_copies: false, cluster: None },
-            status: Arc::default(),
-            timeout: DEFAULT_TIMEOUT,
-            tuning: DEFAULT_TUNING,
+            machine: communicators[0].machine()?,
+            ranks: communicators.into_iter().map(worker).collect(),
+            options: Options::new(),
         })
     }
 
@@ -90,18 +76,21 @@ impl HostGroup {
 
     /// Bounds each wait for another rank. The default is 10 minutes.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
+        for worker in &self.ranks {
+            // Only a call that is under way could refuse it.
+            let _ = worker.communicator.set_timeout(timeout);
+        }
     }
 
     /// Runs plans this way, or with `None`, as at first, in the way that suits each size. A call that
     /// cannot be run so is an error.
     pub fn set_lowering(&mut self, lowering: Option<Lowering>) {
-        self.lowering = lowering;
+        self.options = lowering.into_iter().fold(Options::new(), Options::with_lowering);
     }
 
     /// A handle with which another thread can abort this group.
     pub fn abort_handle(&self) -> AbortHandle {
-        AbortHandle(self.status.clone())
+        self.ranks[0].communicator.abort_handle()
     }
 
     /// Runs an out-of-place plan on each rank's input and output.
@@ -128,7 +117,10 @@ impl HostGroup {
     /// Runs plans through FIFOs of these sizes, unless they have run already.
     #[doc(hidden)]
     pub fn set_tuning(&mut self, tuning: Tuning) {
-        (self.tuning, self.lowering) = (tuning, Some(Lowering::Fifo));
+        for mut engine in self.ranks.iter().flat_map(|worker| worker.communicator.claim()) {
+            engine.executor.plans.fifos.tuning = Some(tuning);
+        }
+        self.set_lowering(Some(Lowering::Fifo));
     }
 
     /// How it would run `plan`.
@@ -140,7 +132,7 @@ impl HostGroup {
         operator: Operator,
     ) -> Result<Lowering, Error> {
         let load = Load::new(share_bytes, true, operator);
-        policy::lowering(self.machine, plan, load, self.lowering)
+        policy::lowering(self.machine, plan, load, self.options.lowering())
     }
 
     /// Returns the time from starting the ranks until the last has finished.
@@ -152,110 +144,64 @@ impl HostGroup {
         outputs: &mut [impl AsMut<[T]>],
         op: ReduceOp<T>,
     ) -> Result<Duration, Error> {
-        failure::check_not_poisoned(self.status.status())?;
-        let reduction = Reduction::from(op);
-        let call = sequence.check(
-            self.ranks(),
-            inputs.map(<[_]>::len),
-            outputs.len(),
-            reduction.operator,
-        )?;
+        self.ranks[0].communicator.check_not_failed().map_err(|cause| {
+            let message = format!("the group cannot be used again: {cause}");
+            Error::new(ErrorKind::Aborted, message)
+        })?;
+        let operator = Reduction::from(op).operator;
+        let shape =
+            sequence.check(self.ranks(), inputs.map(<[_]>::len), outputs.len(), operator)?;
         // `as_mut` is the caller's code, so it is asked once and that answer is checked and used.
-        for (rank, (Worker { fifos: state, .. }, output)) in
-            self.ranks.iter_mut().zip(outputs).enumerate()
-        {
-            state.output = bytemuck::cast_slice_mut::<T, u8>(output.as_mut());
-            state.input = match inputs {
-                Some(inputs) => bytemuck::cast_slice::<T, u8>(inputs[rank].as_ref()),
-                None => state.output,
-            };
+        for (rank, (worker, output)) in self.ranks.iter_mut().zip(outputs).enumerate() {
+            let (input, output) = (inputs.map(|inputs| inputs[rank].as_ref()), output.as_mut());
+            worker.output = region(output.as_mut_ptr(), output.len());
+            worker.input =
+                input.map_or(worker.output, |it| region(it.as_ptr().cast_mut(), it.len()));
         }
-        let elements = |Worker { fifos: state, .. }: &Worker| {
-            (state.input.len() / size_of::<T>(), state.output.len() / size_of::<T>())
+        let elements = |worker: &Worker| {
+            (worker.input.bytes / size_of::<T>(), worker.output.bytes / size_of::<T>())
         };
-        let count =
-            crate::call::count_of(call, (0..).map(Rank).zip(self.ranks.iter().map(elements)))?;
-        // SAFETY: the buffers are borrowed until this returns, and their lengths suit `count`.
-        unsafe { self.run_checked(sequence, count * size_of::<T>(), reduction) }
-    }
+        let count = count_of(shape, (0..).map(Rank).zip(self.ranks.iter().map(elements)))?;
+        let share_bytes = count * size_of::<T>();
+        for plan in sequence.plans {
+            self.lowering_for(plan, share_bytes, operator)?;
+        }
+        let op =
+            if let ReduceOp::PreMulSum(by) = op { RawOp::pre_mul_sum(by) } else { operator.into() };
 
-    /// # Safety
-    ///
-    /// Every rank's `input` and `output` must be live and as long as the plans and `share_bytes`
-    /// imply, and nothing else may use the outputs.
-    unsafe fn run_checked(
-        &mut self,
-        sequence: Sequence<'_>,
-        share_bytes: usize,
-        reduction: Reduction,
-    ) -> Result<Duration, Error> {
-        self.prepare(sequence.plans, share_bytes, reduction.operator)?;
-        let arithmetic = Arithmetic::new(reduction, self.ranks())?;
-        let call = Call { share_bytes, arithmetic, status: &self.status, timeout: self.timeout };
-        let (plans, started) = (|| sequence.plans.iter().zip(&self.lowerings), Instant::now());
-        let ran = self.team.run(&mut self.ranks, |worker, sleeper| {
-            for (plan, &lowering) in (0..sequence.repeats).flat_map(|_| plans()) {
-                // SAFETY: the caller vouches for the buffers, which no rank leaves before all have.
-                if !unsafe { worker.run(&call, plan, lowering, sleeper) } {
-                    return;
-                }
+        let (options, started) = (&self.options, Instant::now());
+        let ran = self.team.run(&mut self.ranks, |worker| {
+            let [input, output] = worker.addresses(shape, share_bytes);
+            let mut plans = (0..sequence.repeats).flat_map(|_| sequence.plans);
+            worker.outcome = plans.try_for_each(|plan| {
+                let call = RawCall::run(plan, input, output, count, T::DATA_TYPE, op);
+                // SAFETY: the buffers suit `count`, and are borrowed until all ranks have returned.
+                unsafe { worker.communicator.call_raw(&[call.with_options(options)]) }
+            });
+            // If this rank alone has refused the call, the others would wait for it.
+            if worker.outcome.is_err() {
+                worker.communicator.abort();
             }
         });
         let elapsed = started.elapsed();
-        ran.inspect_err(|_| self.status.fail(Status::ABORTED))?;
-        if let Some(wait) = self.ranks.iter_mut().find_map(|worker| worker.overdue.take()) {
-            return Err(failure::timed_out(&wait, self.timeout));
-        }
-        failure::check_not_poisoned(self.status.status()).map(|()| elapsed)
+        // The other ranks report only that one has failed.
+        let errors = self.ranks.iter().filter_map(|worker| worker.outcome.as_ref().err());
+        let cause =
+            errors.min_by_key(|it| matches!(it.kind(), ErrorKind::Remote | ErrorKind::Aborted));
+        ran.and(cause.cloned().map_or(Ok(elapsed), Err))
     }
+}
 
-    fn prepare(
-        &mut self,
-        plans: &[&Plan],
-        share_bytes: usize,
-        operator: Operator,
-    ) -> Result<(), Error> {
-        self.lowerings.clear();
-        let mut direct_scratch = None;
-        for plan in plans {
-            let lowering = self.lowering_for(plan, share_bytes, operator)?;
-            self.lowerings.push(lowering);
-            if lowering != Lowering::Fifo {
-                let chunks = plan.direct(lowering)?.scratch_chunks;
-                let bytes = Layout::new(plan, share_bytes).bytes_of(chunks, plan);
-                direct_scratch = direct_scratch.max(Some(bytes));
-                continue;
-            }
-            for worker in &mut self.ranks {
-                let open = |key: FifoKey| {
-                    self.fifos.get_or_open(key, || Fifo::new(key.3, Mapping::private))
-                };
-                worker.fifos.prepare(plan, share_bytes, self.tuning, open)?;
-            }
-        }
-        direct_scratch.map_or(Ok(()), |bytes| self.introduce(bytes.next_multiple_of(CACHE_LINE)))
-    }
-
-    /// Tells every rank where all ranks' memory is.
-    fn introduce(&mut self, scratch_bytes: usize) -> Result<(), Error> {
-        let ranks = self.ranks();
-        if self.ranks[0].direct.is_none() {
-            let exchange = Exchange::new(ranks, Mapping::private)?;
-            for (rank, worker) in (0..).map(Rank).zip(&mut self.ranks) {
-                worker.direct = Some(DirectRank::new(rank, exchange.clone()));
-            }
-        }
-        let scratch = Memory::reserve(&mut self.scratch, ranks.saturating_mul(scratch_bytes))?;
-        for owner in (0..ranks as u32).map(Rank) {
-            let RankState { input, output, .. } = self.ranks[owner.index()].fifos;
-            for direct in self.ranks.iter_mut().flat_map(|worker| &mut worker.direct) {
-                direct.set(Base::input(owner), input.cast_mut().cast());
-                direct.set(Base::output(owner), output.cast());
-                direct
-                    .set(Base::scratch(owner), scratch.wrapping_add(owner.index() * scratch_bytes));
-            }
-        }
-        Ok(())
+impl Worker {
+    /// As a raw call takes them: in place, the smaller side is this rank's share of the larger.
+    fn addresses(&self, shape: Shape, share_bytes: usize) -> [u64; 2] {
+        let (inputs, outputs) = (shape.input_shares(), shape.output_shares());
+        let own = (self.communicator.rank() * share_bytes) as u64;
+        let skipped = |is_smaller| if shape.in_place() && is_smaller { own } else { 0 };
+        [
+            self.input.address + skipped(inputs < outputs),
+            self.output.address + skipped(outputs < inputs),
+        ]
     }
 }
 

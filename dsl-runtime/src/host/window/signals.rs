@@ -4,24 +4,24 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::Rank;
 
+use super::SharedWindow;
 use crate::job::{Member, check_ranks};
-use crate::shared::Table;
+use crate::sync::CACHE_LINE;
 
-pub(super) struct Signals {
-    /// How many have ever been sent, by receiver and then sender.
-    counts: Table<AtomicU64>,
+pub(in crate::host) struct Signals {
+    /// Each rank's part has how many it has ever been sent, by sender.
+    counts: SharedWindow,
     /// By sender.
     taken: Vec<u64>,
 }
 
 impl Signals {
-    pub(super) fn new(member: &mut Member) -> Result<Self, Error> {
+    /// All ranks call this alike.
+    pub(in crate::host) fn new(member: &mut Member) -> Result<Self, Error> {
         let ranks = member.ranks();
-        let counts = Table::new(ranks * ranks, |bytes| {
-            let offset = member.reserve(bytes);
-            member.job().segment().map(offset, bytes)
-        })?;
+        let counts = SharedWindow::allocate(member, |_| ranks * size_of::<u64>(), CACHE_LINE)?;
         Ok(Self { counts, taken: vec![0; ranks] })
     }
 
@@ -44,7 +44,7 @@ impl Signals {
     }
 
     fn count(&self, from: usize, to: usize) -> Result<&AtomicU64, Error> {
-        let ranks = self.taken.len();
-        check_ranks(from.max(to), ranks).map(|()| &self.counts[to * ranks + from])
+        check_ranks(from.max(to), self.taken.len())?;
+        Ok(&self.counts.atomics(Rank(to as u32))[from])
     }
 }

@@ -1,33 +1,20 @@
 //! Buffers in the job's shared memory, which every rank has mapped.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Release;
 
+use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::Rank;
+
+use super::SharedWindow;
 use crate::Element;
-use crate::shared::{Segment, Table};
-
-/// One part for each rank, allocated together.
-#[derive(Debug)]
-pub(super) struct Allocation {
-    /// On the first page: how many ranks still have their parts.
-    pub(super) holders: Table<AtomicU64>,
-    pub(super) segment: Arc<Segment>,
-    pub(super) offset: u64,
-    /// By rank: its bytes of the mapping.
-    pub(super) parts: Vec<Range<usize>>,
-}
-
-impl Allocation {
-    pub(super) fn at(&self, byte: usize) -> *mut u8 {
-        self.holders.mapping().start().wrapping_add(byte)
-    }
-}
+use crate::host::loan::pointer;
+use crate::job::Member;
+use crate::shared::PAGE;
 
 /// A slice that the other ranks of its communicator can address, so that calls on it, or on any
-/// part of it, need no copies. [`alloc_registered`](super::HostCommunicator::alloc_registered) makes one.
+/// part of it, need no copies. [`alloc_registered`](crate::HostCommunicator::alloc_registered) makes one.
 ///
 /// To any other communicator it is an ordinary buffer. It may outlive its own.
 ///
@@ -47,22 +34,29 @@ impl Allocation {
 /// # Ok::<(), ringsmith::Error>(())
 /// ```
 pub struct HostRegistered<T> {
-    allocation: Arc<Allocation>,
-    part: Range<usize>,
+    window: Arc<SharedWindow>,
+    /// Whose part it is.
+    rank: Rank,
     elements: PhantomData<T>,
 }
 
 impl<T: Element> HostRegistered<T> {
-    /// # Safety
-    ///
-    /// `part` must be this rank's of `allocation`, a whole number of `T`s, and given to no other.
-    pub(super) unsafe fn new(allocation: Arc<Allocation>, part: Range<usize>) -> Self {
-        Self { allocation, part, elements: PhantomData }
+    /// This rank's part of a new window. All ranks call this alike.
+    pub(super) fn allocate(
+        member: &mut Member,
+        bytes_of: impl Fn(Rank) -> usize,
+    ) -> Result<Self, Error> {
+        let window = Arc::new(SharedWindow::allocate(member, bytes_of, PAGE as usize)?);
+        Ok(Self { window, rank: member.rank(), elements: PhantomData })
+    }
+
+    pub(super) fn window(&self) -> &Arc<SharedWindow> {
+        &self.window
     }
 
     fn slice(&self) -> *mut [T] {
-        let start = self.allocation.at(self.part.start).cast();
-        std::ptr::slice_from_raw_parts_mut(start, self.part.len() / size_of::<T>())
+        let part = self.window.part(self.rank);
+        std::ptr::slice_from_raw_parts_mut(pointer(part).cast(), part.bytes / size_of::<T>())
     }
 }
 
@@ -78,7 +72,8 @@ impl<T: Element> Deref for HostRegistered<T> {
 
 impl<T: Element> DerefMut for HostRegistered<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as above; and peers read it only during a call that has borrowed it.
+        // SAFETY: it is mapped and page-aligned, and any bytes are a `T`. No other value has this
+        // part, and peers touch it only during a call that has borrowed it.
         unsafe { &mut *self.slice() }
     }
 }
@@ -97,16 +92,12 @@ impl<T: Element> AsMut<[T]> for HostRegistered<T> {
 
 impl<T> Drop for HostRegistered<T> {
     fn drop(&mut self) {
-        let Allocation { holders, segment, offset, .. } = &*self.allocation;
-        if !self.part.is_empty() {
-            segment.discard(offset + self.part.start as u64, self.part.len());
-        }
-        holders[0].fetch_sub(1, Release);
+        self.window.release(self.rank);
     }
 }
 
 impl<T> std::fmt::Debug for HostRegistered<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "HostRegistered({} bytes)", self.part.len())
+        write!(f, "HostRegistered({} bytes)", self.window.part(self.rank).bytes)
     }
 }

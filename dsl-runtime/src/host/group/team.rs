@@ -11,7 +11,7 @@ use ringsmith_compiler::{Error, ErrorKind};
 use crate::shared::Mapping;
 use crate::sync::{Bells, Sleeper, cores};
 
-type Task<'a> = &'a (dyn Fn(usize, &mut Sleeper) + Sync);
+type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
 #[derive(Default)]
 struct Shared {
@@ -63,23 +63,23 @@ impl Team {
     pub(super) fn run<T: Send>(
         &mut self,
         items: &mut [T],
-        task: impl Fn(&mut T, &mut Sleeper) + Sync,
+        task: impl Fn(&mut T) + Sync,
     ) -> Result<(), Error> {
         let (count, items) = (items.len(), &Items(items.as_mut_ptr()));
         let shared = &*self.shared;
-        let task: Task<'_> = &|member, sleeper| {
+        let task: Task<'_> = &|member| {
             if member >= count {
                 return;
             }
             // SAFETY: the slice is borrowed until `run` returns, and no two members have one number.
             let item = unsafe { &mut *items.0.add(member) };
-            if catch_unwind(AssertUnwindSafe(|| task(item, sleeper))).is_err() {
+            if catch_unwind(AssertUnwindSafe(|| task(item))).is_err() {
                 shared.panicked.store(true, Ordering::Relaxed);
             }
         };
         shared.unfinished.store(self.workers.len(), Ordering::Relaxed);
         self.start(std::ptr::from_ref(&task).cast_mut().cast());
-        task(0, &mut self.sleeper);
+        task(0);
         self.sleeper.wait_until(|| shared.unfinished.load(Ordering::Acquire) == 0);
         match shared.panicked.load(Ordering::Relaxed) {
             true => Err(Error::new(ErrorKind::System, "the thread of a rank panicked")),
@@ -104,7 +104,7 @@ fn work(shared: &Shared, member: usize, mut sleeper: Sleeper) {
         else {
             return;
         };
-        task(member, &mut sleeper);
+        task(member);
         if shared.unfinished.fetch_sub(1, Ordering::Release) == 1 {
             sleeper.wake([0]);
         }

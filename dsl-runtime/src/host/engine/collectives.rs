@@ -1,0 +1,170 @@
+//! Takes launched collectives through agreement and execution, one at a time.
+
+use ringsmith_compiler::{Error, Lowering};
+
+use super::collective::{CollectiveCall, Input};
+use super::queue::{Queued, Work};
+use super::{HostExecutor, Owner};
+use crate::backend::Algorithms;
+use crate::host::Host;
+use crate::host::loan::{PlanCall, pointer, region};
+use crate::host::window::Signals;
+use crate::job::{Exposure, Member, Signature};
+use crate::sync::spin;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    Idle,
+    /// This rank has announced the call.
+    Agreeing,
+    Running,
+}
+
+/// `call` must be from `Queue::front`, as are all that this module sees.
+#[inline(always)]
+fn lent(call: &CollectiveCall) -> Option<PlanCall<'_>> {
+    // SAFETY: the queue shows only launched calls, whose regions are on loan until they have
+    // finished, or until the engine has withdrawn from them.
+    unsafe { PlanCall::new(&call.arguments, &call.candidate, call.tokens.is_some()) }
+}
+
+impl HostExecutor {
+    /// Goes as far as it can without waiting, and returns whether anything moved.
+    #[inline(always)]
+    pub(super) fn poll_collectives(
+        &mut self,
+        member: &mut Member,
+        algorithms: &mut impl Algorithms<Host>,
+    ) -> Result<bool, Error> {
+        let mut has_moved = false;
+        while let Some(Queued { work, .. }) = self.queue.front() {
+            match self.phase {
+                Phase::Idle => {
+                    member.job().check()?;
+                    self.phase = Phase::Agreeing;
+                    self.announce(member)?;
+                }
+                Phase::Agreeing => {
+                    let has_packets = matches!(work, Work::Collective(call)
+                        if call.candidate.lowering == Lowering::Packets);
+                    let has_heard_all = spin(member.brief_spins(), || {
+                        if has_packets {
+                            self.plans.direct.prefetch();
+                        }
+                        member.has_heard_all()
+                    });
+                    if !has_heard_all {
+                        break;
+                    }
+                    self.begin(member, algorithms)?;
+                }
+                Phase::Running => {
+                    match work {
+                        Work::Collective(call) => {
+                            if let Some(call) = lent(call) {
+                                let round = self.plans.poll(member, &call)?;
+                                if round.stall.is_some() {
+                                    self.stall = round.stall;
+                                    return Ok(has_moved | round.moved);
+                                }
+                            }
+                        }
+                        Work::AllToAllV { .. } if self.submissions.parts > 0 => break,
+                        Work::AllToAllV { .. } | Work::Barrier => {}
+                    }
+                    self.queue.finish_front();
+                    member.finish_call();
+                    self.phase = Phase::Idle;
+                }
+            }
+            has_moved = true;
+        }
+        Ok(has_moved)
+    }
+
+    /// Tells the other ranks of the first call.
+    #[inline(always)]
+    fn announce(&mut self, member: &mut Member) -> Result<(), Error> {
+        let Some(Queued { signature, work }) = self.queue.front() else { return Ok(()) };
+        let mut exposure = Exposure::default();
+        if let Work::Collective(call) = work {
+            exposure = call.exposure();
+            lent(call).map_or(Ok(()), |call| self.plans.offer(member, &call))?;
+        }
+        member.announce(signature, exposure);
+        Ok(())
+    }
+
+    /// All ranks have announced the first call.
+    #[inline(always)]
+    fn begin(
+        &mut self,
+        member: &mut Member,
+        algorithms: &mut impl Algorithms<Host>,
+    ) -> Result<(), Error> {
+        let Some(Queued { signature, work }) = self.queue.front() else { return Ok(()) };
+        let is_alike = member.all_agree(signature)
+            && !matches!(work, Work::Collective(call) if !call.has_scalar_of_all(member));
+        if !is_alike {
+            return self.reconcile(member, algorithms);
+        }
+        self.run(member, algorithms)
+    }
+
+    /// The ranks' announcements differ. Unless that is a mismatch, all announce what they have in common.
+    #[cold]
+    fn reconcile(
+        &mut self,
+        member: &mut Member,
+        algorithms: &mut impl Algorithms<Host>,
+    ) -> Result<(), Error> {
+        member.check_agreement(Signature::is_same_call)?;
+        if let Some(Queued { signature, work: Work::Collective(call) }) = self.queue.front_mut()
+            && let Some(input) = call.reconcile(member, algorithms)?
+        {
+            self.plans.direct.retract();
+            if input == Input::ToBeStaged {
+                let source = call.arguments.input;
+                let copy = self.staging.reserve(source.bytes)?;
+                // SAFETY: the source is part of a launched call's buffer. The copy is as long, and
+                // nothing else uses it until that call has ended.
+                unsafe { copy.copy_from_nonoverlapping(pointer(source), source.bytes) };
+                call.arguments.input = region(copy, source.bytes);
+            }
+            *signature = call.signature();
+            return self.announce(member);
+        }
+        member.check_agreement(Signature::eq)?;
+        self.run(member, algorithms)
+    }
+
+    /// All ranks agree on the first call.
+    #[inline(always)]
+    fn run(
+        &mut self,
+        member: &mut Member,
+        algorithms: &mut impl Algorithms<Host>,
+    ) -> Result<(), Error> {
+        let Some(Queued { signature, work }) = self.queue.front() else { return Ok(()) };
+        self.phase = Phase::Running;
+        tracing::trace!(rank = member.rank().0, call = %signature, "starting");
+        let call = match work {
+            Work::Collective(call) => call,
+            Work::Barrier => return Ok(()),
+            &Work::AllToAllV { parts } => {
+                self.submissions.parts = parts;
+                let done = |owner: Owner| self.submissions.note_transferred(owner);
+                return self.transfers.post_parts(member, parts, done);
+            }
+        };
+        if let Some(call) = lent(call) {
+            return self.plans.start(member, &call);
+        }
+        let (facts, candidate, call) =
+            (call.facts(), call.candidate.clone(), call.arguments.clone());
+        if self.signals.is_none() && member.job().remote().is_none() {
+            self.signals = Some(Signals::new(member)?);
+        }
+        algorithms.run_native(&candidate, &call, facts, (member, self))
+    }
+}

@@ -1,0 +1,151 @@
+//! A rank's calls that have yet to finish, and the last few that have.
+//!
+//! Checking a call and choosing its algorithm takes as long as a small call itself. So one that is
+//! like a recent one takes over that one's entry, and changes only the addresses.
+
+use std::collections::VecDeque;
+
+use super::collective::CollectiveCall;
+use crate::job::{Operation, Signature};
+
+const RECENT_CALLS: usize = 4;
+
+pub(super) struct Queued {
+    pub(super) signature: Signature,
+    pub(super) work: Work,
+}
+
+#[allow(clippy::large_enum_variant, reason = "a box would allocate for every call")]
+pub(super) enum Work {
+    Collective(CollectiveCall),
+    Barrier,
+    /// It has this many sends and receives.
+    AllToAllV {
+        parts: usize,
+    },
+}
+
+impl Queued {
+    /// Ranks do nothing but agree on `operation`.
+    pub(super) fn barrier(operation: Operation) -> Self {
+        Self { signature: Signature::new(operation, 0, false), work: Work::Barrier }
+    }
+}
+
+pub(super) struct Queue {
+    waiting: VecDeque<Box<Queued>>,
+    /// How many of the first have been launched, and so have their regions on loan.
+    launched: usize,
+    /// How many have ever finished.
+    finished: u64,
+    /// Those that can be repeated are first, newest first.
+    recent: VecDeque<Box<Queued>>,
+}
+
+impl Queue {
+    pub(super) fn new() -> Self {
+        let unused = |_| Box::new(Queued::barrier(Operation::Barrier));
+        let recent = (0..RECENT_CALLS).map(unused).collect();
+        Self { waiting: VecDeque::new(), launched: 0, finished: 0, recent }
+    }
+
+    #[inline]
+    pub(super) fn finished(&self) -> u64 {
+        self.finished
+    }
+
+    /// Launches the calls that are only queued. Returns how many will have finished with the last
+    /// of them, or 0 if there are none.
+    ///
+    /// # Safety
+    ///
+    /// Their regions must be as long as they imply, and on loan until they finish or are abandoned.
+    #[inline(always)]
+    pub(super) unsafe fn launch(&mut self) -> u64 {
+        let before = std::mem::replace(&mut self.launched, self.waiting.len());
+        if self.launched > before { self.finished + self.launched as u64 } else { 0 }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Queued> {
+        self.waiting.iter().map(Box::as_ref)
+    }
+
+    /// The first that has been launched.
+    #[inline]
+    pub(super) fn front(&self) -> Option<&Queued> {
+        self.waiting.front().filter(|_| self.launched > 0).map(Box::as_ref)
+    }
+
+    #[inline]
+    pub(super) fn front_mut(&mut self) -> Option<&mut Queued> {
+        self.waiting.front_mut().filter(|_| self.launched > 0).map(Box::as_mut)
+    }
+
+    pub(super) fn push(&mut self, call: Queued) {
+        let entry = match self.recent.pop_back() {
+            Some(mut entry) => {
+                *entry = call;
+                entry
+            }
+            None => Box::new(call),
+        };
+        self.waiting.push_back(entry);
+    }
+
+    /// Queues a recent call again, if `adapt` can make one into the new call.
+    #[inline(always)]
+    pub(super) fn repeat(&mut self, mut adapt: impl FnMut(&mut CollectiveCall) -> bool) -> bool {
+        for at in 0..self.recent.len().min(RECENT_CALLS) {
+            if let Work::Collective(call) = &mut self.recent[at].work
+                && adapt(call)
+            {
+                let entry = if at == 0 { self.recent.pop_front() } else { self.recent.remove(at) };
+                return entry.map(|entry| self.waiting.push_back(entry)).is_some();
+            }
+        }
+        false
+    }
+
+    /// The first that has been launched has ended.
+    #[inline]
+    pub(super) fn finish_front(&mut self) {
+        let Some(entry) = self.waiting.pop_front() else { return };
+        (self.launched, self.finished) = (self.launched - 1, self.finished + 1);
+        self.recycle(entry);
+    }
+
+    #[inline]
+    fn recycle(&mut self, mut entry: Box<Queued>) {
+        if matches!(&entry.work, Work::Collective(call) if call.is_repeatable) {
+            self.recent.push_front(entry);
+        } else {
+            entry.work = Work::Barrier;
+            self.recent.push_back(entry);
+        }
+    }
+
+    /// Forgets those that have not been launched.
+    #[inline]
+    pub(super) fn discard(&mut self) {
+        while self.waiting.len() > self.launched
+            && let Some(entry) = self.waiting.pop_back()
+        {
+            self.recycle(entry);
+        }
+    }
+
+    /// Forgets them all.
+    pub(super) fn abandon(&mut self) {
+        self.launched = 0;
+        self.discard();
+    }
+
+    pub(super) fn drop_last(&mut self, count: usize) {
+        self.waiting.truncate(self.waiting.len() - count);
+    }
+
+    /// After this, no earlier choice of an algorithm is used again.
+    pub(super) fn forget_finished(&mut self) {
+        self.recent.iter_mut().for_each(|entry| entry.work = Work::Barrier);
+    }
+}

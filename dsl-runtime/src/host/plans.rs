@@ -1,0 +1,64 @@
+//! Hands a plan to the method that runs it.
+
+use ringsmith_compiler::{Error, Lowering};
+
+use super::arithmetic::Arithmetic;
+use super::direct_plans::DirectPlans;
+use super::fifo_plans::FifoPlans;
+use super::loan::PlanCall;
+use crate::ReduceOp;
+use crate::failure::Waiting;
+use crate::job::Member;
+
+/// What one poll of a plan came to.
+pub(super) struct Round {
+    pub(super) moved: bool,
+    /// What it waits for, unless it has finished.
+    pub(super) stall: Option<Waiting>,
+}
+
+/// A call is offered, started, and polled until it has finished. Nothing here blocks but `open`.
+pub(super) struct Plans {
+    pub(super) fifos: FifoPlans,
+    pub(super) direct: DirectPlans,
+    /// Of the call that was last offered.
+    arithmetic: Arithmetic,
+}
+
+impl Plans {
+    /// All ranks call this together.
+    pub(super) fn open(member: &mut Member) -> Result<Self, Error> {
+        Ok(Self {
+            fifos: FifoPlans::new(member),
+            direct: DirectPlans::new(member)?,
+            arithmetic: Arithmetic::new(ReduceOp::<u8>::Sum.into(), member.ranks())?,
+        })
+    }
+
+    /// This rank is about to announce `call`. Until all agree, it writes no buffer of any rank.
+    #[inline]
+    pub(super) fn offer(&mut self, member: &Member, call: &PlanCall<'_>) -> Result<(), Error> {
+        self.arithmetic.set(call.reduction())?;
+        if call.lowering() == Lowering::Fifo {
+            return Ok(());
+        }
+        self.direct.offer(member, call, &self.arithmetic)
+    }
+
+    /// All ranks have agreed on the call that was offered.
+    #[inline]
+    pub(super) fn start(&mut self, member: &mut Member, call: &PlanCall<'_>) -> Result<(), Error> {
+        match call.lowering() == Lowering::Fifo {
+            true => self.fifos.start(member, call),
+            false => self.direct.start(member, call),
+        }
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self, member: &Member, call: &PlanCall<'_>) -> Result<Round, Error> {
+        match call.lowering() == Lowering::Fifo {
+            true => Ok(self.fifos.poll(member, call, &self.arithmetic)),
+            false => self.direct.poll(member, call, &self.arithmetic),
+        }
+    }
+}
