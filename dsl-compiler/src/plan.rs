@@ -40,6 +40,7 @@ struct Verified {
     draft: Draft,
     facts: Arc<Facts>,
     executable: OnceLock<Executable>,
+    fingerprint: OnceLock<u64>,
 }
 
 /// What holds whatever the instances and protocol are.
@@ -78,7 +79,8 @@ impl Plan {
 
     /// `facts` must be of `draft`.
     fn proved(draft: Draft, facts: Arc<Facts>) -> Self {
-        let verified = Arc::new(Verified { draft, facts, executable: OnceLock::new() });
+        let (executable, fingerprint) = Default::default();
+        let verified = Arc::new(Verified { draft, facts, executable, fingerprint });
         Self { verified, embedded_ptx_entry: None, warnings: Arc::default() }
     }
 
@@ -212,8 +214,19 @@ impl Plan {
     /// The plan as backends run it.
     #[doc(hidden)]
     pub fn executable(&self) -> &Executable {
-        let Verified { draft, facts, executable } = &*self.verified;
+        let Verified { draft, facts, executable, .. } = &*self.verified;
         executable.get_or_init(|| Executable::new(draft, &facts.proof))
+    }
+
+    /// A stable hash of its JSON. All ranks of a process ask for it, so it is worked out once.
+    #[doc(hidden)]
+    pub fn fingerprint(&self) -> u64 {
+        use std::hash::Hasher;
+        *self.verified.fingerprint.get_or_init(|| {
+            let mut hasher = fnv::FnvHasher::default();
+            hasher.write(self.to_json().as_bytes());
+            hasher.finish()
+        })
     }
 
     /// The plan as loads and stores, derived and verified when first asked for.

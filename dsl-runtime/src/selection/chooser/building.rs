@@ -60,7 +60,7 @@ impl<B: Backend> Chooser<B> {
                 {
                     return Err(Error::invalid(format!("its plan is not for this call: {plan}")));
                 }
-                fingerprint(plan.to_json())
+                plan.fingerprint()
             }
             (None, Kind::Native) => fingerprint(&description.name),
             (Some(_), Kind::Native) | (None, Kind::Dsl) => {

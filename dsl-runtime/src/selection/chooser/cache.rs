@@ -5,7 +5,6 @@ use rustc_hash::FxHashMap;
 
 use crate::cache::PlanCache;
 use crate::candidate::{Candidate, Family, Launch};
-use crate::fingerprint::fingerprint;
 use crate::job::Label;
 use crate::native::Hosted;
 use crate::{Backend, Request};
@@ -60,7 +59,7 @@ impl<B: Backend> Cache<B> {
 
     pub(super) fn given(&mut self, plan: &Plan) -> Result<&mut Given, Error> {
         self.given.get_or_prepare(plan, || {
-            Ok(Given { label: Label::new(plan.name(), fingerprint(plan.to_json())), simple: None })
+            Ok(Given { label: Label::new(plan.name(), plan.fingerprint()), simple: None })
         })
     }
 
