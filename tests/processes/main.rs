@@ -135,9 +135,12 @@ fn all_say(role: &str, word: &str) {
 }
 
 fn several_ranks_each() {
-    for processes in [["0+1", "2+3"], ["0", "1+2+3"], ["1+2", "0+3"]] {
+    let layouts = [["0+1", "2+3"], ["0", "1+2+3"], ["1+2", "0+3"]];
+    for (role, processes) in
+        layouts.map(|it| ("threaded", it)).into_iter().chain([("threaded-overlap", layouts[2])])
+    {
         let id = UniqueId::new().unwrap();
-        for verdict in processes.map(|own| Rank::start("threaded", id, own, 4)).map(Rank::finish) {
+        for verdict in processes.map(|own| Rank::start(role, id, own, 4)).map(Rank::finish) {
             assert!(verdict.starts_with("right"), "{processes:?}: {verdict}");
         }
     }

@@ -17,6 +17,7 @@ pub(crate) fn play(role: &str) {
     let (id, ranks) = (id.parse().unwrap(), ranks.parse().unwrap());
     let outcome = match role {
         "threaded" => crate::threaded::play(id, rank, ranks, direct::run_every_way),
+        "threaded-overlap" => crate::threaded::play(id, rank, ranks, overlap),
         _ => play_one_rank(role, Invitation::new(id, rank.parse().unwrap(), ranks)),
     };
     println!(
@@ -33,7 +34,7 @@ fn play_one_rank(role: &str, invitation: Invitation) -> Result<String, Error> {
         "soak" => soak(&c),
         "every-way" => direct::run_every_way(&c),
         "overlap" => overlap(&c),
-"reallocate" => direct::reallocate(&c),
+        "reallocate" => direct::reallocate(&c),
         "outwait" => direct::outwait_a_stopped_peer(&c),
         _ => outlive(&c, role["outlive-".len()..].parse().unwrap()),
     }

@@ -3,6 +3,9 @@
 //! A call is checked and queued by [`caller`], launched by [`batch`] when its outermost group ends,
 //! and carried out by the backend's [`Executor`].
 
+#![deny(unsafe_code)]
+
+#[expect(unsafe_code, reason = "vouches for the buffers that it has on loan")]
 mod batch;
 mod caller;
 mod calls;

@@ -1,26 +1,35 @@
 //! The host backend: a thread for each rank steps that rank's blocks over FIFOs in shared memory,
 //! or runs its part of a direct form.
 
+#![deny(unsafe_code)]
+
+#[expect(unsafe_code, reason = "loads and stores in SIMD")]
 mod arithmetic;
 mod communicator;
+#[expect(unsafe_code, reason = "runs a verified direct form")]
 mod direct;
+#[expect(unsafe_code, reason = "gives a direct form the buffers of all ranks")]
 mod direct_plans;
+#[expect(unsafe_code, reason = "keeps buffers on loan from a call's launch to its end")]
 mod engine;
+#[expect(unsafe_code, reason = "lends pieces of a shared ring")]
 mod fifo;
-#[forbid(unsafe_code)]
 mod fifo_plans;
+#[expect(unsafe_code, reason = "lends buffers to threads that outlive a call")]
 mod group;
+#[expect(unsafe_code, reason = "a system call")]
 mod kernel_copy;
+#[expect(unsafe_code, reason = "turns addresses into slices")]
 mod loan;
-#[forbid(unsafe_code)]
 mod messages;
+#[expect(unsafe_code, reason = "the entries whose calls outlive them, or take addresses")]
 mod pending;
-#[forbid(unsafe_code)]
 mod plans;
-#[forbid(unsafe_code)]
 mod progress;
+#[expect(unsafe_code, reason = "runs a verified plan through FIFOs")]
 mod rank;
 mod stores;
+#[expect(unsafe_code, reason = "moves one tile of a verified plan")]
 mod transfer;
 mod window;
 

@@ -2,12 +2,11 @@
 
 use ringsmith_compiler::{Error, Lowering};
 
-use super::collective::{CollectiveCall, Input};
+use super::collective::Input;
 use super::queue::{Queued, Work};
-use super::{HostExecutor, Owner};
+use super::{HostExecutor, Owner, launched_plan};
 use crate::backend::Algorithms;
 use crate::host::Host;
-use crate::host::loan::{PlanCall, pointer, region};
 use crate::host::window::Signals;
 use crate::job::{Exposure, Member, Signature};
 use crate::sync::spin;
@@ -18,14 +17,6 @@ pub(super) enum Phase {
     /// This rank has announced the call.
     Agreeing,
     Running,
-}
-
-/// `call` must be from `Queue::front`, as are all that this module sees.
-#[inline(always)]
-fn lent(call: &CollectiveCall) -> Option<PlanCall<'_>> {
-    // SAFETY: the queue shows only launched calls, whose regions are on loan until they have
-    // finished, or until the engine has withdrawn from them.
-    unsafe { PlanCall::new(&call.arguments, &call.candidate, call.tokens.is_some()) }
 }
 
 impl HostExecutor {
@@ -60,8 +51,8 @@ impl HostExecutor {
                 }
                 Phase::Running => {
                     match work {
-                        Work::Collective(call) => {
-                            if let Some(call) = lent(call) {
+                        Work::Collective(_) => {
+                            if let Some(call) = launched_plan(&self.queue) {
                                 let round = self.plans.poll(member, &call)?;
                                 if round.stall.is_some() {
                                     self.stall = round.stall;
@@ -89,7 +80,7 @@ impl HostExecutor {
         let mut exposure = Exposure::default();
         if let Work::Collective(call) = work {
             exposure = call.exposure();
-            lent(call).map_or(Ok(()), |call| self.plans.offer(member, &call))?;
+            launched_plan(&self.queue).map_or(Ok(()), |call| self.plans.offer(member, &call))?;
         }
         member.announce(signature, exposure);
         Ok(())
@@ -123,15 +114,10 @@ impl HostExecutor {
             && let Some(input) = call.reconcile(member, algorithms)?
         {
             self.plans.direct.retract();
-            if input == Input::ToBeStaged {
-                let source = call.arguments.input;
-                let copy = self.staging.reserve(source.bytes)?;
-                // SAFETY: the source is part of a launched call's buffer. The copy is as long, and
-                // nothing else uses it until that call has ended.
-                unsafe { copy.copy_from_nonoverlapping(pointer(source), source.bytes) };
-                call.arguments.input = region(copy, source.bytes);
-            }
             *signature = call.signature();
+            if input == Input::ToBeStaged {
+                self.stage_input()?;
+            }
             return self.announce(member);
         }
         member.check_agreement(Signature::eq)?;
@@ -157,7 +143,7 @@ impl HostExecutor {
                 return self.transfers.post_parts(member, parts, done);
             }
         };
-        if let Some(call) = lent(call) {
+        if let Some(call) = launched_plan(&self.queue) {
             return self.plans.start(member, &call);
         }
         let (facts, candidate, call) =

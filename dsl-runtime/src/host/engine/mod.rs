@@ -5,13 +5,19 @@
 //! written. Sends and receives advance beside them. Whichever thread holds the engine
 //! [drives](driving) all that has been launched, by any submission.
 
+#[forbid(unsafe_code)]
 mod collective;
+#[forbid(unsafe_code)]
 mod collectives;
+#[forbid(unsafe_code)]
 mod driving;
+#[forbid(unsafe_code)]
 mod queue;
+#[forbid(unsafe_code)]
 mod submissions;
 #[cfg(test)]
 mod tests;
+#[forbid(unsafe_code)]
 mod transfers;
 
 use std::ops::DerefMut;
@@ -28,7 +34,7 @@ use self::queue::{Queue, Queued, Work};
 use self::submissions::{Submission, Submissions};
 use self::transfers::Transfers;
 use super::Host;
-use super::loan::LentTransfer;
+use super::loan::{LentTransfer, PlanCall, pointer, region};
 use super::plans::Plans;
 use super::progress::ProgressThread;
 use super::window::Signals;
@@ -79,11 +85,23 @@ impl HostExecutor {
     /// has ended or been abandoned.
     #[inline(always)]
     unsafe fn submit(&mut self, owner: Owner) -> Submission {
-        // SAFETY: the caller lends the collectives' regions for that long.
-        let after = unsafe { self.queue.launch() };
+        let after = self.queue.launch();
         // SAFETY: a transfer is dropped before its submission ends, and when that is abandoned.
         let lend = |transfer| unsafe { LentTransfer::new(transfer) };
         Submission { after, transfers: self.transfers.launch(owner, after, lend) }
+    }
+
+    /// Gives the first collective that has been launched a copy of its input.
+    fn stage_input(&mut self) -> Result<(), Error> {
+        if let Some(Queued { work: Work::Collective(call), .. }) = self.queue.front_mut() {
+            let source = call.arguments.input;
+            let copy = self.staging.reserve(source.bytes)?;
+            // SAFETY: the source is part of a launched call's buffer. The copy is as long, and
+            // nothing else uses it until that call has ended.
+            unsafe { copy.copy_from_nonoverlapping(pointer(source), source.bytes) };
+            call.arguments.input = region(copy, source.bytes);
+        }
+        Ok(())
     }
 
     /// Ends the job, and with it all that has been launched. Returns the job's first failure.
@@ -107,6 +125,15 @@ impl HostExecutor {
         let is_native = |call: &CollectiveCall| call.candidate.plan.is_none();
         self.queue.iter().any(|it| matches!(&it.work, Work::Collective(call) if is_native(call)))
     }
+}
+
+/// The first collective that has been launched, if it runs a plan.
+#[inline(always)]
+fn launched_plan(queue: &Queue) -> Option<PlanCall<'_>> {
+    let Work::Collective(call) = &queue.front()?.work else { return None };
+    // SAFETY: only `submit` launches calls. Their regions are on loan until they have finished, or
+    // until `abandon` has withdrawn from them.
+    unsafe { PlanCall::new(&call.arguments, &call.candidate, call.tokens.is_some()) }
 }
 
 /// For a panic in a selector, a builder or a native algorithm. Other ranks could never finish the call.

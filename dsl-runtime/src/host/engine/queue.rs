@@ -34,7 +34,7 @@ impl Queued {
 
 pub(super) struct Queue {
     waiting: VecDeque<Box<Queued>>,
-    /// How many of the first have been launched, and so have their regions on loan.
+    /// How many of the first have been launched.
     launched: usize,
     /// How many have ever finished.
     finished: u64,
@@ -56,12 +56,8 @@ impl Queue {
 
     /// Launches the calls that are only queued. Returns how many will have finished with the last
     /// of them, or 0 if there are none.
-    ///
-    /// # Safety
-    ///
-    /// Their regions must be as long as they imply, and on loan until they finish or are abandoned.
     #[inline(always)]
-    pub(super) unsafe fn launch(&mut self) -> u64 {
+    pub(super) fn launch(&mut self) -> u64 {
         let before = std::mem::replace(&mut self.launched, self.waiting.len());
         if self.launched > before { self.finished + self.launched as u64 } else { 0 }
     }

@@ -4,8 +4,10 @@
 //! load and store on it. Memory that a caller owns is addressed directly within a process, and read
 //! through the kernel from another.
 
+#[expect(unsafe_code, reason = "reads memory that a peer owns")]
 mod borrowed;
 mod native;
+#[expect(unsafe_code, reason = "lends a part of a window as a slice")]
 mod registered;
 mod registry;
 mod signals;
