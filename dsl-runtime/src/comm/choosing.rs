@@ -33,7 +33,8 @@ impl<B: Backend> Communicator<B> {
     }
 
     /// Replaces the algorithms that calls choose from, and drops all that was built from them. It
-    /// waits for no other rank, but all must give the same ones between the same two calls.
+    /// waits for no other rank, but all must give the same ones between the same two calls, and
+    /// not while a collective that was started is under way.
     pub fn set_algorithms(&self, algorithms: Collection<B>) -> Result<(), Error> {
         self.with_chooser(|chooser| chooser.set_collection(algorithms))
     }

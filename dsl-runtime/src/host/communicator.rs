@@ -2,18 +2,13 @@
 
 use ringsmith_compiler::Error;
 
-use super::HostRegistered;
 use super::engine::HostExecutor;
 use super::loan::region;
+use super::{Host, HostRegistered};
 use crate::backend::sealed;
 use crate::call::Region;
 use crate::job::Member;
 use crate::{Backend, Communicator, Element, Invitation, Sink, Source, UniqueId};
-
-/// The backend of ordinary memory. Buffers are slices, arrays or `Vec`s, and a call returns when
-/// its results are in place, unless it is [started](Communicator::start) to be waited for later.
-#[derive(Debug)]
-pub enum Host {}
 
 /// A rank whose blocking calls run on the thread that makes them.
 ///

@@ -7,12 +7,13 @@ use std::sync::atomic::fence;
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind, Lowering};
 
+use super::Round;
 use super::arithmetic::Arithmetic;
 use super::direct::{Base, DirectRank, Exchange};
 use super::kernel_copy::{KernelCopies, PeerMemory};
 use super::loan::{PlanCall, pointer};
-use super::plans::Round;
-use super::window::{Registry, SharedWindow, transport};
+use super::transport::transport;
+use super::window::{Registry, SharedWindow};
 use crate::call::Region;
 use crate::failure::Waiting;
 use crate::job::{Job, Member};

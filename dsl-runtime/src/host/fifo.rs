@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::{Channel, Rank, Tuning};
 
-use super::window::transport;
+use super::transport::transport;
 use crate::fabric::{Incoming, Lane, LaneMemory, Outgoing};
 use crate::job::Job;
 use crate::shared::Table;

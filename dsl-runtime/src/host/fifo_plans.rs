@@ -6,10 +6,10 @@ use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Tuning;
 use rustc_hash::FxHashMap;
 
+use super::Round;
 use super::arithmetic::Arithmetic;
 use super::fifo::{self, Fifo, FifoKey};
 use super::loan::PlanCall;
-use super::plans::Round;
 use super::rank::RankState;
 use crate::job::Member;
 

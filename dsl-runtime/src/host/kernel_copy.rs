@@ -10,7 +10,7 @@ use ringsmith_compiler::internal::{MAX_PASS_SOURCES, Rank};
 use ringsmith_compiler::{Error, ErrorKind};
 
 use super::arithmetic::{Arithmetic, Fold};
-use super::window::transport;
+use super::transport::transport;
 use crate::job::Member;
 use crate::shared::Mapping;
 use crate::trying::Trying;

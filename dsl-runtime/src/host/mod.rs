@@ -31,14 +31,29 @@ mod rank;
 mod stores;
 #[expect(unsafe_code, reason = "moves one tile of a verified plan")]
 mod transfer;
+mod transport;
 mod window;
 
-pub use communicator::{Host, HostCommunicator};
+pub use communicator::HostCommunicator;
 pub use group::HostGroup;
 pub use pending::Pending;
 use ringsmith_compiler::Plan;
 use ringsmith_compiler::internal::Tuning;
 pub use window::{BorrowedWindow, HostRegistered, HostWindow};
+
+use crate::failure::Waiting;
+
+/// The backend of ordinary memory. Buffers are slices, arrays or `Vec`s, and a call returns when
+/// its results are in place, unless it is [started](crate::Communicator::start) to be waited for later.
+#[derive(Debug)]
+pub enum Host {}
+
+/// What one poll of a plan came to.
+struct Round {
+    moved: bool,
+    /// What it waits for, unless it has finished.
+    stall: Option<Waiting>,
+}
 
 const DEFAULT_TUNING: Tuning = Tuning::HOST;
 

@@ -128,7 +128,12 @@ impl HostCommunicator {
 /// Every queued region must be as long as its call implies, and on loan until the completion has ended.
 unsafe fn start_queued(claims: &mut [Claim<Host>]) -> Result<(Arc<Completion>, Engines), Error> {
     for claim in claims.iter_mut().filter(|claim| claim.executor.progress.is_none()) {
-        claim.executor.progress = Some(ProgressThread::spawn(claim.engine_ref())?);
+        let engine = claim.engine_ref();
+        claim.executor.progress = Some(ProgressThread::spawn(move || {
+            engine.borrow(Priority::Background, |engine, is_wanted| {
+                drive_started(engine, None, is_wanted);
+            });
+        })?);
     }
     let completion = Arc::new(Completion::new(claims.len()));
     for engine in claims.iter_mut().map(|claim| &mut **claim) {

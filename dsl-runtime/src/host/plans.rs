@@ -2,20 +2,13 @@
 
 use ringsmith_compiler::{Error, Lowering};
 
+use super::Round;
 use super::arithmetic::Arithmetic;
 use super::direct_plans::DirectPlans;
 use super::fifo_plans::FifoPlans;
 use super::loan::PlanCall;
 use crate::ReduceOp;
-use crate::failure::Waiting;
 use crate::job::Member;
-
-/// What one poll of a plan came to.
-pub(super) struct Round {
-    pub(super) moved: bool,
-    /// What it waits for, unless it has finished.
-    pub(super) stall: Option<Waiting>,
-}
 
 /// A call is offered, started, and polled until it has finished. Nothing here blocks but `open`.
 pub(super) struct Plans {

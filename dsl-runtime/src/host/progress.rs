@@ -7,9 +7,6 @@ use std::thread::{self, JoinHandle, Thread};
 
 use ringsmith_compiler::Error;
 
-use super::Host;
-use super::engine::drive_started;
-use crate::comm::{EngineRef, Priority};
 use crate::trying::Trying;
 
 /// It is parked, until a thread that puts the engine back with started calls in it unparks it.
@@ -19,15 +16,14 @@ pub(super) struct ProgressThread {
 }
 
 impl ProgressThread {
-    pub(super) fn spawn(engine: EngineRef<Host>) -> Result<Self, Error> {
+    /// It runs `drive` each time that it is unparked.
+    pub(super) fn spawn(drive: impl Fn() + Send + 'static) -> Result<Self, Error> {
         let should_end = Arc::new(AtomicBool::new(false));
         let has_ended = should_end.clone();
         let work = move || {
             while !has_ended.load(Relaxed) {
                 thread::park();
-                engine.borrow(Priority::Background, |engine, is_wanted| {
-                    drive_started(engine, None, is_wanted);
-                });
+                drive();
             }
         };
         let thread = thread::Builder::new().name("ringsmith-calls".into()).spawn(work);

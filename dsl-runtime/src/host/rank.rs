@@ -8,10 +8,10 @@ use ringsmith_compiler::internal::{ExecutableBlock, Layout, Rank, Tuning};
 use ringsmith_compiler::{Error, Plan};
 use ringsmith_kernels::abi::{PADDING_BYTES, Stall, Wait};
 
+use super::Round;
 use super::arithmetic::Arithmetic;
 use super::fifo::{Fifo, FifoKey, Receiver, Sender};
 use super::loan::{PlanCall, pointer};
-use super::plans::Round;
 use super::stores::Stores;
 use super::transfer::{Buffers, Piece};
 use crate::cache::PlanCache;

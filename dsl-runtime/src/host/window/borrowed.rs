@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicU64, fence};
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::{SharedWindow, transport};
+use super::SharedWindow;
 use crate::Element;
 use crate::call::Region;
 use crate::host::Host;
 use crate::host::kernel_copy::PeerMemory;
 use crate::host::loan::{pointer, region};
+use crate::host::transport::transport;
 use crate::job::{Job, check_ranks};
 use crate::native::Peers;
 use crate::sync::CACHE_LINE;

@@ -1,4 +1,4 @@
-//! The host's windows, and the transport by which a rank reaches each peer's.
+//! The host's windows.
 //!
 //! A window that Ringsmith allocates lies in the job's shared memory, where every rank of the host can
 //! load and store on it. Memory that a caller owns is addressed directly within a process, and read
@@ -25,22 +25,11 @@ use ringsmith_compiler::internal::Rank;
 pub(super) use signals::Signals;
 
 use super::loan::region;
+use super::transport::transport;
 use crate::call::Region;
-use crate::job::{Job, Member};
+use crate::job::Member;
 use crate::shared::{Segment, Shareable, Table};
-use crate::window::{Transport, Window};
-
-/// How this rank of `job` reaches `peer`.
-#[inline]
-pub(super) fn transport(job: &Job, peer: Rank) -> Transport {
-    if job.is_remote(peer) {
-        Transport::Fabric
-    } else if job.is_in_this_process(peer) {
-        Transport::AddressSpace
-    } else {
-        Transport::Mapped
-    }
-}
+use crate::window::Window;
 
 pub(super) type SharedWindow = Window<Pages>;
 

@@ -31,7 +31,8 @@ impl Registry {
         member: &mut Member,
         len: usize,
     ) -> Result<HostRegistered<T>, Error> {
-        let (system, rank) = (rustix::system::sysinfo(), member.rank());
+        let rank = member.rank();
+        let system = rustix::system::sysinfo();
         let memory = (system.totalram as u64).saturating_mul(system.mem_unit.into());
         let all =
             member.exchange_value([(len as u64).saturating_mul(size_of::<T>() as u64), memory])?;
