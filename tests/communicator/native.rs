@@ -190,3 +190,36 @@ fn a_native_algorithm_can_be_started() {
         assert_eq!(pending.wait().unwrap(), [8]);
     }
 }
+
+struct Panicking;
+
+impl Native<Host> for Panicking {
+    type Context = ();
+
+    fn context(&mut self, _: &mut Peers<'_, Host>, _: &NativeCall<'_, Host>) -> Result<(), Error> {
+        panic!("on purpose")
+    }
+
+    fn run(
+        &mut self,
+        (): &mut (),
+        _: &mut Peers<'_, Host>,
+        _: &mut NativeCall<'_, Host>,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_panic_in_a_started_call_ends_the_communicator_and_not_the_caller() {
+    let (c, mut collection) =
+        (HostCommunicator::for_threads(1).unwrap().remove(0), Collection::new());
+    let description = Description::new("panicking", Kind::Native, Collective::Broadcast);
+    collection.register_on_demand(description, |_| Ok(Built::native(Panicking))).unwrap();
+    c.set_algorithms(collection).unwrap();
+    let pending = c.start([0], |g, word| g.broadcast_in_place(word, 0)).unwrap();
+    for error in [pending.wait().unwrap_err(), c.check().unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::Aborted);
+        assert!(error.to_string().contains("a panic interrupted a call"), "{error}");
+    }
+}

@@ -108,7 +108,8 @@ impl HostExecutor {
     #[cold]
     fn fail(&mut self, error: Error) -> Error {
         let cause = self.job.fail(error);
-        self.abandon(&cause);
+        // As a later call would get it. `InvalidUsage` would say that started calls still go on.
+        self.abandon(&self.job.check().err().unwrap_or_else(|| cause.clone()));
         cause
     }
 
