@@ -165,7 +165,7 @@ fn what_claims_to_be_embedded_is_not_trusted() {
             summary: "",
             formulas: |_, _| None,
             body: |p, _| only_for_two(p),
-            embedded: vec![Embedded::new(2, true, json.leak(), "trap;")].leak(),
+            embedded: vec![Embedded::new(2, true, json.leak())].leak(),
         };
         DslAlgorithm::new(Box::leak(Box::new(definition))).with(2).plan()
     };
@@ -174,6 +174,5 @@ fn what_claims_to_be_embedded_is_not_trusted() {
         forged(sound.replace(r#""count":1"#, r#""count":9"#)).unwrap_err().kind(),
         ErrorKind::Faulty
     );
-    let error = forged(sound).unwrap().to_ptx(DataType::F32, Operator::Sum).unwrap_err();
-    assert!(error.to_string().contains("is not that plan's"));
+    assert_eq!(forged(sound.clone()).unwrap().to_json(), sound);
 }

@@ -146,12 +146,10 @@ fn a_peer_that_no_step_uses_is_not_exported() {
 }
 
 #[test]
-fn an_included_plan_comes_with_its_kernel_and_is_watched_by_cargo() -> Result<(), ringsmith::Error>
-{
+fn an_included_plan_is_watched_by_cargo() -> Result<(), ringsmith::Error> {
     let plans = [include_plan!("plans/swap.xml")?, include_plan!("plans/swap.xml", in_place)?];
     assert_eq!(plans.map(Plan::in_place), [false, true]);
     assert_eq!(plans[0].to_string(), "swap: out-of-place allreduce on 2 ranks (LL, 1 instance)");
-    assert!(plans[0].embedded_ptx_entry().is_some_and(|entry| entry.contains(".entry")));
 
     // Beside this test is the list of files that cargo rebuilds it for.
     let watched = std::fs::read_to_string(std::env::current_exe().unwrap().with_extension("d"));

@@ -1,6 +1,10 @@
 //! Plans with one fault each, and what the verifier must say of them.
 
-use ringsmith::{Error, Plan};
+use ringsmith::algorithms::{
+    allgather_allpairs, allgather_ring, allreduce_allpairs, allreduce_oneshot, allreduce_ring,
+    reducescatter_allpairs, reducescatter_ring,
+};
+use ringsmith::{DslAlgorithm, Error, Lowering, Plan, Protocol};
 use serde_json::{Value, json};
 
 /// A step from a line such as `recv-reduce-copy i0 > o0 x2 after 1.0`.
@@ -222,4 +226,103 @@ fn the_fifo_figure_is_the_least_that_finishes() {
         &[(0, &["send i0 x3"]), (0, &["recv-reduce-copy i0 > o0 x3"])];
     assert_eq!(allreduce(3, false, [both_send_first, both_send_first]).unwrap().fifo_chunks(), 3);
     assert_eq!(allreduce(3, false, [both_send_first, separate_blocks]).unwrap().fifo_chunks(), 1);
+}
+
+/// Whether it tolerates in-place buffers under Simple, under LL, on buffers and with packets.
+fn tolerance(plan: &Plan) -> [bool; 4] {
+    let under = |protocol| plan.with_protocol(protocol).unwrap().tolerates_in_place(Lowering::Fifo);
+    let [direct, packets] =
+        [Lowering::Direct, Lowering::Packets].map(|lowering| plan.tolerates_in_place(lowering));
+    [under(Protocol::Simple), under(Protocol::LL), direct, packets]
+}
+
+#[test]
+fn the_built_ins_that_frameworks_call_in_place_tolerate_it() {
+    for ranks in [3, 4, 8] {
+        let of = |algorithm: DslAlgorithm| tolerance(&algorithm.with(ranks).compile().unwrap());
+        for algorithm in [
+            allreduce_ring::algorithm(),
+            allreduce_allpairs::algorithm(),
+            allgather_ring::algorithm(),
+            reducescatter_ring::algorithm(),
+            reducescatter_allpairs::algorithm(),
+        ] {
+            assert_eq!(of(algorithm), [true; 4], "{}", algorithm.name());
+            let in_place = algorithm.with(ranks).in_place(true).compile().unwrap();
+            assert_eq!(tolerance(&in_place), [false; 4]);
+        }
+        // On buffers, each rank would overwrite what its peers are reading.
+        assert_eq!(of(allreduce_oneshot::algorithm()), [true, true, false, true]);
+        // One block copies the input onto itself while others send it.
+        assert_eq!(of(allgather_allpairs::algorithm()), [false, false, true, true]);
+    }
+}
+
+#[test]
+fn in_place_an_input_must_be_read_before_its_output_is_written() {
+    let through_fifos = |ranks: [Blocks<'_>; 2]| {
+        let [simple, ll, ..] = tolerance(&allreduce(1, false, ranks).unwrap());
+        [simple, ll]
+    };
+    assert_eq!(through_fifos([SOUND, SOUND]), [true; 2]);
+    let with_sum = |sum| through_fifos([SOUND, &[(0, &["send i0"]), (0, &[sum])]]);
+    assert_eq!(with_sum("recv-reduce-copy i0 > o0"), [false; 2]);
+    assert_eq!(with_sum("recv-reduce-copy i0 > o0 after 0.0"), [true; 2]);
+
+    let overwrites: Blocks<'_> = &[(0, &["send i0", "recv > o0", "reduce i0 > o0"])];
+    assert_eq!(through_fifos([overwrites, SOUND]), [false; 2]);
+    // A pre-multiplied sum would scale the input, and then again as it sends it.
+    let copies_first: Blocks<'_> = &[(0, &["copy i0 > o0", "send i0", "recv-reduce-copy o0 > o0"])];
+    assert_eq!(through_fifos([copies_first, SOUND]), [false; 2]);
+
+    // Only the way through the peer orders these two, and LL does not fence it.
+    let asks: Blocks<'_> = &[(0, &["send i0"]), (0, &["recv > o0"])];
+    assert_eq!(through_fifos([asks, &[(0, &["recv-reduce-copy-send i0 > o0"])]]), [true, false]);
+}
+
+#[test]
+fn a_copy_onto_itself_may_come_before_a_read_if_nothing_is_scaled() {
+    let gather = |blocks: [&[&str]; 2]| {
+        let rank = |rank: usize| {
+            let named = |line: &&str| {
+                step(
+                    &line
+                        .replace("own", &format!("o{rank}"))
+                        .replace("peer", &format!("o{}", 1 - rank)),
+                )
+            };
+            let [copies, swaps] = blocks.map(|lines| Vec::from_iter(lines.iter().map(named)));
+            json!({"scratch": 0, "blocks": [
+                {"recv_from": null, "send_to": null, "channel": 0, "steps": copies},
+                {"recv_from": 1 - rank, "send_to": 1 - rank, "channel": 0, "steps": swaps},
+            ]})
+        };
+        let plan = json!({
+            "format": "ringsmith-plan", "version": 1, "name": "test", "collective": "allgather",
+            "chunks": 1, "in_place": false, "instances": 1, "protocol": "Simple",
+            "ranks": [rank(0), rank(1)],
+        });
+        Plan::from_json(&plan.to_string()).unwrap().tolerates_in_place(Lowering::Fifo)
+    };
+    assert!(gather([&["copy i0 > own"], &["send i0 after 0.0", "recv > peer"]]));
+    assert!(gather([&["copy i0 > own after 1.0"], &["send i0", "recv > peer"]]));
+    assert!(!gather([&["copy i0 > own"], &["send i0", "recv > peer"]]));
+}
+
+#[test]
+fn plans_have_the_same_steps_if_only_their_instances_and_protocol_differ() {
+    let plan = allreduce_ring::compile(4).unwrap();
+    let varied = plan.with_instances(3).unwrap().with_protocol(Protocol::LL).unwrap();
+    assert!(plan.has_steps_of(&varied));
+    assert!(plan.has_steps_of(&Plan::from_json(&varied.to_json()).unwrap()));
+    assert!(!plan.has_steps_of(&allreduce_ring::compile(3).unwrap()));
+    assert!(!plan.has_steps_of(&allreduce_ring::with(4).in_place(true).compile().unwrap()));
+
+    let through = |scratch: u32| {
+        let (sum, copy) =
+            (format!("recv-reduce-copy i0 > s{scratch}"), format!("copy s{scratch} > o0"));
+        allreduce(1, false, [SOUND, &[(0, &["send i0", &sum, &copy])]]).unwrap()
+    };
+    assert!(through(0).has_steps_of(&through(0)));
+    assert!(!through(0).has_steps_of(&through(1)));
 }

@@ -71,7 +71,7 @@ pub mod internal {
     pub use crate::plan::WeakPlan;
     pub use crate::ptx::direct::{module as direct_ptx_module, obstacle as direct_ptx_obstacle};
     pub use crate::ptx::{
-        KERNEL_NAME, Scope, entry as ptx_entry, module as ptx_module, transfer_module,
+        KERNEL_NAME, Scope, arithmetic_code, module as ptx_module, transfer_module,
     };
     pub use crate::site::{Setting, Site};
     pub use crate::text::{MAX_FILE_BYTES, Text, line_and_column, quoted, words};

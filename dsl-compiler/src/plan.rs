@@ -32,7 +32,6 @@ use crate::{Collective, Error, ErrorKind, Lowering, Operator, Protocol, Warning}
 #[derive(Clone)]
 pub struct Plan {
     verified: Arc<Verified>,
-    embedded_ptx_entry: Option<&'static str>,
     warnings: Arc<[Warning]>,
 }
 
@@ -48,6 +47,8 @@ struct Facts {
     proof: Proof,
     /// On buffers, on buffers by reads alone, and in packets. Each is derived when first asked for.
     direct: [OnceLock<Result<Direct, Error>>; 3],
+    /// Whether it tolerates in-place buffers: under Simple, under LL, on buffers and with packets.
+    tolerance: [OnceLock<bool>; 4],
 }
 
 /// Recognises a plan without keeping it alive, as the key of a cache.
@@ -70,7 +71,8 @@ impl Plan {
     pub(crate) fn verify(draft: Draft) -> Result<Self, Error> {
         match verify::verify(&draft) {
             Ok(proof) => {
-                Ok(Self::proved(draft, Arc::new(Facts { proof, direct: Default::default() })))
+                let (direct, tolerance) = Default::default();
+                Ok(Self::proved(draft, Arc::new(Facts { proof, direct, tolerance })))
             }
             Err(error) if error.findings().is_empty() => Err(error),
             Err(error) => Err(error.with_rejected(draft)),
@@ -81,7 +83,7 @@ impl Plan {
     fn proved(draft: Draft, facts: Arc<Facts>) -> Self {
         let (executable, fingerprint) = Default::default();
         let verified = Arc::new(Verified { draft, facts, executable, fingerprint });
-        Self { verified, embedded_ptx_entry: None, warnings: Arc::default() }
+        Self { verified, warnings: Arc::default() }
     }
 
     /// The same plan with another number of instances.
@@ -252,6 +254,32 @@ impl Plan {
         self.derive_once(1, Lowering::Direct, true).as_ref().map_err(Error::clone)
     }
 
+    /// Whether this out-of-place plan gives the same results, with no race, when any of its ranks
+    /// pass in-place buffers. Through FIFOs that depends on the protocol. It says nothing of
+    /// [`direct_by_reads`](Self::direct_by_reads).
+    #[doc(hidden)]
+    pub fn tolerates_in_place(&self, lowering: Lowering) -> bool {
+        let Facts { proof, tolerance: [simple, ll, buffers, packets], .. } = &*self.verified.facts;
+        let through_fifos = |fenced| verify::tolerates_in_place(self.draft(), fenced);
+        let directly = || self.direct_if_any(lowering).is_some_and(Direct::tolerates_in_place);
+        !self.in_place()
+            && *match (lowering, self.protocol()) {
+                (Lowering::Fifo, Protocol::Simple) => simple.get_or_init(|| through_fifos(None)),
+                (Lowering::Fifo, Protocol::LL | Protocol::LL128) => {
+                    ll.get_or_init(|| through_fifos(Some(&proof.orders_others)))
+                }
+                (Lowering::Direct, _) => buffers.get_or_init(directly),
+                (Lowering::Packets, _) => packets.get_or_init(directly),
+            }
+    }
+
+    /// Whether the two differ at most in their instances and protocol.
+    #[doc(hidden)]
+    pub fn has_steps_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.verified.facts, &other.verified.facts)
+            || self.draft().has_steps_of(other.draft())
+    }
+
     /// What the limit on direct forms counts.
     #[doc(hidden)]
     pub fn direct_size(&self) -> usize {
@@ -304,16 +332,6 @@ impl Plan {
     #[doc(hidden)]
     pub fn downgrade(&self) -> WeakPlan {
         WeakPlan(Arc::downgrade(&self.verified))
-    }
-
-    /// The entry kernel that `cargo build` stored with this plan.
-    #[doc(hidden)]
-    pub fn embedded_ptx_entry(&self) -> Option<&'static str> {
-        self.embedded_ptx_entry
-    }
-
-    pub(crate) fn with_embedded(self, ptx_entry: &'static str) -> Self {
-        Self { embedded_ptx_entry: Some(ptx_entry), ..self }
     }
 
     pub(crate) fn with_warnings(self, warnings: Vec<Warning>) -> Self {

@@ -3,7 +3,6 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 use ringsmith_compiler::Plan;
-use ringsmith_compiler::internal::ptx_entry;
 use ringsmith_syntax::{Attribute, Built, Fault, Function, Module};
 use syn::ext::IdentExt;
 
@@ -42,13 +41,10 @@ fn algorithm(
     let function = Function::parse(attribute, item.clone(), module)?;
     let embed = |plan: Plan| {
         let (ranks, in_place, json) = (plan.ranks(), plan.in_place(), plan.to_json());
-        let entry = ptx_entry(&plan).map_err(|error| {
-            syn::Error::new(header.name.span(), format!("{error}\nwith {ranks} ranks"))
-        })?;
-        Ok(quote!(#root::internal::Embedded::new(#ranks, #in_place, #json, #entry)))
+        quote!(#root::internal::Embedded::new(#ranks, #in_place, #json))
     };
     let Built { plans, warnings } = function.build()?;
-    let embedded = plans.into_iter().map(embed).collect::<syn::Result<Vec<_>>>()?;
+    let embedded = Vec::from_iter(plans.into_iter().map(embed));
     let count = embedded.len();
     let definition = definition(attribute, &function, header, root, &quote!(&RINGSMITH_PLANS));
     let algorithm = quote! {

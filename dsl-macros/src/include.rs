@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use ringsmith_compiler::internal::{Site, line_and_column, ptx_entry};
+use ringsmith_compiler::internal::{Site, line_and_column};
 use ringsmith_compiler::{Error, Import};
 use syn::parse::{Parse, ParseStream};
 use syn::{Ident, LitInt, LitStr, Token};
@@ -49,13 +49,12 @@ pub(crate) fn include_plan(arguments: TokenStream) -> syn::Result<TokenStream> {
     let import = root.into_iter().fold(Import::new(&text), Import::root);
     let plan = if in_place { import.in_place(true) } else { import }.plan().map_err(explain)?;
     let (ranks, in_place, json) = (plan.ranks(), plan.in_place(), plan.to_json());
-    let entry = ptx_entry(&plan).map_err(explain)?;
     let (ringsmith, path) = (crate::root::root(TokenStream::new()), path.to_string_lossy());
     Ok(quote!({
         // This is what makes cargo build again when the file changes.
         const _: &[::core::primitive::u8] = ::core::include_bytes!(#path);
         static PLAN: #ringsmith::internal::Embedded =
-            #ringsmith::internal::Embedded::new(#ranks, #in_place, #json, #entry);
+            #ringsmith::internal::Embedded::new(#ranks, #in_place, #json);
         PLAN.plan()
     }))
 }

@@ -1,8 +1,4 @@
-//! What a group keeps between calls, for as long as the plans that need it exist.
-
-use std::collections::HashMap;
-use std::hash::Hash;
-use std::sync::{Arc, Weak};
+//! What is kept between calls, for as long as the plans that need it exist.
 
 use ringsmith_compiler::internal::WeakPlan;
 use ringsmith_compiler::{Error, Plan};
@@ -34,28 +30,5 @@ impl<T> PlanCache<T> {
             }
         };
         Ok(&mut self.0[position].1)
-    }
-}
-
-/// Connections, shared by all the prepared plans that use them.
-pub(crate) struct Pool<K, T>(HashMap<K, Weak<T>>);
-
-impl<K: Eq + Hash, T> Pool<K, T> {
-    pub(crate) fn new() -> Self {
-        Self(HashMap::new())
-    }
-
-    pub(crate) fn get_or_open(
-        &mut self,
-        key: K,
-        open: impl FnOnce() -> Result<T, Error>,
-    ) -> Result<Arc<T>, Error> {
-        let entry = self.0.entry(key).or_default();
-        if let Some(existing) = entry.upgrade() {
-            return Ok(existing);
-        }
-        let opened = Arc::new(open()?);
-        *entry = Arc::downgrade(&opened);
-        Ok(opened)
     }
 }

@@ -84,9 +84,6 @@ pub(crate) struct Transfer {
     pub(crate) tag: u32,
     /// Whether it is part of an all-to-all-v, which must not meet a send or receive.
     pub(crate) is_part: bool,
-    /// Kept by the executor: the bytes moved since its header, and whether that is all of them.
-    pub(crate) moved: Option<usize>,
-    pub(crate) is_done: bool,
 }
 
 impl Transfer {
@@ -99,16 +96,7 @@ impl Transfer {
         region: Region,
         data_type: DataType,
     ) -> Self {
-        Self {
-            direction,
-            peer,
-            region,
-            data_type,
-            tag: 0,
-            is_part: false,
-            moved: None,
-            is_done: false,
-        }
+        Self { direction, peer, region, data_type, tag: 0, is_part: false }
     }
 
     /// The four bits on which its two ends must agree, besides their length.

@@ -21,17 +21,15 @@ mod request;
 mod selection;
 mod sequence;
 mod shared;
-mod stepping;
 mod sync;
 mod trying;
-#[allow(dead_code)]
 mod window;
 
 pub use backend::{Backend, Op, Sink, Source};
 pub use comm::{Activity, Caller, Calls, Communicator, RawCall, RawOp};
 pub use cuda::{
-    Cuda, CudaBuffer, CudaBufferMut, CudaCommunicator, CudaGroup, CudaOp, CudaRegistered,
-    CudaWindow, PreMulSumOnDevice,
+    Cuda, CudaBuffer, CudaBufferMut, CudaCommunicator, CudaGroup, CudaOp, CudaRawGroup,
+    CudaRegistered, CudaRegistration, CudaWindow, PreMulSumOnDevice,
 };
 pub use element::{Element, ReduceOp};
 pub use fabric::{RailScheduler, Schedule, Stripe, ThresholdScheduler};

@@ -3,6 +3,9 @@
 //! A grid is (blocks of the busiest rank, instances, ranks on this device). "By block" below means
 //! in that order, x fastest. Addresses are in the global state space.
 
+use crate::call_abi::{Agreement, Watchdog};
+pub use crate::status::{Stall, Status, Wait};
+
 /// Threads move data in vectors of this size, and chunk lengths are multiples of it.
 pub const VECTOR_BYTES: u64 = 16;
 /// Under Simple, a chunk takes a multiple of this in a FIFO, so that warps touch whole lines.
@@ -32,7 +35,7 @@ pub struct Launch {
     pub progress: u64,
     /// The address of the padding, by rank, instance and chunk index.
     pub padding: u64,
-    /// The address of the scratch, by rank, instance and chunk index.
+    /// The address of the scratch, by rank, instance of the grid and chunk index.
     pub scratch: u64,
     /// NCCL's `count`, in bytes.
     pub share_bytes: u64,
@@ -50,10 +53,12 @@ pub struct Launch {
     pub scalar: u64,
     /// Where to read that scalar instead, unless 0.
     pub scalar_address: u64,
-    /// The bound on any one wait.
-    pub timeout_ns: u64,
-    /// The address of the group's [`Status`], in mapped host memory.
-    pub status: u64,
+    /// The instances for which `links`, `progress` and `padding` are laid out: at least the grid's.
+    pub instances_stride: u64,
+    /// How its waits are bounded.
+    pub watchdog: Watchdog,
+    /// Its part in comparing calls.
+    pub agreement: Agreement,
 }
 
 /// The entry kernel's second parameter is one of these for each rank on the device.
@@ -67,6 +72,9 @@ pub struct RankBuffers {
     /// The address of its output.
     pub output: u64,
 }
+
+const _: () =
+    assert!(size_of::<Launch>() + MAX_RANKS_PER_DEVICE * size_of::<RankBuffers>() <= 4096);
 
 /// A block's end of a connection, or zeros.
 ///
@@ -169,64 +177,4 @@ pub mod step_flags {
     pub const AWAITED: u32 = 1;
     /// Its result is the finished reduction.
     pub const COMPLETES: u32 = 2;
-}
-
-/// What a block can wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
-    /// Chunks on its incoming connection.
-    Data = 1,
-    /// Room on its outgoing connection.
-    Room = 2,
-    /// Another block of its rank.
-    Dependence = 3,
-}
-
-/// A wait that outlasted the time-out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stall {
-    /// The rank that waited.
-    pub rank: u16,
-    /// Its block.
-    pub block: u32,
-    /// The position of the instruction in that block.
-    pub instruction: u32,
-    /// What did not come.
-    pub wait: Wait,
-}
-
-/// The word that every wait watches. It is one word so that whoever writes last leaves it whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub u64);
-
-impl Status {
-    /// Nothing is wrong.
-    pub const RUNNING: Self = Self(0);
-    /// The host has asked every wait to give up.
-    pub const ABORTED: Self = Self(1);
-
-    /// Packs a rank of 12 bits, a block of 23 and an instruction of 27.
-    #[inline(always)]
-    pub fn timed_out(stall: Stall) -> Self {
-        let Stall { rank, block, instruction, wait } = stall;
-        Self((wait as u64) << 62 | (rank as u64) << 50 | (block as u64) << 27 | instruction as u64)
-    }
-
-    /// The wait that timed out, if one did.
-    #[inline]
-    pub fn stall(self) -> Option<Stall> {
-        let wait = match self.0 >> 62 {
-            0 => return None,
-            1 => Wait::Data,
-            2 => Wait::Room,
-            _ => Wait::Dependence,
-        };
-        let bits = |from: u32, width: u32| (self.0 >> from) as u32 & ((1 << width) - 1);
-        Some(Stall {
-            rank: bits(50, 12) as u16,
-            block: bits(27, 23),
-            instruction: bits(0, 27),
-            wait,
-        })
-    }
 }

@@ -2,9 +2,11 @@
 //!
 //! A grid is (blocks, 1, ranks on this device). An *item* is one vector of every chunk: first the
 //! bodies of all instances, then one for each instance's remainder. Blocks take tiles of items in
-//! turn, so every rank must have the same blocks and tile. Their threads may differ.
+//! turn, so every rank must have the same blocks and tile. Their threads may differ. With packets, a
+//! launch that compares calls has one more block for each rank, which does only that.
 
 use crate::abi::{LINE_BYTES, Status};
+use crate::call_abi::{Agreement, Watchdog};
 
 /// A set of ranks is 32 bits, and a block has a thread for each.
 pub const MAX_RANKS: usize = 32;
@@ -25,8 +27,8 @@ pub const LOADS_IN_FLIGHT: usize = 8;
 pub(crate) const BY_RANK_BYTES: u64 = 8 * MAX_RANKS as u64;
 /// A block's signal memory: how many have come from each rank, gone to it, and been waited for.
 pub const SIGNAL_BYTES: u64 = 3 * BY_RANK_BYTES;
-/// What comes before a rank's packet slots: each rank's credit, then the count of its own calls.
-pub const PACKET_HEADER_BYTES: u64 = BY_RANK_BYTES + 2 * LINE_BYTES;
+/// What comes before a rank's packet slots: the count of the calls that have used them.
+pub const PACKET_HEADER_BYTES: u64 = LINE_BYTES;
 /// A slot takes this many times [`Launch::slot_bytes`]: two sets, in which half is flags.
 pub const SLOT_SPREAD: u64 = 4;
 
@@ -56,14 +58,14 @@ pub struct Launch {
     pub scalar: u64,
     /// Where to read that scalar instead, unless 0.
     pub scalar_address: u64,
-    /// The bound on any one wait.
-    pub timeout_ns: u64,
-    /// The address of the group's [`Status`], in mapped host memory.
-    pub status: u64,
-    /// Unless 0, the address of a count of replayed collectives, to which the grid adds one.
-    pub replay_counter: u64,
-    /// Where it then copies that count, in mapped host memory.
-    pub replay_mirror: u64,
+    /// The blocks of a rank that move data.
+    pub blocks: u64,
+    /// The address of the windows' base addresses, by window and then by owner.
+    pub windows: u64,
+    /// How its waits are bounded.
+    pub watchdog: Watchdog,
+    /// Its part in comparing calls.
+    pub agreement: Agreement,
     /// By the grid's z: the rank's number in the plan.
     pub ranks: [u8; MAX_RANKS],
 }
@@ -73,8 +75,9 @@ pub struct Launch {
 #[repr(C)]
 pub struct RankMemory {
     /// The address of its input. With packets, only its own blocks use that, or the next two.
+    /// On buffers and with several grids, it is a token, and only those of the grid's ranks are read.
     pub input: u64,
-    /// The address of its output.
+    /// Its output, likewise.
     pub output: u64,
     /// The address of its scratch, by chunk and item.
     pub scratch: u64,
@@ -99,6 +102,8 @@ pub struct BlockState {
     /// By peer, and only for the thread of that number: copies of the block's counts of signals.
     pub(crate) sent: [u64; MAX_RANKS],
     pub(crate) awaited: [u64; MAX_RANKS],
+    /// By rank: the addresses of the input and output that its first signal offers.
+    pub(crate) offered: [[u64; 2]; MAX_RANKS],
 }
 
 /// A word of a row, as a block keeps it.
@@ -112,8 +117,7 @@ pub struct Resolved {
 
 /// One argument of a call. The module's table has a row of them for each rank.
 ///
-/// A signal or a wait has one. A pass has one, then its sources, then its destinations. With
-/// packets, a row starts with the peers that it gives credits to, and those that it needs them from.
+/// A signal or a wait has one. A pass has one, then its sources, then its destinations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Word(pub u64);
@@ -152,16 +156,14 @@ impl Word {
 pub struct Point(pub u16);
 
 impl Point {
-    /// The handshake before the first tile. Smaller numbers are stages.
-    pub const ENTRY: Self = Self(u16::MAX - 1);
-    /// The handshake after the last.
+    /// The handshake after the last tile. Smaller numbers are stages.
     pub const EXIT: Self = Self(u16::MAX);
 }
 
 /// What a block can wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owed {
-    /// A signal or a credit from this rank.
+    /// A signal from this rank.
     Signal(u32),
     /// A packet in this slot of its own.
     Packet(u32),
@@ -179,9 +181,9 @@ pub struct Stall {
 }
 
 impl Stall {
-    /// The bits above it are 0, unlike those of a stalled step.
-    const MARK: u64 = 1 << 61;
-    const PACKET: u64 = 1 << 60;
+    /// The bits above it are 0, unlike those of any other failure.
+    const MARK: u64 = 1 << 58;
+    const PACKET: u64 = 1 << 57;
 
     /// As a kernel reports it.
     #[inline(always)]

@@ -9,12 +9,17 @@
 
 #[doc(hidden)]
 pub mod abi;
+#[doc(hidden)]
+pub mod call_abi;
 #[cfg(target_arch = "nvptx64")]
 mod device;
 #[doc(hidden)]
 pub mod direct_abi;
 #[doc(hidden)]
 pub mod fp8;
+#[doc(hidden)]
+pub mod local_abi;
+mod status;
 #[cfg(test)]
 mod tests;
 #[doc(hidden)]
@@ -27,7 +32,7 @@ pub mod transfer_abi;
 #[doc(hidden)]
 pub const PRIMITIVES: &str = include_str!("../ptx/primitives.ptx");
 
-/// The kernels for sends and receives, as a template of the same form.
+/// The kernels that serve every plan, such as the one for sends and receives, as a template of the same form.
 #[cfg(not(target_arch = "nvptx64"))]
 #[doc(hidden)]
 pub const TRANSFERS: &str = include_str!("../ptx/transfers.ptx");

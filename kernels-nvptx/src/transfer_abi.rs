@@ -5,13 +5,15 @@
 //! (blocks, channels in use), and block x serves its channel of every `blocks`th [`Queue`] from x.
 
 use crate::abi::{LINE_BYTES, Status};
+use crate::call_abi::Watchdog;
 
 /// Advances every queue of a [`Work`] to its end.
 pub const ADVANCE: &str = "xfer_advance";
 /// Copies the first `length` words of a [`Work`] to its `list`, for a list too long for one launch.
 pub const STAGE: &str = "xfer_stage";
-/// Adds one to the word at its first parameter, and copies the sum to the word at its second.
-pub const TALLY: &str = "xfer_tally";
+/// Only exchanges and compares first signals, as a barrier. It takes a [`Watchdog`] and an
+/// [`Agreement`](crate::call_abi::Agreement), and a grid of (1, 1, ranks).
+pub const AGREE: &str = "xfer_agree";
 
 /// The slots of a channel.
 pub const SLOTS: u64 = 4;
@@ -32,15 +34,13 @@ pub struct Work {
     pub channels: u64,
     /// The data in a slot. A multiple of [`LINE_BYTES`].
     pub slot_bytes: u64,
-    /// The bound on a block's wait for any of its queues to advance.
-    pub timeout_ns: u64,
-    /// The address of the [`Status`], in mapped host memory.
-    pub status: u64,
-    /// The address of a word for each rank there, which is not 0 once that rank has left.
-    pub departures: u64,
+    /// Its time-out bounds a block's wait for any of its queues to advance.
+    pub watchdog: Watchdog,
     /// A short list.
     pub words: [u64; INLINE_WORDS],
 }
+
+const _: () = assert!(size_of::<Work>() <= 4096);
 
 /// One end of a connection, and what it has to do in this launch. Addresses are of channel 0.
 #[derive(Clone, Copy, Debug)]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use ringsmith_compiler::internal::{Scope, direct_ptx_module, transfer_module};
 use ringsmith_compiler::{DataType, Lowering, Operator, Plan, Protocol};
-use ringsmith_kernels::direct_abi;
+use ringsmith_kernels::{direct_abi, local_abi, transfer_abi};
 use ringsmith_library::{allreduce_allpairs, allreduce_oneshot, allreduce_ring};
 
 use crate::sass::{self, Loop, WIDE};
@@ -194,7 +194,7 @@ impl Module {
                 check_passes(&code)?;
                 println!("{}: {}", self.name(), measure_reduction(&code, plan.ranks(), lowering)?);
             }
-            Source::Transfers(_) => check_main_loop("the kernel", &code, LOADS_IN_FLIGHT)?,
+            Source::Transfers(_) => check_copies(&code)?,
         }
         Ok(elapsed)
     }
@@ -218,6 +218,18 @@ fn check_resources(report: &str, most_registers: u32) -> Result<()> {
     let registers = figures(" registers").max().context("ptxas reports no registers")?;
     ensure!(registers <= most_registers, "{registers} registers");
     Ok(())
+}
+
+/// The kernels that only copy must do so with 128-bit accesses, several at once.
+fn check_copies(code: &str) -> Result<()> {
+    [transfer_abi::ADVANCE, local_abi::PACK].into_iter().try_for_each(|name| {
+        let kernel = code.split("\n.text.").find(|text| text.starts_with(name));
+        check_main_loop(
+            name,
+            kernel.with_context(|| format!("{name} was not found"))?,
+            LOADS_IN_FLIGHT,
+        )
+    })
 }
 
 /// Each step function must move data with 128-bit accesses: under Simple, several at once.

@@ -12,7 +12,8 @@ use crate::shell::{self, Profile};
 
 const TEMPLATES: [&str; 2] = [PRIMITIVES, TRANSFERS];
 /// How a marker starts, and the cases that must notice its mutants. The first that fits counts.
-const CASES: [(&str, &[&str]); 4] = [
+const CASES: [(&str, &[&str]); 5] = [
+    ("sync:call-", &["lowered/sync/"]),
     ("sync:direct-", &["lowered/sync/"]),
     ("sync:packet-", &["lowered/sync/"]),
     ("sync:transfer-", &["transfers/"]),
@@ -71,8 +72,10 @@ fn mutants_of(template: &'static str) -> Result<Vec<Mutant>> {
             Some((_, marker)) if marker.starts_with("sync:") => {
                 opcodes.insert(marker, opcode);
             }
-            // Only words in host memory are reached at this fixed scope. They order nothing, and their
-            // other user is the host, which the executor does not watch.
+            // No case can show what these are for, so docs/device-code.md argues it.
+            Some((_, marker)) if marker.starts_with("argued:") => {}
+            // Only a report and the words that tell of a failure are reached at this fixed scope.
+            // Their other user is the host, which the executor does not watch, or a failing kernel.
             _ if opcode.contains(".relaxed.sys.") => {}
             _ => ensure!(!orders, "`{line}` orders memory, but has no `// sync:` marker"),
         }

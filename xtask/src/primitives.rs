@@ -98,13 +98,18 @@ fn template(assembly: &str, directive: &str) -> Result<String> {
     Ok(notice.to_owned() + &functions.concat())
 }
 
+/// Whether a comment names an instruction that orders memory.
+fn is_marker(comment: &str) -> bool {
+    comment.starts_with(" sync:") || comment.starts_with(" argued:")
+}
+
 fn section(function: &str) -> String {
     let name = function.lines().next().and_then(|line| line.rsplit_once('(')?.0.rsplit(' ').next());
     let name = name.unwrap_or_default();
     let mut section = format!("\n// function {name}\n");
     for line in function.lines() {
         let code = match line.split_once("//") {
-            Some((code, comment)) if !comment.starts_with(" sync:") => code,
+            Some((code, comment)) if !is_marker(comment) => code,
             _ => line,
         };
         let words: Vec<_> = code.split_whitespace().collect();

@@ -143,6 +143,27 @@ impl Draft {
         })
     }
 
+    /// Whether the two differ at most in instances, protocol, and where their steps were written.
+    pub(crate) fn has_steps_of(&self, other: &Self) -> bool {
+        fn all_match<T>(left: &[T], right: &[T], matches: impl Fn(&T, &T) -> bool) -> bool {
+            left.len() == right.len() && left.iter().zip(right).all(|(a, b)| matches(a, b))
+        }
+        let same_step = |Step { action, count, after, site: _ }: &Step, other: &Step| {
+            (action, count, after) == (&other.action, &other.count, &other.after)
+        };
+        let same_block = |Block { send_to, recv_from, channel, steps }: &Block, other: &Block| {
+            (send_to, recv_from, channel) == (&other.send_to, &other.recv_from, &other.channel)
+                && all_match(steps, &other.steps, same_step)
+        };
+        let same_rank = |RankPlan { scratch, blocks }: &RankPlan, other: &RankPlan| {
+            *scratch == other.scratch && all_match(blocks, &other.blocks, same_block)
+        };
+        let Self { name, shape, protocol: _, instances: _, postcondition, metadata, ranks } = self;
+        (name, shape, postcondition, metadata)
+            == (&other.name, &other.shape, &other.postcondition, &other.metadata)
+            && all_match(ranks, &other.ranks, same_rank)
+    }
+
     pub(crate) fn all_steps(&self) -> impl Iterator<Item = &Step> {
         self.blocks().flat_map(|(.., block)| &block.steps)
     }

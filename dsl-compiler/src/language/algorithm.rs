@@ -6,30 +6,24 @@ use std::sync::OnceLock;
 use super::{Argument, Choices, Declaration, Formula, Known, Placement, Program, Setup, program};
 use crate::{Collective, Error, Plan, Protocol};
 
-/// A plan and its entry kernel as the macro stored them.
+/// A plan as the macro stored it.
 #[derive(Debug)]
 pub struct Embedded {
     ranks: usize,
     in_place: bool,
     json: &'static str,
-    ptx_entry: &'static str,
     plan: OnceLock<Result<Plan, Error>>,
 }
 
 impl Embedded {
-    /// Anyone can call this, so neither text is trusted.
-    pub const fn new(
-        ranks: usize,
-        in_place: bool,
-        json: &'static str,
-        ptx_entry: &'static str,
-    ) -> Self {
-        Self { ranks, in_place, json, ptx_entry, plan: OnceLock::new() }
+    /// Anyone can call this, so the text is not trusted.
+    pub const fn new(ranks: usize, in_place: bool, json: &'static str) -> Self {
+        Self { ranks, in_place, json, plan: OnceLock::new() }
     }
 
     /// The plan, verified again on first use.
     pub fn plan(&self) -> Result<&Plan, Error> {
-        let load = || Plan::from_json(self.json).map(|plan| plan.with_embedded(self.ptx_entry));
+        let load = || Plan::from_json(self.json);
         self.plan.get_or_init(load).as_ref().map_err(Error::clone)
     }
 }

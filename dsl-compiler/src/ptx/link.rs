@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use ringsmith_kernels::abi::MAX_THREADS;
+use ringsmith_kernels::local_abi::{Arithmetic, Operation};
 use ringsmith_kernels::{PRIMITIVES, TRANSFERS};
 
 use super::Scope;
@@ -20,7 +21,8 @@ pub(super) struct Constants(Vec<(&'static str, String)>);
 
 impl Constants {
     pub(super) fn new(scope: Scope) -> Self {
-        Self(vec![("SCOPE", scope.qualifier().to_owned())])
+        let agrees = u8::from(scope == Scope::System);
+        Self(vec![("SCOPE", scope.qualifier().to_owned()), ("AGREES", agrees.to_string())])
     }
 
     pub(super) fn add_texts(&mut self, texts: impl IntoIterator<Item = (&'static str, String)>) {
@@ -59,12 +61,51 @@ impl Linker {
     }
 }
 
-/// The kernels for sends and receives, with the same register budget as a plan's.
+/// The kernels that serve every plan, with the same register budget as a plan's.
 pub(super) fn link_transfers(scope: Scope) -> Result<String, Error> {
-    let kernels = substitute(TRANSFERS, &Constants::new(scope))?;
+    let mut constants = Constants::new(scope);
+    constants.add_texts([("SWITCH", operator_switch()?)]);
+    let mut linker = Linker::default();
+    linker.add("operate", "operate", &constants)?;
     let bounds = format!("\n)\n{}\n{{", launch_bounds(MAX_THREADS));
-    let shared = ".shared .align 8 .b8 transfer_piece[24];\n";
-    Ok([HEADER, shared, &kernels.replace("\n)\n{", &bounds)].concat())
+    let kernels = substitute(TRANSFERS, &constants)?.replace("\n)\n{", &bounds);
+    Ok(linker.finish(format!(".shared .align 8 .b8 transfer_piece[24];\n{kernels}")))
+}
+
+/// How the kernel that combines any type is told to do what a plan's kernel would.
+pub fn arithmetic_code(data_type: DataType, operator: Operator) -> u64 {
+    arithmetic(data_type, combination(operator)).0.into()
+}
+
+fn arithmetic(data_type: DataType, operation: Operation) -> Arithmetic {
+    Arithmetic::new(data_type as u8, data_type.size() as u8, operation)
+}
+
+fn combination(operator: Operator) -> Operation {
+    match operator {
+        Operator::Sum | Operator::Avg | Operator::PreMulSum => Operation::Sum,
+        Operator::Prod => Operation::Prod,
+        Operator::Min => Operation::Min,
+        Operator::Max => Operation::Max,
+    }
+}
+
+/// Every operator's body, each run if the register `arithmetic` names it.
+fn operator_switch() -> Result<String, Error> {
+    use Operation::{Divide, Max, Min, Prod, Sum};
+    let mut text = format!(".reg .pred is_other;\n{NO_OPERATOR}\n");
+    for &data_type in DataType::ALL {
+        let last = arithmetic(data_type, Divide).0;
+        text += &format!("setp.gt.u32 is_other, arithmetic, {last};\n");
+        text += &format!("@is_other bra after_{last};\n");
+        for operation in [Sum, Prod, Min, Max, Divide] {
+            let (code, body) =
+                (arithmetic(data_type, operation).0, operator_body(data_type, operation)?);
+            text += &format!("setp.ne.u32 is_other, arithmetic, {code};\n");
+            text += &format!("@is_other bra after_{code};\n{body}\nbra operated;\nafter_{code}:\n");
+        }
+    }
+    Ok(text + "operated:")
 }
 
 /// What to paste into a function that combines, scales and divides, or only does some of these.
@@ -73,21 +114,27 @@ pub(super) fn operator_bodies(
     operator: Operator,
     [combines, scales, divides]: [bool; 3],
 ) -> Result<[(&'static str, String); 3], Error> {
-    let sums = matches!(operator, Operator::PreMulSum | Operator::Avg);
-    let combine = if sums { Operator::Sum } else { operator };
-    let body = |is_used: bool, operator: &str| match is_used {
-        true => operator_body(&format!("{data_type}_{operator}")),
+    let body = |is_used: bool, operation| match is_used {
+        true => operator_body(data_type, operation),
         false => Ok(NO_OPERATOR.to_owned()),
     };
     Ok([
-        ("COMBINE", body(combines, combine.name())?),
-        ("SCALE", body(scales, "prod")?),
-        ("DIVIDE", body(divides, "divide")?),
+        ("COMBINE", body(combines, combination(operator))?),
+        ("SCALE", body(scales, Operation::Prod)?),
+        ("DIVIDE", body(divides, Operation::Divide)?),
     ])
 }
 
 /// The braced body of an operator's function, which falls through instead of returning.
-fn operator_body(name: &str) -> Result<String, Error> {
+fn operator_body(data_type: DataType, operation: Operation) -> Result<String, Error> {
+    let suffix = match operation {
+        Operation::Sum => "sum",
+        Operation::Prod => "prod",
+        Operation::Min => "min",
+        Operation::Max => "max",
+        Operation::Divide => "divide",
+    };
+    let name = &format!("{data_type}_{suffix}");
     let function = template(name)?;
     let body =
         function.find('{').map(|start| function[start..].trim_end()).ok_or_else(|| stale(name))?;

@@ -5,17 +5,18 @@ mod fifo;
 mod frame;
 mod link;
 
-pub use fifo::{entry, module};
+pub use fifo::module;
 pub use frame::KERNEL_NAME;
+pub use link::arithmetic_code;
 
 use crate::{DataType, Error, Operator, Plan};
 
 /// How far apart the ranks of a launch may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// All on one GPU, where fences are cheaper.
+    /// All in one grid, which needs no first signals, and whose fences are cheaper.
     Gpu,
-    /// On several.
+    /// In several.
     System,
 }
 
@@ -40,7 +41,8 @@ impl Plan {
     }
 }
 
-/// The module for sends and receives, which serves every element type.
+/// The module that serves every plan and element type: sends and receives, the barrier, packing and
+/// combining.
 pub fn transfer_module(scope: Scope) -> Result<String, Error> {
     link::link_transfers(scope)
 }

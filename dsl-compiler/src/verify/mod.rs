@@ -11,13 +11,15 @@
 //! 5. [`fifo`] finds how many chunks a connection must hold for the plan to finish.
 //!
 //! Instances and tiles repeat the plan on disjoint elements, so one proof covers them all.
-//! A plan's [`direct`] forms are judged against it when they are first asked for.
+//! A plan's [`direct`] forms are judged against it when they are first asked for, and
+//! [`in_place`] says whether an out-of-place plan can run on buffers that alias.
 //! Not proved: that a backend does what a step says.
 
 mod direct;
 mod fifo;
 mod findings;
 mod graph;
+mod in_place;
 mod order;
 mod races;
 mod structure;
@@ -26,6 +28,7 @@ mod values;
 
 pub use direct::Direct;
 pub(crate) use direct::verify_direct;
+pub(crate) use in_place::tolerates_in_place;
 pub(crate) use values::{Disagreement, Stretch};
 
 use std::sync::OnceLock;

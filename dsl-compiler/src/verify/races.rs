@@ -14,10 +14,10 @@ use crate::finding::Fault;
 use crate::ir::Slot;
 
 #[derive(Clone, Copy)]
-struct Access {
-    node: NodeId,
+pub(super) struct Access {
+    pub(super) node: NodeId,
     /// Which chunk of the step's run.
-    position: u32,
+    pub(super) position: u32,
 }
 
 /// A chunk's latest write and the reads since, as a list through [`Link`]s.
@@ -88,7 +88,7 @@ pub(super) fn check(graph: &Graph<'_>, order: &[NodeId], findings: &mut Findings
 }
 
 /// Answers "does this access always come before that one?" for each rank's steps in running order.
-struct Ordering<'a> {
+pub(super) struct Ordering<'a> {
     graph: &'a Graph<'a>,
     /// By node: its place in the running order.
     places: Vec<u32>,
@@ -99,13 +99,15 @@ struct Ordering<'a> {
     /// Searches made for the current step, by earlier step and whether the positions were the same.
     searched: FxHashMap<(NodeId, bool), bool>,
     orders_others: Vec<bool>,
+    /// If given, by node: a transfer counts only if both its ends are among these.
+    fenced: Option<&'a [bool]>,
 }
 
 /// A step reached by a backward search, and whether it is wholly over before the search's start.
 type Visit = (NodeId, bool);
 
 impl<'a> Ordering<'a> {
-    fn new(graph: &'a Graph<'a>, order: &[NodeId]) -> Self {
+    pub(super) fn new(graph: &'a Graph<'a>, order: &[NodeId]) -> Self {
         let mut places = vec![0; order.len()];
         for (place, node) in (0..).zip(order) {
             places[node.index()] = place;
@@ -128,10 +130,15 @@ impl<'a> Ordering<'a> {
             previous_waits,
             searched,
             orders_others: vec![false; order.len()],
+            fenced: None,
         }
     }
 
-    fn start(&mut self, node: NodeId) {
+    pub(super) fn through(self, fenced: Option<&'a [bool]>) -> Self {
+        Self { fenced, ..self }
+    }
+
+    pub(super) fn start(&mut self, node: NodeId) {
         if !self.searched.is_empty() {
             self.searched = FxHashMap::default();
         }
@@ -146,7 +153,7 @@ impl<'a> Ordering<'a> {
         *known = earlier.max(*known);
     }
 
-    fn precedes(&mut self, earlier: Access, later: Access) -> bool {
+    pub(super) fn precedes(&mut self, earlier: Access, later: Access) -> bool {
         let same_position = earlier.position == later.position;
         let (earlier, later) = (earlier.node, later.node);
         if earlier == later {
@@ -197,7 +204,9 @@ impl<'a> Ordering<'a> {
             let previous =
                 if across_ranks { graph.previous(node) } else { self.previous_waits[node.index()] };
             let local = previous.into_iter().chain(graph.dependences(node));
-            let remote = graph[node].sender.filter(|_| across_ranks);
+            let counts = |end: NodeId| self.fenced.is_none_or(|fenced| fenced[end.index()]);
+            let remote =
+                graph[node].sender.filter(|&it| across_ranks && counts(it) && counts(node));
             let edges = local.map(|other| ((other, true), false));
             for (next, by_transfer) in edges.chain(remote.map(|other| ((other, is_over), true))) {
                 let can_lead_there = self.places[next.0.index()] >= self.places[earlier.index()];

@@ -103,6 +103,10 @@ impl<B: Backend> Communicator<B> {
         Ok(Self::new(member, place, executor))
     }
 
+    pub(crate) fn job(&self) -> &Job {
+        &self.job
+    }
+
     pub(crate) fn place(&self) -> &B::Place {
         &self.place
     }
@@ -157,10 +161,15 @@ impl<B: Backend> Communicator<B> {
     ///
     /// The failure that has ended this communicator, on any rank, if one has.
     pub fn check(&self) -> Result<Activity, Error> {
+        self.activity().map(|activity| activity.unwrap_or(Activity::InProgress))
+    }
+
+    /// The same, but `None` while a call or a group has the engine, which is then not asked.
+    pub(crate) fn activity(&self) -> Result<Option<Activity>, Error> {
         self.job.check()?;
         let is_idle = self.engine.inspect(|engine| engine.executor.is_idle(&mut engine.member));
-        let is_idle = is_idle.unwrap_or(Ok(false)).map_err(|error| self.job.fail(error))?;
-        Ok(if is_idle { Activity::Idle } else { Activity::InProgress })
+        let is_idle = is_idle.transpose().map_err(|error| self.job.fail(error))?;
+        Ok(is_idle.map(|is_idle| if is_idle { Activity::Idle } else { Activity::InProgress }))
     }
 
     /// [`check`](Self::check), without looking for work that is under way.

@@ -1,30 +1,41 @@
-//! The CUDA backend: one cooperative grid on each GPU runs all of a process's ranks there.
+//! The CUDA backend.
 //!
-//! From the bottom up: [`driver`], then [`device`] and [`memory`], then plans that are [`prepared`]
-//! for FIFOs or in their [`direct`] form, and on top a [`group`] or a [`comm`]unicator. Above the
-//! driver, `unsafe` passes on one promise: a launch's addresses are of buffers that are on loan.
+//! A rank's [`executor`] queues the calls of a group, and takes them to its [`site`]: the ranks
+//! that this process has on that GPU, which run as one grid. The site puts them in [`order`],
+//! and launches [`plans`] or transfers on the [`mesh`]. The first call of a kind goes through
+//! [`setup`] with all ranks. A [`watch`] turns what kernels report into the job's failure, and back,
+//! and a [`proxy`] carries what they send to other hosts.
+//!
+//! `unsafe` is in the [`driver`]'s handles, in the [`launcher`], and where callers' buffers come in.
 
-mod buffer;
 mod comm;
-mod device;
-mod direct;
 mod driver;
+mod executor;
+mod gpu;
 mod group;
-mod launch;
-mod memory;
-mod prepared;
+mod launcher;
+mod mesh;
+mod order;
+mod plans;
+mod proxy;
+mod rank_stream;
 mod registered;
+mod registry;
+mod setup;
+mod site;
+mod transfers;
+mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use buffer::{CudaBuffer, CudaBufferMut, CudaOp, PreMulSumOnDevice};
-pub use comm::{Cuda, CudaCommunicator, CudaWindow};
-pub use group::CudaGroup;
+pub use comm::{CudaCommunicator, CudaRawGroup, CudaRegistration, CudaWindow, PreMulSumOnDevice};
+pub use group::{CudaBuffer, CudaBufferMut, CudaGroup, CudaOp};
 pub use registered::CudaRegistered;
 
-use ringsmith_compiler::internal::Tuning;
-
-const DEFAULT_TUNING: Tuning = Tuning::CUDA;
+/// The backend of GPU memory. Buffers are cudarc's `CudaSlice`s and their views, and a call returns
+/// once it is on the communicator's stream.
+#[derive(Debug)]
+pub enum Cuda {}
 
 /// A panic that leaves one of these half changed also ends the job, so nothing is launched from it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -10,7 +10,8 @@ use cudarc::driver::{
 };
 use ringsmith_compiler::Error;
 
-use super::driver::{Allocation, Doing};
+use super::driver::{Memory, Outcome, Stream};
+use super::registry::Lease;
 use crate::Element;
 
 /// Elements on a GPU that the other ranks can address, so that calls need not copy them.
@@ -33,7 +34,9 @@ pub struct CudaRegistered<T> {
     /// Never lent mutably: cudarc would free the memory of one that was swapped out.
     slice: ManuallyDrop<CudaSlice<T>>,
     /// Shared with whatever may still let peers use it.
-    memory: Arc<Allocation>,
+    memory: Arc<Memory>,
+    address: u64,
+    _lease: Lease,
 }
 
 impl<T: Element> CudaRegistered<T> {
@@ -44,27 +47,31 @@ impl<T: Element> CudaRegistered<T> {
 
     /// # Safety
     ///
-    /// `memory` must hold `len` initialised elements on the GPU of `stream`, and have no other user.
+    /// `memory` must be on the GPU of `stream`, with `len` initialised elements at `address` that have no
+    /// other user.
     pub(super) unsafe fn new(
         stream: &Arc<CudaStream>,
-        memory: Arc<Allocation>,
+        (memory, _lease): (Arc<Memory>, Lease),
+        address: u64,
         len: usize,
     ) -> Result<Self, Error> {
         // cudarc panics below if it cannot create an event.
-        stream.context().new_event(None).doing("create an event")?;
+        stream.context().new_event(None).asked_to("create an event")?;
         // SAFETY: the caller vouches for the memory, which the slice never frees.
-        let slice = unsafe { stream.upgrade_device_ptr(memory.address(), len) };
-        Ok(Self { slice: ManuallyDrop::new(slice), memory })
+        let slice = unsafe { stream.upgrade_device_ptr(address, len) };
+        Ok(Self { slice: ManuallyDrop::new(slice), memory, address, _lease })
     }
 
-    /// New memory, whose zeros are there once `stream` has caught up.
+    /// New memory that no registry knows of.
     pub(super) fn zeroed(stream: &Arc<CudaStream>, len: usize) -> Result<Self, Error> {
-        let memory = Arc::new(Allocation::zeroed(stream, Self::bytes(len))?);
-        // SAFETY: it is new, and zeroed on that stream.
-        unsafe { Self::new(stream, memory, len) }
+        let memory = Memory::on_device(stream.context(), Self::bytes(len))?;
+        memory.clear(&Stream::from(stream), Self::bytes(len))?;
+        let address = memory.address();
+        // SAFETY: it is new, and has just been zeroed.
+        unsafe { Self::new(stream, (Arc::new(memory), Lease::default()), address, len) }
     }
 
-    pub(super) fn memory(&self) -> Weak<Allocation> {
+    pub(super) fn memory(&self) -> Weak<Memory> {
         Arc::downgrade(&self.memory)
     }
 }
@@ -99,13 +106,15 @@ impl<T> Drop for CudaRegistered<T> {
         let stream = self.slice.stream().clone();
         // SAFETY: it is not used again. Leaking puts its stream behind its uses on others.
         unsafe { ManuallyDrop::take(&mut self.slice) }.leak();
-        self.memory.outlive(&stream);
+        if self.memory.outlive(&Stream::from(&stream)).is_err() {
+            std::mem::forget(self.memory.clone());
+        }
     }
 }
 
 impl<T> std::fmt::Debug for CudaRegistered<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "CudaRegistered({} elements at {:#x})", self.slice.len(), self.memory.address())
+        write!(f, "CudaRegistered({} elements at {:#x})", self.slice.len(), self.address)
     }
 }
 
@@ -138,7 +147,7 @@ unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b CudaRegistered<T>> for LaunchArgs<'
     }
 }
 
-// SAFETY: as above.
+// SAFETY: it passes its slice on, which cudarc then takes to be written.
 unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b mut CudaRegistered<T>> for LaunchArgs<'a> {
     fn arg(&mut self, buffer: &'b mut CudaRegistered<T>) -> &mut Self {
         self.arg(&mut *buffer.slice)

@@ -7,10 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use ringsmith_compiler::internal::Rank;
-
-use super::network::Network;
-
 /// Tells a lane from the others in the same direction between the same two ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lane(pub(crate) u64);
@@ -46,38 +42,7 @@ pub(crate) unsafe trait LaneMemory: Send + Sync {
     fn credit(&self) -> &AtomicU64;
 }
 
-/// The sending end of a lane.
-pub(crate) struct Outgoing(pub(super) Arc<Network>, pub(super) Rank, pub(super) Lane);
-/// The receiving end of a lane.
-pub(crate) struct Incoming(pub(super) Arc<Network>, pub(super) Rank, pub(super) Lane);
-
-impl Outgoing {
-    /// Queues `bytes` at `offset` of the lane's memory. When they and all earlier pieces are at the same
-    /// place in the receiver's, `mark` is stored there. Marks never go down, and a lane has at most one
-    /// piece under way for every 16 of its bytes.
-    ///
-    /// # Safety
-    ///
-    /// The bytes must not change, nor be in use at the receiver, until a credit says so.
-    pub(crate) unsafe fn send(&self, offset: usize, bytes: usize, mark: u64) {
-        let Self(network, to, lane) = self;
-        network.send_piece(*to, *lane, |source| {
-            let piece = source.next(*lane, offset, bytes, mark)?;
-            Some(Payload { piece, memory: source.memory.clone() })
-        });
-    }
-}
-
-impl Incoming {
-    /// Queues a credit, which is no higher than the last mark. Unless it is urgent, it waits for
-    /// something else to go to that rank, or for the next tick.
-    pub(crate) fn credit(&self, credit: u64, is_urgent: bool) {
-        let Self(network, from, lane) = self;
-        network.send_credit(*from, *lane, credit, is_urgent);
-    }
-}
-
-/// A piece that is yet to be sent, with its bytes. Only [`Outgoing::send`] makes one.
+/// A piece that is yet to be sent, with its bytes. Only [`Source::lend`] makes one.
 #[derive(Clone)]
 pub(super) struct Payload {
     piece: Piece,
@@ -120,6 +85,21 @@ impl Source {
         let number = self.pieces;
         (self.pieces, self.mark) = (number + 1, mark);
         Some(Piece { lane, number, offset: offset as u64, bytes: bytes as u64, mark })
+    }
+
+    /// The [next](Self::next) piece, with its bytes.
+    ///
+    /// # Safety
+    ///
+    /// They must not change until a credit says so.
+    pub(super) unsafe fn lend(
+        &mut self,
+        lane: Lane,
+        offset: usize,
+        bytes: usize,
+        mark: u64,
+    ) -> Option<Payload> {
+        Some(Payload { piece: self.next(lane, offset, bytes, mark)?, memory: self.memory.clone() })
     }
 
     pub(super) fn take_credit(&self, credit: u64) -> Result<(), Fault> {

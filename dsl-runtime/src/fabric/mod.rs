@@ -24,8 +24,8 @@ mod traffic;
 
 pub(crate) use addresses::RailAddresses;
 pub(crate) use endpoints::{Endpoints, Settings};
-pub(crate) use lane::{Fault, Incoming, Lane, LaneMemory, Outgoing};
-pub(crate) use network::Network;
+pub(crate) use lane::{Fault, Lane, LaneMemory};
+pub(crate) use network::{Incoming, Network, Outgoing};
 pub use ofi::assertions;
 pub(crate) use record::take_words;
 pub use scheduler::{RailScheduler, Schedule, Stripe, ThresholdScheduler};

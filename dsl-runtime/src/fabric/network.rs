@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::lane::{Incoming, Lane, LaneMemory, Outgoing, Payload, Source};
+use super::lane::{Lane, LaneMemory, Source};
 use super::peer::Peer;
 use super::record::Record;
 use super::traffic::{Traffic, blame};
@@ -93,25 +93,6 @@ impl Network {
         Incoming(self.clone(), from, lane)
     }
 
-    /// Queues what `take` makes of the lane's source.
-    pub(super) fn send_piece(
-        &self,
-        to: Rank,
-        lane: Lane,
-        take: impl FnOnce(&mut Source) -> Option<Payload>,
-    ) {
-        self.lock().queue_data(to, |peer, rail_set| {
-            let outside = || Error::new(ErrorKind::Internal, "a piece lies outside its lane");
-            let payload = peer.lanes.sources.get_mut(&lane).and_then(take).ok_or_else(outside)?;
-            peer.send_piece(rail_set, payload)
-        });
-    }
-
-    pub(super) fn send_credit(&self, to: Rank, lane: Lane, credit: u64, is_urgent: bool) {
-        let credit = Record::Credit(lane, credit);
-        self.lock().queue(to, |peer, rail_set| peer.credit(rail_set, credit, is_urgent));
-    }
-
     /// Posts what is queued. Returns whether all of it, and all before it, has left this process.
     /// If some never will, the next [`poll`](Self::poll) says why.
     pub(crate) fn flush(&self) -> bool {
@@ -163,5 +144,41 @@ impl Network {
         }
         traffic.peers.clear();
         traffic.rail_set.rails.clear();
+    }
+}
+
+/// The sending end of a lane.
+pub(crate) struct Outgoing(Arc<Network>, Rank, Lane);
+/// The receiving end of a lane.
+pub(crate) struct Incoming(Arc<Network>, Rank, Lane);
+
+impl Outgoing {
+    /// Queues `bytes` at `offset` of the lane's memory. When they and all earlier pieces are at the same
+    /// place in the receiver's, `mark` is stored there. Marks never go down, and a lane has at most one
+    /// piece under way for every 16 of its bytes.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must not change, nor be in use at the receiver, until a credit says so.
+    #[allow(unsafe_code, reason = "it lends the lane's memory")]
+    pub(crate) unsafe fn send(&self, offset: usize, bytes: usize, mark: u64) {
+        let Self(network, to, lane) = self;
+        network.lock().queue_data(*to, |peer, rail_set| {
+            // SAFETY: the caller leaves the bytes alone until their credit is back.
+            let lend = |source: &mut Source| unsafe { source.lend(*lane, offset, bytes, mark) };
+            let outside = || Error::new(ErrorKind::Internal, "a piece lies outside its lane");
+            let payload = peer.lanes.sources.get_mut(lane).and_then(lend).ok_or_else(outside)?;
+            peer.send_piece(rail_set, payload)
+        });
+    }
+}
+
+impl Incoming {
+    /// Queues a credit, which is no higher than the last mark. Unless it is urgent, it waits for
+    /// something else to go to that rank, or for the next tick.
+    pub(crate) fn credit(&self, credit: u64, is_urgent: bool) {
+        let Self(network, from, lane) = self;
+        let credit = Record::Credit(*lane, credit);
+        network.lock().queue(*from, |peer, rail_set| peer.credit(rail_set, credit, is_urgent));
     }
 }

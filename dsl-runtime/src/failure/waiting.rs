@@ -6,23 +6,21 @@ use ringsmith_kernels::abi::{Stall, Status, Wait};
 use ringsmith_kernels::direct_abi::{self, Owed, Point};
 
 /// The wait that `status` reports, under any lowering.
-pub(crate) fn reported_wait(status: Status, plans: &[&Plan]) -> Option<String> {
+pub(crate) fn reported_wait(status: Status, plan: &Plan) -> Option<String> {
     let Some(direct_abi::Stall { rank, point, owed }) = direct_abi::Stall::of(status) else {
-        return status.stall().map(|stall| describe(stall, plans));
+        return status.stall().map(|stall| describe(stall, plan));
     };
     let awaited = match (point, owed) {
         (_, Owed::Packet(slot)) => Awaited::Packet(slot),
-        (Point::ENTRY, Owed::Signal(peer)) => Awaited::Entry(Rank(peer)),
         (Point::EXIT, Owed::Signal(peer)) => Awaited::Exit(Rank(peer)),
         (_, Owed::Signal(peer)) => Awaited::Signal(Rank(peer)),
     };
     let stall = DirectStall { rank: Rank(rank.into()), stage: point.0.into(), awaited };
-    plans.first().map(|plan| Waiting::Direct(stall).describe(plan))
+    Some(Waiting::Direct(stall).describe(plan))
 }
 
-/// Who waited for what, in the first of `plans` that has such a step.
-fn describe(Stall { rank, block, instruction, wait }: Stall, plans: &[&Plan]) -> String {
-    let in_plan = |plan: &&Plan| {
+fn describe(Stall { rank, block, instruction, wait }: Stall, plan: &Plan) -> String {
+    let in_plan = || {
         let blocks = plan.executable().ranks.get(usize::from(rank))?;
         let stalled = blocks.get(block as usize)?;
         let at = stalled.instructions.get(instruction as usize)?;
@@ -40,7 +38,7 @@ fn describe(Stall { rank, block, instruction, wait }: Stall, plans: &[&Plan]) ->
             at.step
         ))
     };
-    plans.iter().find_map(in_plan).unwrap_or_else(|| format!("rank {rank} waited"))
+    in_plan().unwrap_or_else(|| format!("rank {rank} waited"))
 }
 
 /// What a rank of a plan waits for.
@@ -59,7 +57,6 @@ pub(crate) struct DirectStall {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Awaited {
-    Entry(Rank),
     Signal(Rank),
     /// In this slot of its own.
     Packet(u32),
@@ -70,11 +67,10 @@ impl Waiting {
     /// Who waited for what.
     pub(crate) fn describe(self, plan: &Plan) -> String {
         let DirectStall { rank, stage, awaited } = match self {
-            Self::Step(stall) => return describe(stall, &[plan]),
+            Self::Step(stall) => return describe(stall, plan),
             Self::Direct(stall) => stall,
         };
         let wait = match awaited {
-            Awaited::Entry(peer) => format!("waited for rank {peer} to make the call"),
             Awaited::Signal(peer) => format!("stage {stage} waited for a signal from rank {peer}"),
             Awaited::Packet(index) => {
                 let sender = packet_sender(plan, Cell { rank, memory: Memory::Packets, index });

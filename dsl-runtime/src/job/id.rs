@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ringsmith_compiler::Error;
 
-use super::{bootstrap, interfaces};
+use super::interfaces;
 use crate::trying::Trying;
 
 // An id with an address has a tag, random bytes, the port and the IP address, and is random from there
@@ -39,20 +39,6 @@ const IPV6_PORT_AT: usize = 4;
 pub struct UniqueId([u8; 32]);
 
 impl UniqueId {
-    /// A new one. The first opens a TCP port and starts a thread, which serve all the ids of this
-    /// process until it ends.
-    ///
-    /// The port is on the interface that `RINGSMITH_INTERFACE` names, or else on that of the default
-    /// route. If that is `lo`, or there is no network, nothing is opened and the id serves one host.
-    ///
-    /// # Errors
-    ///
-    /// `InvalidArgument` if the host has no interface of that name or address. `System` if no port can
-    /// be opened there, or if the operating system has no random numbers to give.
-    pub fn new() -> Result<Self, Error> {
-        bootstrap::issue_id()
-    }
-
     /// A random one, for ranks that know already where the others are.
     pub(crate) fn unaddressed() -> Result<Self, Error> {
         let mut bytes = [0; 32];

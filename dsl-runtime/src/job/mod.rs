@@ -27,6 +27,7 @@ mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use id::UniqueId;
@@ -60,6 +61,8 @@ pub(crate) struct Job {
     /// The others of this host, by their lowest rank.
     processes: BTreeMap<usize, Arc<Process>>,
     remote: Option<Remote>,
+    /// Whether this rank's own caller has aborted it.
+    was_aborted_here: AtomicBool,
 }
 
 impl Job {
@@ -149,6 +152,10 @@ impl Job {
         self.check().err().unwrap_or(error)
     }
 
+    pub(crate) fn was_aborted_here(&self) -> bool {
+        self.was_aborted_here.load(Relaxed)
+    }
+
     pub(crate) fn is_in_this_process(&self, rank: Rank) -> bool {
         self.process_of(rank) == self.process_of(self.rank)
     }
@@ -171,7 +178,6 @@ impl Job {
 
     /// A rank that has announced an exchange which this one has not joined yet, and the bytes of its
     /// first mailbox.
-    #[allow(dead_code, reason = "for the CUDA backend")]
     pub(crate) fn mail_ahead(&self) -> Option<(Rank, Vec<u8>)> {
         self.board.mail_ahead(self.rank)
     }
@@ -191,6 +197,7 @@ impl Job {
 
 impl Abort for Job {
     fn abort(&self) {
+        self.was_aborted_here.store(true, Relaxed);
         let message = format!("rank {} aborted the communicator", self.rank);
         self.fail(Error::new(ErrorKind::Aborted, message).blaming(self.rank.index()));
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
+use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Collective, DataType, Error, ErrorKind, Lowering, Operator};
 
 /// What ranks compare. The rest is for messages.
@@ -51,7 +52,7 @@ pub(crate) enum Operation {
 pub(crate) struct Signature(pub(super) [u64; WORDS]);
 
 /// An algorithm's fingerprint and the start of its name.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Label([u64; WORDS - 2]);
 
 impl Label {
@@ -67,11 +68,6 @@ impl Label {
     pub(crate) fn varied(mut self, way: u64) -> Self {
         self.0[0] ^= way;
         self
-    }
-
-    /// Equal on ranks that would do the same thing.
-    pub(crate) fn fingerprint(&self) -> u64 {
-        self.0[0]
     }
 }
 
@@ -109,7 +105,6 @@ impl Signature {
 
     /// All that ranks must agree on, in the lower 60 bits of each word. Placement, registration and
     /// the algorithm's name are left out.
-    #[allow(dead_code, reason = "for the CUDA backend")]
     #[allow(clippy::wrong_self_convention, reason = "it is seven words long")]
     #[inline]
     pub(crate) fn to_device(&self) -> [u64; 3] {
@@ -122,21 +117,20 @@ impl Signature {
 
     /// The reverse of [`to_device`](Self::to_device), which ignores each word's upper 4 bits. Its
     /// fingerprint is shorter, so compare it only with others that were made this way.
-    #[allow(dead_code, reason = "for the CUDA backend")]
     pub(crate) fn from_device(words: [u64; 3]) -> Self {
         let [operation, count, short] = words.map(|word| word & DEVICE_BITS);
         let fingerprint = (short >> FOLDED_BITS << 32) | (short % (1 << FOLDED_BITS));
         Self([operation, count, fingerprint, 0, 0, 0, 0])
     }
 
-    /// The error for a job whose rank 0 has called `self`, and whose `rank` has called `other`.
+    /// The error for two ranks whose calls differ. The second is at fault.
     #[cold]
-    pub(crate) fn mismatch(&self, other: &Self, rank: usize) -> Error {
-        let what = self.difference(other);
+    pub(crate) fn mismatch([(first, ours), (second, theirs)]: [(Rank, &Self); 2]) -> Error {
+        let what = ours.difference(theirs);
         let message = format!(
-            "ranks disagree on the {what}: rank 0 calls {self}, but rank {rank} calls {other}"
+            "ranks disagree on the {what}: rank {first} calls {ours}, but rank {second} calls {theirs}"
         );
-        Error::new(ErrorKind::Mismatch, message).blaming(rank)
+        Error::new(ErrorKind::Mismatch, message).blaming(second.index())
     }
 
     pub(crate) fn with_lowering(mut self, lowering: Lowering, is_registered: bool) -> Self {
@@ -168,7 +162,7 @@ impl Signature {
     }
 
     /// The first thing in which two signatures that differ do so.
-    pub(crate) fn difference(&self, other: &Self) -> &'static str {
+    fn difference(&self, other: &Self) -> &'static str {
         let [ours, theirs] = [self, other].map(|signature| signature.0[0].to_le_bytes());
         let fields = ["collective", "collective", "element type", "operator", "root", "root"];
         match (0..fields.len()).find(|&at| ours[at] != theirs[at]) {
@@ -245,7 +239,7 @@ mod tests {
         for (other, what) in others.into_iter().chain(algorithms) {
             let other = Signature::from_device(other.to_device());
             assert_ne!(first, other);
-            let error = first.mismatch(&other, 7);
+            let error = Signature::mismatch([(Rank(0), &first), (Rank(7), &other)]);
             assert_eq!((error.kind(), error.rank()), (ErrorKind::Mismatch, Some(7)));
             assert_eq!(
                 error.to_string(),

@@ -15,7 +15,7 @@ use crate::candidate::Launch;
 /// Up to here, doubling the traffic costs less than two handshakes between GPUs.
 const PACKETS_BEFORE_DIRECT: usize = 64 << 10;
 /// Up to here, it costs less than the FIFOs' fences and credits.
-const PACKETS_BEFORE_FIFOS: usize = 256 << 10;
+pub(crate) const PACKETS_BEFORE_FIFOS: usize = 256 << 10;
 /// A rank makes its passes one after another, where FIFOs would have many blocks side by side. More
 /// than these are worth it only if each moves [`LONG_PASS_BYTES`].
 const FEW_PASSES: usize = 2 * MAX_RANKS;
@@ -187,8 +187,8 @@ pub(crate) fn overflows_workspace(gpus: Gpus, plan: &Plan, load: Load) -> bool {
 }
 
 /// Whether `plan`'s direct form is right on a rank of either placement, with no copy.
-fn serves_both_placements(_plan: &Plan) -> bool {
-    false
+fn serves_both_placements(plan: &Plan) -> bool {
+    plan.tolerates_in_place(Lowering::Direct)
 }
 
 #[cfg(test)]

@@ -1,5 +1,4 @@
 //! What selection knows of the buffers of a call on GPUs, where no rank waits to hear of the others'.
-#![allow(dead_code, reason = "the CUDA executor is about to use it")]
 
 use ringsmith_compiler::{Lowering, Plan};
 

@@ -14,9 +14,8 @@ mod packet_room;
 
 pub use built_in::tuning;
 pub(crate) use built_in::{algorithm, plan_of, variant};
-pub(crate) use declared::facts_on_gpus;
-#[allow(unused_imports, reason = "the CUDA executor is about to use them")]
-pub(crate) use declared::{declared, may_attempt_direct};
+pub(crate) use cuda::PACKETS_BEFORE_FIFOS;
+pub(crate) use declared::{declared, facts_on_gpus, may_attempt_direct};
 pub(crate) use load::Load;
 pub(crate) use lowerings::{can_choose, lowering};
 pub(crate) use model::{Class, ranking};

@@ -54,6 +54,30 @@ pub(super) fn divide(value: Vector) -> Vector {
     value.map(|word| pasted!("RS_DIVIDE", word, ranks))
 }
 
+/// Any operation on any type, by its [`Arithmetic`](crate::local_abi::Arithmetic). The linker pastes
+/// a switch over all the bodies here, so it is a real call.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub(super) extern "C" fn operate(arithmetic: u32, lhs: u64, rhs: u64) -> u64 {
+    let result;
+    // SAFETY: the pasted switch uses only registers that it or this scope declares.
+    unsafe {
+        asm!(
+            "{{",
+            ".reg .b32 arithmetic;",
+            ".reg .b64 lhs, rhs, result;",
+            "mov.b32 arithmetic, {arithmetic};",
+            "mov.b64 lhs, {lhs};",
+            "mov.b64 rhs, {rhs};",
+            "RS_SWITCH",
+            "mov.b64 {result}, result;",
+            "}}",
+            arithmetic = in(reg32) arithmetic, lhs = in(reg64) lhs, rhs = in(reg64) rhs,
+            result = lateout(reg64) result, options(nomem, nostack));
+    }
+    result
+}
+
 /// Defines the function `TYPE_OPERATOR` for the linker to paste.
 macro_rules! operator {
     ($type:ident, $operator:ident, $on_words:expr) => {

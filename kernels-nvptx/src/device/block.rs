@@ -5,11 +5,13 @@
 
 use core::mem::{offset_of, size_of};
 
+use super::agreement::{count_call, gave_up_comparing, is_spare};
 use super::arithmetic::repeated;
+use super::failure::Sticky;
+use super::fifo::{Fifo, gave_up_waiting};
 use super::isa;
 use super::state;
 use super::step::fifo_bytes;
-use super::wait::gave_up_waiting;
 use crate::abi::{LINE_BYTES, Links, PADDING_BYTES, PROGRESS_BYTES, Wait};
 
 /// Where an end keeps its own position, in its control memory.
@@ -17,11 +19,22 @@ const OWN_POSITION: u64 = LINE_BYTES;
 /// Where a block keeps its epoch, in its progress memory.
 const EPOCH: u64 = 8;
 
+/// What the first block of each rank starts with, if the launch compares calls.
+#[unsafe(no_mangle)]
+extern "C" fn compare_calls() {
+    barrier!("parameters-ready");
+    barrier_or_exit!(gave_up_comparing::<Fifo>(), "calls-compared");
+    count_call::<Fifo>(0, 1);
+}
+
 /// Completes the block's state. It sends and receives this many chunks for each tile.
 #[unsafe(no_mangle)]
 extern "C" fn begin(sends: u32, receives: u32) {
+    let mut is_over = false;
     if isa::thread() == 0 {
-        let copy = u64::from(read_u32!("%ctaid.z") * isa::instances() + isa::instance());
+        let sticky = Sticky::load::<Fifo>();
+        let copy_among = |instances| u64::from(read_u32!("%ctaid.z") * instances + isa::instance());
+        let copy = copy_among(state!(launch.instances_stride) as u32);
         let first_block = copy * u64::from(read_u32!("%nctaid.x"));
         let links = state!(launch.links)
             + (first_block + u64::from(isa::block())) * size_of::<Links>() as u64;
@@ -42,6 +55,7 @@ extern "C" fn begin(sends: u32, receives: u32) {
         ]
         .map(link);
         let epoch = load!("global", progress_word(progress, isa::block()) + EPOCH);
+        let is_spare = is_spare::<Fifo>();
         let scalars = if constant!(SCALES) != 0 {
             for_element_size!(repeated(|| state!(launch.scalar), state!(launch.scalar_address)))
         } else {
@@ -69,9 +83,10 @@ extern "C" fn begin(sends: u32, receives: u32) {
         let padding_bytes = u64::from(constant!(BUFFER_CHUNKS)) * PADDING_BYTES;
         set_state!(padding, state!(launch.padding) + copy * padding_bytes);
         let scratch_bytes = u64::from(constant!(SCRATCH_CHUNKS)) * state!(launch.chunk_bytes);
-        set_state!(scratch, state!(launch.scratch) + copy * scratch_bytes);
+        set_state!(scratch, state!(launch.scratch) + copy_among(isa::instances()) * scratch_bytes);
+        is_over = sticky.gave_up::<Fifo>() || is_spare;
     }
-    barrier!("state-ready");
+    barrier_or_exit!(is_over, "state-ready");
 }
 
 #[inline(always)]

@@ -1,7 +1,8 @@
 //! Single PTX instructions, and the specialisation constants.
 //!
 //! Each instruction that orders memory ends in a `// sync:NAME` comment, by which the mutation run
-//! finds it. `RS_SCOPE` is `gpu` when all ranks share a device, and otherwise `sys`.
+//! finds it, or in `// argued:NAME` if no case on the executor can show what it is for.
+//! `RS_SCOPE` is `gpu` when all ranks share a device, and otherwise `sys`.
 
 use core::arch::asm;
 
@@ -102,6 +103,25 @@ macro_rules! fence {
     };
 }
 
+macro_rules! argued_fence {
+    ($scope:literal, $name:literal) => {
+        // SAFETY: only orders memory.
+        unsafe {
+            core::arch::asm!(
+                concat!("fence.acq_rel.", $scope, "; // argued:", $name),
+                options(nostack)
+            )
+        }
+    };
+}
+
+macro_rules! argued_barrier {
+    ($name:literal) => {
+        // SAFETY: all threads of the block reach it.
+        unsafe { core::arch::asm!(concat!("bar.sync 0; // argued:", $name), options(nostack)) }
+    };
+}
+
 /// All threads must arrive at one instruction, so `cargo xtask ptx` checks that LLVM made no copy.
 macro_rules! barrier {
     ($sync:literal) => {
@@ -112,7 +132,10 @@ macro_rules! barrier {
 
 /// A barrier after which the whole block exits if any thread's wait gave up.
 macro_rules! barrier_or_exit {
-    ($gave_up:expr, $sync:literal) => {{
+    ($gave_up:expr, $sync:literal) => {
+        barrier_or_exit!($gave_up, sync $sync)
+    };
+    ($gave_up:expr, $marker:ident $name:literal) => {{
         let gave_up: bool = $gave_up;
         // SAFETY: all threads of the block reach it, and either all exit or none.
         unsafe {
@@ -120,7 +143,7 @@ macro_rules! barrier_or_exit {
                 "{{",
                 ".reg .pred gave_up;",
                 "setp.ne.u32 gave_up, {}, 0;",
-                concat!("bar.red.or.pred gave_up, 0, gave_up; // sync:", $sync),
+                concat!("bar.red.or.pred gave_up, 0, gave_up; // ", stringify!($marker), ":", $name),
                 "@gave_up exit;",
                 "}}",
                 in(reg32) u32::from(gave_up), options(nostack));

@@ -11,10 +11,10 @@
 
 use super::arithmetic::combine;
 use super::block::publish_progress;
+use super::fifo::gave_up_waiting;
 use super::flags::{all_have, flagged, unflagged};
 use super::isa::{self, Vector};
 use super::step::{Piece, Step, is_signaller, reads, receives, sends, step_function, writes};
-use super::wait::gave_up_waiting;
 use crate::abi::Wait;
 
 const FLAGS: u64 = 4;

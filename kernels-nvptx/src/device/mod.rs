@@ -1,4 +1,4 @@
-//! The functions that a generated entry kernel calls, and the kernels for sends and receives.
+//! The functions that a generated entry kernel calls, and the kernels that serve every plan.
 //!
 //! A block calls `begin`, then its steps (`simple_step` or `ll_step`, each after any `await_steps`)
 //! for as long as `next_tile` says. All its threads make every call, with the same arguments.
@@ -13,18 +13,31 @@
 //! Memory is reached only through `asm!`, never through a Rust pointer, so the races that the
 //! protocols allow are judged by PTX's memory model alone.
 
+/// Reads a field of a [`Kernel`](failure::Kernel)'s watchdog.
+macro_rules! watchdog {
+    ($kernel:ty, $field:ident) => {
+        <$kernel as crate::device::failure::Kernel>::watchdog(core::mem::offset_of!(
+            crate::call_abi::Watchdog,
+            $field
+        ))
+    };
+}
+
 #[macro_use]
 mod isa;
 #[macro_use]
 mod state;
 
+mod agreement;
 mod arithmetic;
 mod block;
 mod chunk;
 mod direct;
+mod failure;
+mod fifo;
 mod flags;
 mod ll;
-mod replays;
+mod local;
 mod simple;
 mod step;
 mod transfers;

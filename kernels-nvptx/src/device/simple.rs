@@ -5,12 +5,12 @@
 
 use super::arithmetic::combine;
 use super::block::publish_progress;
+use super::fifo::gave_up_waiting;
 use super::isa::{self, Vector};
 use super::state;
 use super::step::{
     Piece, Step, is_signaller, reads, receives, scaled, sends, step_function, writes,
 };
-use super::wait::gave_up_waiting;
 use crate::abi::{VECTOR_BYTES, Wait};
 
 /// Vectors that a thread loads from each source before it uses any.

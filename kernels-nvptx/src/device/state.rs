@@ -1,6 +1,9 @@
 //! A FIFO block's shared memory, and its plan's table.
 
 use core::arch::asm;
+use core::mem::offset_of;
+
+use crate::abi::BlockState;
 
 /// Reads a field of the block's state.
 macro_rules! state {
@@ -28,7 +31,21 @@ macro_rules! set_state {
     }};
 }
 
-const SOURCES: usize = core::mem::offset_of!(crate::abi::BlockState, piece.sources);
+/// The word at a byte offset of the block's state.
+#[inline(always)]
+pub(super) fn read(offset: usize) -> u64 {
+    let value;
+    // SAFETY: the entry kernel declares `block_state`, and callers pass the offsets of its fields.
+    unsafe {
+        asm!("{{", ".reg .b32 at;", "mov.u32 at, block_state;", "add.u32 at, at, {offset};",
+            "ld.shared.u64 {value}, [at];", "}}",
+            offset = in(reg32) offset as u32, value = lateout(reg64) value,
+            options(pure, readonly, nostack));
+    }
+    value
+}
+
+const SOURCES: usize = offset_of!(BlockState, piece.sources);
 
 /// The address of the current piece's `read`th source.
 #[inline(always)]

@@ -1,55 +1,58 @@
 //! Bounded waits.
 
+use core::mem::offset_of;
+
+use super::failure::{Kernel, OVERDUE, give_up, has_failed};
 use super::isa;
-use crate::abi::{Stall, Status, Wait};
+use crate::abi::Status;
+use crate::call_abi::Report;
 
 /// The status word is in host memory, and reading it takes microseconds.
 pub(super) const POLLS_PER_CHECK: u32 = 1024;
 
-/// Polls until `ready`, for a step of a plan. Returns true if it gave up instead.
-#[inline(always)]
-#[must_use]
-pub(super) fn gave_up_waiting(
-    wait: Wait,
-    instruction: u32,
-    mut ready: impl FnMut() -> bool,
-) -> bool {
-    let stall = |()| {
-        let rank = state!(buffers.rank) as u16;
-        Status::timed_out(Stall { rank, block: isa::block(), instruction, wait })
-    };
-    let missing = || (!ready()).then_some(());
-    gave_up_polling(|| state!(launch.status), || state!(launch.timeout_ns), missing, stall)
+/// Times a wait from its first check.
+#[derive(Default)]
+pub(super) struct Timer {
+    since: u64,
 }
 
-/// Polls until nothing is `missing`. Returns true if it gave up instead: on a time-out, which it
-/// reports at the address of the `status`, or because the group has already failed.
+impl Timer {
+    #[inline(always)]
+    pub(super) fn has_expired<K: Kernel>(&mut self) -> bool {
+        let now = isa::now_ns();
+        if self.since == 0 {
+            self.since = now;
+        }
+        now.saturating_sub(self.since) > watchdog!(K, timeout_ns)
+    }
+}
+
+/// Polls until nothing is `missing`, in a plan's kernel. Returns true if it gave up instead: on a
+/// time-out, or because the grid has already failed.
 #[inline(always)]
 #[must_use]
-pub(super) fn gave_up_polling<T>(
-    status: impl Fn() -> u64,
-    timeout_ns: impl Fn() -> u64,
+pub(super) fn gave_up_polling<K: Kernel, T>(
     mut missing: impl FnMut() -> Option<T>,
     stall: impl FnOnce(T) -> Status,
 ) -> bool {
-    let mut polls = 0_u32;
-    let mut since = 0;
-    while let Some(awaited) = missing() {
+    let (mut polls, mut timer) = (0_u32, Timer::default());
+    let cause = loop {
+        let Some(awaited) = missing() else { return false };
         polls = polls.wrapping_add(1);
         if !polls.is_multiple_of(POLLS_PER_CHECK) {
             continue;
         }
-        if Status(load!("relaxed.sys.global", status())) != Status::RUNNING {
-            return true;
+        if has_failed::<K>() {
+            break Status::RUNNING;
         }
-        let now = isa::now_ns();
-        if since == 0 {
-            since = now;
-        } else if now.saturating_sub(since) > timeout_ns() {
-            let stall = stall(awaited);
-            store!("relaxed.sys.global", status(), stall.0);
-            return true;
+        if timer.has_expired::<K>() {
+            let plan = watchdog!(K, report) + offset_of!(Report, plan) as u64;
+            store!("relaxed.sys.global", plan, watchdog!(K, plan));
+            // A rank that has not made the call is at fault, and not the neighbour that it holds up.
+            let overdue = load!("relaxed.sys.global", watchdog!(K, state) + OVERDUE);
+            break if overdue == 0 { stall(awaited) } else { Status(overdue) };
         }
-    }
-    false
+    };
+    give_up::<K>(cause);
+    true
 }

@@ -40,7 +40,7 @@ pub fn print() -> Result<()> {
         ] {
             let count = bytes / size_of::<f32>();
             let mut ours = Ours::new(Layout { gpus, ranks }, count, is_registered)?;
-            ours.options = options;
+            ours.set_options(options);
             let Counts { moved, flag_trips } = Counts::of(&mut ours, count, file.path())?;
             let least = 2 * ranks * bytes * CALLS;
             let cells = [

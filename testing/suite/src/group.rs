@@ -283,7 +283,11 @@ fn too_many_blocks(_: &Rig) -> Result<()> {
     let variant = algorithms::alltoall_direct::with(8).in_place(true);
     let result =
         group.run_in_place(&variant.instances(256).compile()?, &mut buffers, ReduceOp::Sum);
-    expect_failure(result, ErrorKind::Unsupported, &["14336 thread blocks"])?;
+    expect_failure(
+        result,
+        ErrorKind::Unsupported,
+        &["1792 thread blocks resident together for each rank"],
+    )?;
     // The refusal costs the group nothing.
     group.run_in_place(
         allreduce_ring::with(8).in_place(true).plan()?,

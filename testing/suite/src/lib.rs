@@ -14,7 +14,7 @@ mod rig;
 
 pub use case::{Case, Outcome};
 pub use comm::CountingAllocator;
-pub use rig::Rig;
+pub use rig::{Rig, SELF_CHECK};
 
 /// Every case. Each makes its own groups, so they can run in any order or side by side.
 pub fn cases() -> Vec<Case> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
-use ringsmith_suite::{Case, CountingAllocator, Outcome, Rig, bench, counts};
+use ringsmith_suite::{Case, CountingAllocator, Outcome, Rig, SELF_CHECK, bench, counts};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
@@ -63,6 +63,11 @@ fn main() -> Result<ExitCode> {
         }
         Some(Instead::Counts) => return counts::print().map(|()| ExitCode::SUCCESS),
         None => {}
+    }
+    // A kernel that fails the check would be replaced by another, and its cases would pass.
+    if std::env::var_os(SELF_CHECK).is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var(SELF_CHECK, "0") };
     }
     let rig = Rig::find(arguments.small)?;
     let mut cases = ringsmith_suite::cases();

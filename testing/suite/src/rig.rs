@@ -1,8 +1,10 @@
 //! What the cases and the benchmark run on.
 
+use std::ffi::{CStr, c_char};
 use std::process::Command;
 
 use anyhow::Result;
+use libloading::Library;
 use ringsmith::CudaGroup;
 use ringsmith::cudarc::driver::CudaContext;
 use ringsmith_runtime::internal::Tuning;
@@ -11,6 +13,9 @@ use crate::compare::Backends;
 
 /// Makes a few kilobytes many tiles and many laps of a FIFO, and gives a warp its main loop.
 pub(crate) const TINY_FIFOS: Tuning = Tuning { fifo_bytes: 2048, fifo_tiles: 2 };
+
+/// With 0, communicators do not check their methods when they are made.
+pub const SELF_CHECK: &str = "RINGSMITH_SELF_CHECK";
 
 /// What the cases run on.
 #[derive(Clone, Debug)]
@@ -46,6 +51,23 @@ impl Rig {
 
     pub(crate) fn backends(&self, ranks: usize) -> Result<Backends> {
         Backends::new(ranks, self.gpus, Some(TINY_FIFOS))
+    }
+}
+
+/// On the executor: how many driver functions this thread has entered.
+pub(crate) fn driver_calls() -> Result<u64> {
+    // SAFETY: the driver is loaded already, and the executor exports a function of this type.
+    unsafe { Ok(Library::new("libcuda.so")?.get::<extern "C" fn() -> u64>("ptx_exec_calls")?()) }
+}
+
+/// On the executor: how often any thread has entered one of these functions.
+pub(crate) fn driver_calls_of(names: &[&CStr]) -> Result<u64> {
+    // SAFETY: the driver is loaded already, and the executor's function takes a terminated name.
+    unsafe {
+        let library = Library::new("libcuda.so")?;
+        let count =
+            library.get::<unsafe extern "C" fn(*const c_char) -> u64>("ptx_exec_calls_of")?;
+        Ok(names.iter().map(|name| count(name.as_ptr())).sum())
     }
 }
 

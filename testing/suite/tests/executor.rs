@@ -10,6 +10,7 @@ use std::process::Command;
 
 use driver::suite_on_executor;
 use ringsmith::algorithms::allreduce_ring;
+use ringsmith::{DataType, Operator};
 
 /// Returns what the suite printed. `setup` gets a folder for files of its own.
 fn run_suite(filters: &[&str], setup: impl FnOnce(&mut Command, &Path)) -> String {
@@ -63,6 +64,44 @@ fn ranks_that_share_two_modelled_gpus() {
     );
 }
 
+/// GPUs that say that they have no peer access, and GPUs that spoil what crosses between them.
+#[test]
+fn gpus_that_cannot_reach_each_other_go_through_the_host() {
+    for peers in ["none", "corrupt"] {
+        run_with(
+            &[("PTX_EXEC_DEVICES", "4"), ("PTX_EXEC_PEERS", peers)],
+            &["/every-call", "/as-selected", "processes/graph", "/agreement/buffers", "ordering/"],
+        );
+    }
+}
+
+#[test]
+fn a_method_that_gives_a_wrong_answer_is_not_used() {
+    // The instruction before a packet's store puts the flag in its word. Here they are flags alone.
+    let (before, _) = ringsmith_kernels::PRIMITIVES.split_once("// sync:packet-data").unwrap();
+    let flag =
+        before.lines().nth_back(1).unwrap().trim_end_matches(';').rsplit(' ').next().unwrap();
+    let mutation =
+        format!("sync:packet-data\nst.relaxed.sys.global.v2.b64 $0, {{{flag}, {flag}}};\n");
+    run_suite(&["self-check"], |suite, folder| {
+        fs::write(folder.join("mutation"), mutation).unwrap();
+        suite.env("PTX_EXEC_MUTATE", folder.join("mutation")).env("PTX_EXEC_DEVICES", "3");
+        suite.env("RINGSMITH_SUITE_PACKETS_ARE_BROKEN", "1");
+    });
+}
+
+#[test]
+fn no_communicator_is_made_if_fifos_do_not_work() {
+    let (mut suite, folder) = suite_on_executor();
+    fs::write(folder.path().join("mutation"), "sync:simple-sent\n\n").unwrap();
+    suite.env("PTX_EXEC_MUTATE", folder.path().join("mutation")).env("PTX_EXEC_HANG_MS", "0");
+    let printed = String::from_utf8(suite.arg("self-check").output().unwrap().stdout).unwrap();
+    assert!(
+        printed.contains("self-check: FAILED") && printed.contains("`allreduce_ring`: rank "),
+        "{printed}"
+    );
+}
+
 #[test]
 fn blocks_shrink_to_one_warp_to_fit() {
     run_with(
@@ -90,7 +129,7 @@ fn a_wait_for_a_lost_signal_times_out_or_is_aborted() {
     for (case, signal) in cases {
         let printed = run_suite(&[case], |suite, folder| {
             fs::write(folder.join("mutation"), format!("{signal}\n\n")).unwrap();
-            suite.env("PTX_EXEC_MUTATE", folder.join("mutation")).env("PTX_EXEC_HANG_MS", "30000");
+            suite.env("PTX_EXEC_MUTATE", folder.join("mutation"));
             // One grid has no handshakes to lose.
             suite.envs(case.starts_with("lowered/").then_some(("PTX_EXEC_DEVICES", "2")));
         });
@@ -99,15 +138,16 @@ fn a_wait_for_a_lost_signal_times_out_or_is_aborted() {
 }
 
 #[test]
-fn the_kernel_launched_is_the_one_that_the_macro_embedded() {
+fn the_kernel_launched_is_the_embedded_plans() {
     let dump = tempfile::tempdir().unwrap();
     run_with(&[("PTX_EXEC_DUMP", dump.path().to_str().unwrap())], &["api/embedded-plan"]);
     let launched: Vec<_> =
         fs::read_dir(&dump).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert_eq!(launched.len(), 1);
     let module = fs::read_to_string(&launched[0]).unwrap();
-    let embedded = allreduce_ring::plan(4).unwrap().embedded_ptx_entry().unwrap();
-    assert!(embedded.contains(".entry") && module.contains(embedded));
+    let emitted = allreduce_ring::plan(4).unwrap().to_ptx(DataType::F32, Operator::Sum).unwrap();
+    let table = emitted.split_once("plan_table[").and_then(|(_, rest)| rest.split_once("};"));
+    assert!(module.contains(table.unwrap().0));
     assert_eq!(module.matches(".entry").count(), 1);
 }
 

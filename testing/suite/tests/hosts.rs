@@ -20,8 +20,12 @@ fn main() {
         test.with_ignored_flag(!can_run)
     };
     let mut trials = Vec::new();
-    let on_four = ["every-call", "as-selected", "graph", "split", "default-fifos"];
+    let on_four = ["every-call", "as-selected", "graph", "split", "default-fifos", "placements"];
     let on_two = [
+        "returns-at-once",
+        "mismatches",
+        "busy-first-calls",
+        "pairs",
         "refusals",
         "mismatched-length",
         "abort",
@@ -63,7 +67,8 @@ impl Cluster {
             .arg(format!("LD_LIBRARY_PATH={}:{inherited}", self.driver.path().display()))
             .arg(format!("MASTER_ADDR={}", Hosts::address(0, 0)))
             .args(["FI_PROVIDER=tcp", "RINGSMITH_TIMEOUT=120", "PTX_EXEC_DEVICES=2"])
-            .arg("RINGSMITH_SUITE_IS_RANK=1")
+            .args(driver::STRICT.map(|(name, value)| format!("{name}={value}")))
+            .args(["RINGSMITH_INTERFACE=rail0", "RINGSMITH_SUITE_IS_RANK=1"])
             .args([env!("CARGO_BIN_EXE_ringsmith-suite"), "--child", &format!("hosts/{case}")]);
     }
 

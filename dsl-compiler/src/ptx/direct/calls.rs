@@ -25,7 +25,10 @@ pub(super) struct PassKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Function {
+    /// All that a packet kernel's extra block does.
+    Compare,
     Begin,
+    End,
     Signal,
     Wait,
     Pass(PassKind),
@@ -35,6 +38,8 @@ impl Function {
     /// The primitive that it is a copy of.
     pub(super) fn template(self) -> &'static str {
         match self {
+            Self::Compare => "packet_compare",
+            Self::End => "direct_end",
             Self::Begin => "direct_begin",
             Self::Signal => "direct_signal",
             Self::Wait => "direct_wait",
@@ -66,7 +71,6 @@ pub(super) type Call = (Function, usize);
 /// The code of all ranks that make the same calls.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Routine {
-    pub(super) entry: Vec<Call>,
     pub(super) tile: Vec<Call>,
     pub(super) exit: Vec<Call>,
 }
@@ -76,21 +80,23 @@ pub(super) struct Calls {
     pub(super) routines: BTreeMap<Routine, u32>,
     /// By rank.
     pub(super) rows: Vec<Vec<Word>>,
-    pub(super) has_credits: bool,
+    /// Whether first signals offer buffers, which replaces the form's entry handshake.
+    pub(super) has_offers: bool,
+    /// Whether a launch can have an extra block that compares calls, which replaces credits.
+    pub(super) has_extra_block: bool,
 }
 
 impl Calls {
     /// `form` must have no more ranks than a set of them holds.
     pub(super) fn new(form: &DirectDraft, operator: Operator, scope: Scope) -> Self {
         // One grid starts after all its ranks' earlier work, and ends before any of their later.
-        let shakes_hands = scope == Scope::System;
-        let has_credits = shakes_hands
-            && form.lowering == Lowering::Packets
-            && form.ranks.iter().any(|part| !part.entry.waits.is_empty());
-        let mut this = Self { routines: BTreeMap::new(), rows: Vec::new(), has_credits };
+        let [has_offers, has_extra_block] = [Lowering::Direct, Lowering::Packets]
+            .map(|lowering| scope == Scope::System && form.lowering == lowering);
+        let mut this =
+            Self { routines: BTreeMap::new(), rows: Vec::new(), has_offers, has_extra_block };
         for (rank, part) in form.ranks.iter().enumerate() {
             let mut row = Row { words: Vec::new(), operator };
-            let routine = row.routine(part, form.lowering, shakes_hands);
+            let routine = row.routine(part, has_offers);
             *this.routines.entry(routine).or_default() |= 1 << rank;
             this.rows.push(row.words);
         }
@@ -98,8 +104,13 @@ impl Calls {
     }
 
     pub(super) fn functions(&self) -> BTreeSet<Function> {
-        let lists = self.routines.keys().flat_map(|code| [&code.entry, &code.tile, &code.exit]);
-        lists.flatten().map(|&(function, _)| function).chain([Function::Begin]).collect()
+        let lists = self.routines.keys().flat_map(|code| [&code.tile, &code.exit]);
+        let others = [
+            Some(Function::Begin),
+            self.has_offers.then_some(Function::End),
+            self.has_extra_block.then_some(Function::Compare),
+        ];
+        lists.flatten().map(|&(function, _)| function).chain(others.into_iter().flatten()).collect()
     }
 
     /// The length to which the table pads every row.
@@ -111,8 +122,8 @@ impl Calls {
 /// A bound on the length of a rank's row.
 pub(super) fn most_words(part: &DirectRank) -> usize {
     let passes: usize = part.passes().map(|at| 1 + at.sources.len() + at.destinations.len()).sum();
-    // Each stage and each handshake can have a signal and a wait.
-    passes + 2 * (part.stages.len() + 2)
+    // Each stage and the exit handshake can have a signal and a wait.
+    passes + 2 * (part.stages.len() + 1)
 }
 
 struct Row {
@@ -129,13 +140,9 @@ fn slots_among(cells: impl Iterator<Item = Cell>) -> usize {
 }
 
 impl Row {
-    fn routine(&mut self, part: &DirectRank, lowering: Lowering, shakes_hands: bool) -> Routine {
-        let [mut entry, mut tile, mut exit] = [const { Vec::new() }; 3];
-        if lowering == Lowering::Packets {
-            let peers = [&part.entry.signals, &part.entry.waits];
-            self.words.extend(peers.map(|peers| Word::at(Point::ENTRY, set_of(peers.clone()))));
-        } else if shakes_hands {
-            entry.extend(self.handshake(Point::ENTRY, &part.entry));
+    fn routine(&mut self, part: &DirectRank, shakes_hands: bool) -> Routine {
+        let (mut tile, mut exit) = (Vec::new(), Vec::new());
+        if shakes_hands {
             exit.extend(self.handshake(Point::EXIT, &part.exit));
         }
         for (number, stage) in part.stages.iter().enumerate() {
@@ -146,7 +153,7 @@ impl Row {
             tile.extend(stage.passes.iter().map(|pass| self.pass(point, pass)));
             tile.extend(self.with_peers(Function::Signal, point, set_of(stage.signals.clone())));
         }
-        Routine { entry, tile, exit }
+        Routine { tile, exit }
     }
 
     fn handshake(&mut self, point: Point, peers: &Handshake) -> impl Iterator<Item = Call> {

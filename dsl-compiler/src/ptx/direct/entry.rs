@@ -10,6 +10,7 @@ use super::calls::{Call, Calls, Function, Routine};
 use crate::ptx::frame::{Frame, write_table};
 
 const TILE_ITEMS: usize = offset_of!(Launch, tile_items);
+const BLOCKS: usize = offset_of!(Launch, blocks);
 const ITEMS: usize = offset_of!(Launch, items);
 
 pub(super) fn write(out: &mut Formatter<'_>, calls: &Calls) -> fmt::Result {
@@ -54,10 +55,25 @@ st.shared.u64 [direct_state+{}], %word;
     )?;
     frame.copy_parameter(out, "launch", ranks, offset_of!(BlockState, launch))?;
     frame.copy_parameter(out, "memories", memories_size, offset_of!(BlockState, memories))?;
+    writeln!(out, "begin:")?;
+    if calls.has_extra_block {
+        write!(
+            out,
+            "\
+mov.u32 %id, %ctaid.x;
+ld.param.u32 %items, [launch+{BLOCKS}];
+setp.lt.u32 %p, %id, %items;
+@%p bra.uni moves_data;
+call.uni {}, ();
+ret;
+moves_data:
+",
+            Function::Compare,
+        )?;
+    }
     write!(
         out,
         "\
-begin:
 call.uni {}, ();
 mov.u32 %id, %ctaid.x;
 ld.param.u32 %items, [launch+{TILE_ITEMS}];
@@ -73,19 +89,22 @@ shl.b32 %bit, 1, %rank;
     for (number, routine) in calls.routines.keys().enumerate() {
         write_routine(out, number, routine)?;
     }
-    writeln!(out, "}}")
+    writeln!(out, "end:")?;
+    if calls.has_offers {
+        writeln!(out, "call.uni {}, ();", Function::End)?;
+    }
+    writeln!(out, "ret;\n}}")
 }
 
 /// No block is launched without a tile.
 fn write_routine(out: &mut Formatter<'_>, number: usize, routine: &Routine) -> fmt::Result {
     writeln!(out, "routine_{number}:")?;
-    write_calls(out, &routine.entry)?;
     writeln!(out, "tile_{number}:")?;
     write_calls(out, &routine.tile)?;
     write!(
         out,
         "\
-mov.u32 %id, %nctaid.x;
+ld.param.u32 %id, [launch+{BLOCKS}];
 ld.param.u32 %items, [launch+{TILE_ITEMS}];
 mad.lo.u32 %first, %id, %items, %first;
 ld.param.u32 %items, [launch+{ITEMS}];
@@ -94,7 +113,7 @@ setp.lt.u32 %p, %first, %items;
 "
     )?;
     write_calls(out, &routine.exit)?;
-    writeln!(out, "ret;")
+    writeln!(out, "bra.uni end;")
 }
 
 fn write_calls(out: &mut Formatter<'_>, calls: &[Call]) -> fmt::Result {

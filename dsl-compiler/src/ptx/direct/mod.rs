@@ -47,6 +47,7 @@ pub fn module(
             ("RANKS", shape.ranks()),
             ("CHUNKS", shape.chunks()),
             ("ROW_WORDS", calls.row_words()),
+            ("OFFERS", calls.has_offers.into()),
             ("ELEMENT_BYTES", data_type.size()),
             ("ELEMENT_BITS", 8 * data_type.size()),
         ]);
@@ -58,7 +59,6 @@ pub fn module(
             constants.add_numbers([
                 ("SIGNALS", functions.contains(&Function::Signal).into()),
                 ("PACKETS", (lowering == Lowering::Packets).into()),
-                ("CREDITS", calls.has_credits.into()),
                 ("PREFETCHES", shape.all_ranks().all(|rank| shape.has_input(rank)).into()),
                 ("SCALES", (operator == Operator::PreMulSum).into()),
             ]);

@@ -7,6 +7,7 @@ use ringsmith_kernels::abi::{operand, step_flags};
 
 use crate::executable::{ExecutableBlock, Instruction, Operand};
 use crate::ir::Buffer;
+use crate::ptx::Scope;
 use crate::{Plan, Protocol};
 
 /// The constants that make one copy of a step function.
@@ -22,6 +23,8 @@ pub(super) struct StepKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Function {
+    /// Called before a block's routine, and by no routine.
+    CompareCalls,
     Begin,
     AwaitSteps,
     Step(StepKind),
@@ -34,6 +37,7 @@ pub(super) enum Function {
 impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match self {
+            Self::CompareCalls => return f.write_str("compare_calls"),
             Self::Begin => return f.write_str("begin"),
             Self::AwaitSteps => return f.write_str("await_steps"),
             Self::NextTile => return f.write_str("next_tile"),
@@ -96,9 +100,10 @@ impl Calls {
         Self { routines, table, blocks_per_rank }
     }
 
-    pub(super) fn functions(&self) -> BTreeSet<Function> {
+    pub(super) fn functions(&self, scope: Scope) -> BTreeSet<Function> {
         let called = self.routines.iter().flatten().map(|(function, _)| *function);
-        called.chain([Function::LoadElements, Function::StoreElements]).collect()
+        let compares = (scope == Scope::System).then_some(Function::CompareCalls);
+        called.chain([Function::LoadElements, Function::StoreElements]).chain(compares).collect()
     }
 
     /// The table's state space. Constant memory is faster, but holds only 64 KiB.

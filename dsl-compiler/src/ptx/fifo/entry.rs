@@ -4,13 +4,20 @@ use std::fmt::{self, Formatter};
 use std::mem::offset_of;
 
 use ringsmith_kernels::abi::{BlockState, Launch, MAX_RANKS_PER_DEVICE, MAX_THREADS, RankBuffers};
+use ringsmith_kernels::call_abi::Role;
 
 use super::calls::{Argument, Calls, Function, Routine};
+use crate::ptx::Scope;
 use crate::ptx::frame::{Frame, write_table};
 
 const ROW: usize = offset_of!(BlockState, row);
 
-pub(super) fn write(out: &mut Formatter<'_>, ranks: usize, calls: &Calls) -> fmt::Result {
+pub(super) fn write(
+    out: &mut Formatter<'_>,
+    ranks: usize,
+    calls: &Calls,
+    scope: Scope,
+) -> fmt::Result {
     let space = calls.table_space();
     write_table(out, &format!(".{space} .align 4 .u32 plan_table"), &calls.table)?;
 
@@ -49,6 +56,9 @@ setp.ne.u32 %p, %id, 0;
     frame.copy_parameter(out, "launch", launch_size, offset_of!(BlockState, launch))?;
     frame.copy_parameter(out, "%buffers", rank_size, offset_of!(BlockState, buffers))?;
     writeln!(out, "st.shared.u64 [block_state+{ROW}], %row;\ndispatch:")?;
+    if scope == Scope::System {
+        write_comparison(out)?;
+    }
     for number in 1..=calls.routines.len() {
         writeln!(out, "setp.eq.u32 %p, %routine, {number};\n@%p bra.uni routine_{number};")?;
     }
@@ -57,6 +67,27 @@ setp.ne.u32 %p, %id, 0;
         write_routine(out, number, routine, space)?;
     }
     writeln!(out, "}}")
+}
+
+/// The first block of each rank compares calls, even if it has no routine.
+fn write_comparison(out: &mut Formatter<'_>) -> fmt::Result {
+    let (role, compares) = (offset_of!(Launch, agreement.role), Role::Compares as u64);
+    write!(
+        out,
+        "\
+ld.param.u32 %more, [launch+{role}];
+xor.b32 %more, %more, {compares};
+mov.u32 %id, %ctaid.x;
+or.b32 %more, %more, %id;
+mov.u32 %id, %ctaid.y;
+or.b32 %more, %more, %id;
+setp.ne.u32 %p, %more, 0;
+@%p bra.uni compared;
+call.uni {}, ();
+compared:
+",
+        Function::CompareCalls,
+    )
 }
 
 fn write_routine(

@@ -3,20 +3,14 @@
 mod calls;
 mod entry;
 
-use std::borrow::Cow;
 use std::fmt;
 
 use ringsmith_kernels::abi::{LINE_BYTES, VECTOR_BYTES};
 
 use super::Scope;
 use super::link::{Constants, Linker, operator_bodies};
-use crate::{DataType, Error, ErrorKind, Operator, Plan, Protocol};
+use crate::{DataType, Error, Operator, Plan, Protocol};
 use calls::{Calls, Function, StepKind};
-
-/// The plan's entry kernel, which serves every element type and operator.
-pub fn entry(plan: &Plan) -> Result<Cow<'static, str>, Error> {
-    checked_entry(plan, &Calls::new(plan))
-}
 
 /// A whole module.
 pub fn module(
@@ -26,26 +20,13 @@ pub fn module(
     scope: Scope,
 ) -> Result<String, Error> {
     let calls = Calls::new(plan);
-    let entry = checked_entry(plan, &calls)?;
-    link(&entry, &calls, &Target { plan, data_type, operator, scope })
+    let entry = fmt::from_fn(|out| entry::write(out, plan.ranks(), &calls, scope));
+    link(entry, &calls, &Target { plan, data_type, operator, scope })
 }
 
-/// Anyone can call what the macro calls, so an embedded kernel is used only if it is the plan's.
-fn checked_entry(plan: &Plan, calls: &Calls) -> Result<Cow<'static, str>, Error> {
-    let emitted = fmt::from_fn(|out| entry::write(out, plan.ranks(), calls)).to_string();
-    match plan.embedded_ptx_entry() {
-        None => Ok(emitted.into()),
-        Some(embedded) if embedded == emitted => Ok(embedded.into()),
-        Some(_) => {
-            let message = format!("the kernel embedded with `{}` is not that plan's", plan.name());
-            Err(Error::new(ErrorKind::Format, message))
-        }
-    }
-}
-
-fn link(entry: &str, calls: &Calls, target: &Target<'_>) -> Result<String, Error> {
+fn link(entry: impl fmt::Display, calls: &Calls, target: &Target<'_>) -> Result<String, Error> {
     let mut linker = Linker::default();
-    for function in calls.functions() {
+    for function in calls.functions(target.scope) {
         let name = function.to_string();
         let (primitive, kind) = match function {
             Function::Step(kind) if kind.ll => ("ll_step", Some(kind)),

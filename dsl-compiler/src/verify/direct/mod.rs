@@ -15,10 +15,11 @@ use std::fmt;
 
 use super::findings::Findings;
 use super::graph::Graph;
-use super::symbols::Value;
+use super::in_place::Aliases;
+use super::symbols::{Symbols, Value};
 use super::values;
 use crate::finding::FindingKind;
-use crate::ir::direct::{Cell, DirectDraft};
+use crate::ir::direct::{Cell, DirectDraft, Memory};
 use crate::ir::postcondition::promised_outputs;
 use crate::ir::{Buffer, Draft};
 use crate::{Error, ErrorKind};
@@ -36,6 +37,31 @@ impl Direct {
         self.shape.all_ranks().zip(&self.ranks).all(|(rank, part)| {
             part.passes().flat_map(|pass| &pass.destinations).all(|cell| cell.rank == rank)
         })
+    }
+
+    /// Whether this out-of-place form keeps the rule of [`in_place`](super::in_place). A thread has
+    /// the same items in all its rank's passes, so those are in order.
+    pub(crate) fn tolerates_in_place(&self) -> bool {
+        let chunk = |Cell { rank, memory, index }| match memory {
+            Memory::Input => Some((rank, Buffer::Input.at(index))),
+            Memory::Output => Some((rank, Buffer::Output.at(index))),
+            Memory::Scratch | Memory::Packets => None,
+        };
+        let (mut aliases, mut is_tolerant) = (Aliases::new(self.shape), true);
+        let outcome = run::run(self, &mut Symbols::new(self.shape), &mut |pass, now, clock| {
+            let is_over = |&(rank, time): &run::Time| clock[rank.index()] >= time;
+            for read in pass.sources.iter().filter_map(|source| chunk(source.cell)) {
+                is_tolerant &= aliases.allows_read(read, now, is_over);
+            }
+            let copied = chunk(pass.sources[0].cell).filter(|_| pass.sources.len() == 1);
+            for written @ (owner, slot) in pass.destinations.iter().copied().filter_map(chunk) {
+                let is_idle = copied.is_some_and(|(rank, source)| {
+                    rank == owner && aliases.is_idle_copy(rank, source, slot)
+                });
+                is_tolerant &= aliases.allows_write(written, is_idle, now, is_over);
+            }
+        });
+        outcome.is_ok() && is_tolerant
     }
 
     /// The number of stages of the rank that has most.
@@ -80,7 +106,7 @@ fn check(plan: &Draft, form: &DirectDraft) -> Result<(), Fault> {
     let graph = Graph::new(plan, &mut Findings::default());
     let order = graph.running_order(&mut Findings::default());
     let (mut symbols, planned) = values::left_by(&graph, &order);
-    let held = run::run(form, &mut symbols)?;
+    let held = run::run(form, &mut symbols, &mut |_, _, _| ())?;
     let same_bits = symbols.same_bits();
     let canonical = |value| if value == Value::UNWRITTEN { value } else { same_bits(value) };
     for (cell, number) in outputs {

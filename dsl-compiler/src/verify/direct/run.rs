@@ -15,7 +15,7 @@ use crate::ir::{Buffer, Rank};
 use crate::verify::symbols::{Symbols, Value};
 
 /// A rank, and how many signals' worth of its call it had done: 1 at entry, and then one for each stage.
-type Time = (Rank, u32);
+pub(super) type Time = (Rank, u32);
 /// By rank: the latest time that is known to be over.
 type Clock = Vec<u32>;
 
@@ -50,15 +50,17 @@ struct Run<'a> {
     symbols: &'a mut Symbols,
     cells: FxHashMap<Cell, History>,
     runners: Vec<Runner>,
+    watch: &'a mut dyn FnMut(&Pass, Time, &[u32]),
 }
 
-/// What every cell that is written holds in the end.
+/// What every cell that is written holds in the end. `watch` sees each pass with its rank's clock.
 pub(super) fn run(
     form: &DirectDraft,
     symbols: &mut Symbols,
+    watch: &mut dyn FnMut(&Pass, Time, &[u32]),
 ) -> Result<FxHashMap<Cell, Value>, Fault> {
     let runners = form.shape.all_ranks().map(|rank| Runner::entered(form, rank)).collect();
-    let mut run = Run { form, symbols, cells: FxHashMap::default(), runners };
+    let mut run = Run { form, symbols, cells: FxHashMap::default(), runners, watch };
     let mut has_moved = true;
     while std::mem::take(&mut has_moved) {
         for rank in form.shape.all_ranks() {
@@ -137,6 +139,7 @@ impl Run<'_> {
         }
         self.apply(pass, (rank, now))?;
         let runner = &mut self.runners[rank.index()];
+        (self.watch)(pass, (rank, now), &runner.clock);
         runner.passes_done = (passes_done + 1) % stage.passes.len();
         if runner.passes_done == 0 {
             runner.past.push(runner.clock.clone());

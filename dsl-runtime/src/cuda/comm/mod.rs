@@ -1,50 +1,39 @@
-//! Communicators whose buffers are on GPUs.
-//!
-//! Each rank's [`executor`] hands its calls to the [`hub`] of its process, which launches them as
-//! [`plans`] or [`transfers`] on its [`site`]. A [`watch`] turns what kernels report into the job's
-//! failure, and back. A [`proxy`] carries what kernels send to other hosts.
+//! Communicators whose buffers are on GPUs: how they are made, and what they add to the common calls.
 
 mod buffer;
-mod executor;
-mod hub;
-mod mesh;
 mod native;
-mod plans;
-mod proxy;
-mod registry;
-mod replays;
-mod site;
-mod stream;
-mod transfers;
-mod watch;
+mod open_group;
+mod raw;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use cudarc::driver::CudaStream;
+pub use buffer::PreMulSumOnDevice;
+pub(super) use buffer::follow;
+use cudarc::driver::{CudaContext, CudaStream};
 pub use native::CudaWindow;
-use ringsmith_compiler::internal::Tuning;
+pub(super) use open_group::OpenGroup;
+pub use raw::{CudaRawGroup, CudaRegistration};
+use ringsmith_compiler::internal::{Rank, Tuning};
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::device::{Device, Purpose};
-use super::{driver, lock};
+use super::driver::{self, Event, Outcome, OutsideCapture, quiet};
+use super::executor::CudaExecutor;
+use super::gpu::Gpu;
+use super::mesh::Purpose;
+use super::rank_stream::RankStream;
+use super::registry::Holder;
+use super::site::Client;
+use super::{Cuda, lock};
 use crate::backend::sealed;
 use crate::job::Member;
-use crate::{Backend, Communicator, CudaRegistered, Element, Invitation, UniqueId};
-use executor::CudaExecutor;
-use hub::Hub;
-use registry::Lifetime;
-use site::Site;
-use stream::RankStream;
-
-/// The backend of GPU memory. Buffers are cudarc's `CudaSlice`s and their views, and a call returns
-/// once it is on the communicator's stream.
-#[derive(Debug)]
-pub enum Cuda {}
+use crate::trying::Trying;
+use crate::{Activity, Backend, Communicator, CudaRegistered, Element, Invitation, UniqueId};
 
 /// A rank on a GPU of compute capability 8.0 or later.
 ///
-/// A job's ranks are all in one process or each in its own. They may share GPUs, and different GPUs
-/// of one host need peer access. Across hosts, each rank is a process.
+/// A process may have any number of a job's ranks, and they may share GPUs. After the first call of its
+/// kind, a call only puts kernels on a stream, and the ranks compare their calls there.
 ///
 /// ```no_run
 /// use ringsmith::prelude::*;
@@ -64,9 +53,8 @@ pub enum Cuda {}
 /// - [`ErrorKind::NoDevice`] without a driver or GPU, or if either is too old.
 /// - [`ErrorKind::InvalidArgument`] for the per-thread default stream, a stream outside its GPU's
 ///   primary context, or over 128 ranks on one GPU.
-/// - [`ErrorKind::Unsupported`] if two GPUs of a process cannot work together, or a process has
-///   several ranks but not all.
-/// - [`ErrorKind::Cuda`] if the driver fails, as it does if it cannot map another process's memory.
+/// - [`ErrorKind::Unsupported`] if a process has ranks on several GPUs under `CUDA_LAUNCH_BLOCKING=1`.
+/// - [`ErrorKind::Cuda`] if the driver fails, or if the GPUs do not give a known sum.
 pub type CudaCommunicator = Communicator<Cuda>;
 
 impl Backend for Cuda {}
@@ -74,7 +62,7 @@ impl Backend for Cuda {}
 impl sealed::Backend for Cuda {
     const NAME: &'static str = "CUDA";
     type Place = RankStream;
-    type Executor = crate::stepping::Stepping<CudaExecutor, RankStream>;
+    type Executor = CudaExecutor;
     type Loan<'a> = buffer::Loan<'a>;
 }
 
@@ -84,18 +72,41 @@ impl CudaCommunicator {
     pub fn from_streams(
         streams: impl IntoIterator<Item = Arc<CudaStream>>,
     ) -> Result<Vec<Self>, Error> {
-        let streams = streams.into_iter().map(RankStream::new).collect::<Result<Vec<_>, _>>()?;
-        let mut members = Member::for_threads(streams.len())?;
-        let site =
-            Site::for_all(&mut members[0], &Vec::from_iter(streams.iter().map(RankStream::gpu)))?;
-        let hub = Hub::new(site, streams.len());
-        let open = |(member, stream)| {
-            let executor = CudaExecutor::new(&member, &stream, hub.clone())?;
-            Ok(Self::new(member, stream, crate::stepping::Stepping::new(executor)))
-        };
-        Self::all_tuned_from_env(
-            members.into_iter().zip(streams).map(open).collect::<Result<_, Error>>()?,
-        )
+        Self::all_tuned_from_env(Self::open_all(streams, Client::Communicator)?)
+    }
+
+    /// Ranks open together, so each needs a thread for that.
+    pub(super) fn open_all(
+        streams: impl IntoIterator<Item = Arc<CudaStream>>,
+        client: Client,
+    ) -> Result<Vec<Self>, Error> {
+        let places = streams.into_iter().map(|stream| RankStream::new(stream, client));
+        let places = places.collect::<Result<Vec<_>, _>>()?;
+        // A GPU that is unfit is then reported as such, and not as another rank's failure.
+        let _gpus =
+            places.iter().map(|place| Gpu::get(place.gpu())).collect::<Result<Vec<_>, _>>()?;
+        let members = Member::for_threads(places.len())?;
+        let outcomes = std::thread::scope(|scope| {
+            let start = |(member, place): (Member, _)| {
+                let (job, thread) = (
+                    member.job().clone(),
+                    std::thread::Builder::new().name("ringsmith-rank".into()),
+                );
+                let thread = thread.spawn_scoped(scope, move || Self::open(member, place));
+                thread.trying("start a thread").map_err(|error| job.fail(error))
+            };
+            let threads = Vec::from_iter(members.into_iter().zip(places).map(start));
+            let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            Vec::from_iter(threads.into_iter().map(|thread| thread.and_then(join)))
+        });
+        let cause = outcomes
+            .iter()
+            .filter_map(|it| it.as_ref().err())
+            .min_by_key(|error| error.kind() == ErrorKind::Remote);
+        cause.cloned().map_or(Ok(()), Err)?;
+        outcomes.into_iter().collect()
     }
 
     /// This process's rank of a job that `mpirun`, `srun` or `torchrun` launched, on a new stream.
@@ -104,7 +115,7 @@ impl CudaCommunicator {
     pub fn from_env() -> Result<Self, Error> {
         let invitation = Invitation::from_env()?;
         let gpu = invitation.local_rank() % driver::device_count()?;
-        Self::join(Device::open(gpu, Purpose::Calls)?.stream, &invitation)
+        Self::join(new_stream(gpu)?, &invitation)
     }
 
     /// Rank `rank` of the `ranks` that have `id`.
@@ -119,18 +130,18 @@ impl CudaCommunicator {
 
     /// Returns once all ranks have joined, as do `from_env` and `from_rank`.
     pub fn join(stream: Arc<CudaStream>, invitation: &Invitation) -> Result<Self, Error> {
-        Self::join_at(invitation, RankStream::new(stream)?)
+        Self::join_at(invitation, RankStream::new(stream, Client::Communicator)?)
     }
 
     /// The stream that its calls go on.
     pub fn stream(&self) -> &Arc<CudaStream> {
-        &self.place().stream
+        &self.place().owner
     }
 
     /// `len` zeros that the other ranks can address. A call whose buffers are all registered, on all
     /// ranks, can run with no copies. All ranks call this together, each with the length it needs.
     ///
-    /// If all have dropped earlier ones, it waits for the stream and frees those.
+    /// If all have dropped earlier ones, it frees those, and waits a little for calls that may use them.
     ///
     /// # Errors
     ///
@@ -139,9 +150,12 @@ impl CudaCommunicator {
     pub fn alloc_registered<T: Element>(&self, len: usize) -> Result<CudaRegistered<T>, Error> {
         let bytes = CudaRegistered::<T>::bytes(len);
         self.set_up(|member, executor| {
-            let (memory, _) = executor.allocate_together(member, bytes, Lifetime::UntilDropped)?;
+            let (window, lease) = executor.allocate(member, bytes, Holder::Caller)?;
+            let (memory, address) =
+                (window.memory()[0].clone(), window.part(Rank(self.rank() as u32)).address);
             // SAFETY: it is new and zeroed. Peers use it only within calls that have borrowed it.
-            let registered = unsafe { CudaRegistered::new(self.stream(), memory, len) };
+            let registered =
+                unsafe { CudaRegistered::new(self.stream(), (memory, lease), address, len) };
             // The other ranks have theirs, so this one cannot try again alone.
             registered.map_err(|error| member.job().fail(error))
         })
@@ -161,23 +175,37 @@ impl CudaCommunicator {
                 let message = "a communicator cannot change streams during a capture";
                 return Err(Error::new(ErrorKind::InvalidUsage, message));
             }
-            let own = executor.stream.moved_to(new.stream.clone())?;
-            own.follow(&executor.stream)?;
-            executor.stream = own;
-            *old = new;
+            new.stream().follow(&old.stream(), &Event::new(old.owner.context())?)?;
+            (executor.place, *old) = (new.clone(), new);
             Ok(())
         })
     }
 
-    /// Waits for the stream, and then [`check`](Self::check)s.
+    /// Waits for the stream and for this rank's calls on any other, and then [`check`](Self::check)s.
     ///
     /// # Errors
     ///
     /// The failure that has ended the communicator, such as a kernel's [`ErrorKind::Timeout`]; or
-    /// [`ErrorKind::InvalidUsage`] while the stream is being captured.
+    /// [`ErrorKind::InvalidUsage`] while the stream is being captured, or the communicator is in use.
     pub fn synchronize(&self) -> Result<(), Error> {
-        let waited = self.place().synchronize();
-        self.check().and(waited)
+        let place = self.place();
+        if place.is_capturing()? {
+            let message = "a stream that is being captured cannot be waited for";
+            return self.check().and(Err(Error::new(ErrorKind::InvalidUsage, message)));
+        }
+        let in_use = || {
+            Error::new(
+                ErrorKind::InvalidUsage,
+                "the communicator is in use by another thread, or by a group",
+            )
+        };
+        let activity = || self.activity()?.ok_or_else(in_use);
+        // The driver would wait for ever for a stream that is held.
+        if place.has_raw_calls.load(Relaxed) {
+            return quiet::poll(|| Ok(activity()? == Activity::Idle), |_| true).map(drop);
+        }
+        let waited = place.stream().synchronize(place.owner.context());
+        activity().and(waited)
     }
 
     /// Lets calls be made while the stream is being captured, here and in later splits.
@@ -195,7 +223,7 @@ impl CudaCommunicator {
     /// A capture must not begin or end inside a group.
     pub unsafe fn allow_capture(&mut self) -> Result<(), Error> {
         self.relocate(|place, executor| {
-            (place.allows_capture, executor.stream.allows_capture) = (true, true);
+            (place.allows_capture, executor.place.allows_capture) = (true, true);
             Ok(())
         })
     }
@@ -206,12 +234,31 @@ impl CudaCommunicator {
     #[doc(hidden)]
     pub unsafe fn set_tuning(&mut self, tuning: Tuning) -> Result<(), Error> {
         self.relocate(|_, executor| {
-            let Hub { site, plans, transfers, .. } = executor.hub();
-            lock(plans).tuning = tuning;
-            let network = site.mesh.messages.limited_to(tuning.fifo_bytes);
-            lock(transfers).network = network;
-            site.proxy.iter().for_each(|proxy| proxy.set_slot_bytes(network.slot_bytes));
+            let state = &mut *lock(&executor.site.state);
+            state.plans.set_tuning(tuning);
+            if let Ok(mesh) = state.mesh(Purpose::Messages) {
+                mesh.limit_to(tuning);
+                executor.site.watch.proxies.set_slot_bytes(mesh.slot_bytes);
+            }
             Ok(())
         })
     }
+
+    /// Has calls through FIFOs that need more of the workspace than this run a slice at a time.
+    #[doc(hidden)]
+    pub fn limit_workspace(&mut self, bytes: usize) -> Result<(), Error> {
+        self.relocate(|_, executor| {
+            let limit = &mut lock(&executor.site.state).plans.workspace.slice_bytes;
+            *limit = bytes.min(*limit);
+            Ok(())
+        })
+    }
+}
+
+/// One on which cudarc keeps track of its slices.
+pub(super) fn new_stream(ordinal: usize) -> Result<Arc<CudaStream>, Error> {
+    let (_fit, _outside) = (Gpu::get(ordinal)?, OutsideCapture::begin());
+    CudaContext::new(ordinal)
+        .and_then(|context| context.new_stream())
+        .asked_to(&format!("open GPU {ordinal}"))
 }

@@ -8,10 +8,12 @@ use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 
 use super::Cuda;
-use super::registry::Lifetime;
-use super::stream::Submission;
 use crate::Peers;
-use crate::cuda::driver::Allocation;
+use crate::call::Region;
+use crate::cuda::mesh::{Posted, Purpose};
+use crate::cuda::order::Submission;
+use crate::cuda::registry::{Holder, Lease};
+use crate::cuda::{driver, lock};
 
 /// Memory on every rank's GPU that kernels of every rank can reach.
 ///
@@ -31,7 +33,7 @@ use crate::cuda::driver::Allocation;
 pub struct CudaWindow {
     addresses: Vec<u64>,
     /// The registry frees it, some time after this has gone.
-    _own: Arc<Allocation>,
+    _lease: Lease,
 }
 
 impl CudaWindow {
@@ -50,15 +52,15 @@ impl std::fmt::Debug for CudaWindow {
 /// # Errors
 ///
 /// `stream`, `signal` and `wait` are [`ErrorKind::Unsupported`] where ranks of one process share a
-/// GPU, and so are windows and signals across hosts. A peer that does not exist, or windows of
-/// different sizes, are [`ErrorKind::InvalidArgument`]. The driver's failures are [`ErrorKind::Cuda`].
+/// GPU. So are windows and signals across hosts, and windows on GPUs that cannot reach each other. A
+/// peer that does not exist, or windows of different sizes, are [`ErrorKind::InvalidArgument`]. The driver's failures are [`ErrorKind::Cuda`].
 impl Peers<'_, Cuda> {
     /// The stream to launch on. Ask for it in each call.
     ///
     /// Each rank launches its own kernels, and nothing makes two of one process's run side by side
     /// on a GPU. So this fails, like `signal` and `wait`, where ranks of one process share one.
     pub fn stream(&mut self) -> Result<Arc<CudaStream>, Error> {
-        self.submission().map(|submission| submission.stream.stream)
+        self.submission().map(|_| self.executor.place.owner.clone())
     }
 
     /// The address of a 64-bit word that is 0 until the communicator fails.
@@ -66,7 +68,7 @@ impl Peers<'_, Cuda> {
     /// A kernel that waits must read it from time to time, with `ld.relaxed.sys`, and end unless it
     /// is 0. One that has waited for longer than [`timeout`](Self::timeout) stores 1 there and ends.
     pub fn status_address(&self) -> u64 {
-        self.executor.site().watch.native_status()
+        self.executor.site.watch.status_word().as_ptr() as u64
     }
 
     /// The bound on any one wait.
@@ -76,15 +78,22 @@ impl Peers<'_, Cuda> {
 
     /// Gives every rank `bytes` of zeros that all can reach. All ranks call this together.
     ///
-    /// If all have dropped windows and no call was captured, it waits for the stream and frees those.
+    /// If all have dropped windows and no call was captured, it frees those.
     pub fn window(&mut self, bytes: usize) -> Result<CudaWindow, Error> {
         self.member.job().require_one_host("a window")?;
         if !self.member.all_give(bytes)? {
             return Err(Error::invalid("the ranks ask for windows of different sizes"));
         }
-        let (_own, addresses) =
-            self.executor.allocate_together(self.member, bytes, Lifetime::BeyondGraphs)?;
-        Ok(CudaWindow { addresses, _own })
+        if !self.executor.gpus.all_reach_each_other {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a window needs GPUs that can all reach each other",
+            ));
+        }
+        self.executor.note_native_launches()?;
+        let (window, _lease) = self.executor.allocate(self.member, bytes, Holder::Native)?;
+        let addresses = self.member.all_ranks().map(|rank| window.part(rank).address).collect();
+        Ok(CudaWindow { addresses, _lease })
     }
 
     /// Puts a signal on the stream, which lets one [`wait`](Self::wait) of `peer` for this rank end.
@@ -99,23 +108,25 @@ impl Peers<'_, Cuda> {
         self.empty_transfer(peer, false)
     }
 
-    fn submission(&self) -> Result<Submission, Error> {
-        let site = self.executor.site();
-        if site.devices.all.len() < site.devices.ranks() {
-            let message = "a native algorithm cannot run where ranks of one process share a GPU";
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        let submission = self.executor.submission(self.member)?;
-        site.watch.note_launch(submission.timeout);
-        site.watch.note_collective(submission.is_captured);
-        Ok(submission)
+    fn submission(&self) -> Result<&Submission, Error> {
+        let message = "a native algorithm cannot run where ranks of one process share a GPU";
+        let own =
+            self.executor.native.as_ref().filter(|_| self.executor.site.sites.most_ranks() == 1);
+        own.ok_or_else(|| Error::new(ErrorKind::Unsupported, message))
     }
 
     fn empty_transfer(&mut self, peer: usize, sends: bool) -> Result<(), Error> {
         self.member.job().require_one_host("a signal")?;
         crate::job::check_ranks(peer, self.ranks())?;
-        let (site, rank, on) = (self.executor.site(), self.member.rank(), self.submission()?);
-        let device = site.devices.home(rank);
-        site.mesh.signal(&site.watch, (device, &on), (rank, Rank(peer as u32), sends))
+        let (site, submission) = (&self.executor.site, self.submission()?);
+        let signal = [Posted::of_bytes(0, Rank(peer as u32), sends, Region::default())];
+        driver::bind(&site.gpu.context)?;
+        let (launcher, watchdog) =
+            (site.launcher(&submission.stream), site.watch.watchdog(submission));
+        lock(&site.state).mesh(Purpose::Signals)?.launch(
+            launcher,
+            watchdog,
+            [(0, &signal[..])].into_iter(),
+        )
     }
 }

@@ -6,7 +6,7 @@ use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, result};
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::Doing;
+use super::Outcome;
 
 /// While it lives, this thread may allocate, free, load modules and wait. Otherwise a capture on
 /// this thread, or a global one on any, would refuse those and be spoiled.
@@ -22,18 +22,39 @@ impl OutsideCapture {
         Self { earlier_mode, _of_this_thread: PhantomData }
     }
 
-    /// Also makes `context` current. cudarc's `bind_to_thread` would instead return an error that
-    /// one of its destructors has left there, which ours can neither report nor stop for.
+    /// Also makes `context` current.
     pub(super) fn within(context: &CudaContext) -> Result<Self, Error> {
-        // SAFETY: the context is live.
-        unsafe { result::ctx::set_current(context.cu_ctx()) }.doing("select a GPU")?;
-        Ok(Self::begin())
+        bind(context).map(|()| Self::begin())
     }
 }
 
 impl Drop for OutsideCapture {
     fn drop(&mut self) {
         self.earlier_mode.and_then(swap_mode);
+    }
+}
+
+/// Makes `context` current. cudarc's `bind_to_thread` would instead return an error that one of its
+/// destructors has left there, which ours can neither report nor stop for.
+pub(crate) fn bind(context: &CudaContext) -> Result<(), Error> {
+    // SAFETY: the context is live.
+    unsafe { result::ctx::set_current(context.cu_ctx()) }.asked_to("select a GPU")
+}
+
+/// Makes the context that is current now current again when it is dropped.
+pub(crate) struct CurrentContext(sys::CUcontext);
+
+impl CurrentContext {
+    pub(crate) fn save() -> Result<Self, Error> {
+        let context = result::ctx::get_current().asked_to("find the current GPU")?;
+        Ok(Self(context.unwrap_or(std::ptr::null_mut())))
+    }
+}
+
+impl Drop for CurrentContext {
+    fn drop(&mut self) {
+        // SAFETY: it was this thread's a moment ago, and the driver checks the handle.
+        let _ = unsafe { result::ctx::set_current(self.0) };
     }
 }
 
@@ -58,7 +79,7 @@ pub(crate) fn enable_peer_access(from: &CudaContext, to: &CudaContext) -> Result
     match unsafe { sys::cuCtxEnablePeerAccess(to.cu_ctx(), 0) } {
         CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(()),
         CUresult::CUDA_ERROR_TOO_MANY_PEERS => refusal(": it has as many peers as it can"),
-        other => other.result().doing("enable peer access"),
+        other => other.result().asked_to("enable peer access"),
     }
 }
 
@@ -66,5 +87,5 @@ fn can_reach(from: &CudaContext, to: &CudaContext) -> Result<bool, Error> {
     let mut can = 0;
     // SAFETY: both devices exist, and the answer goes to a local.
     let asked = unsafe { sys::cuDeviceCanAccessPeer(&mut can, from.cu_device(), to.cu_device()) };
-    asked.result().doing("query peer access").map(|()| can != 0)
+    asked.result().asked_to("query peer access").map(|()| can != 0)
 }

@@ -1,14 +1,16 @@
-//! Modules, and cooperative launches of their kernels.
+//! Modules, and launches of their kernels.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaStream, result, sys};
+use cudarc::driver::{CudaContext, result, sys};
 use ringsmith_compiler::Error;
 
-use super::Doing;
-use super::context::OutsideCapture;
+use super::Outcome;
+use super::context::{OutsideCapture, bind};
+use super::quiet;
+use super::stream::Stream;
 
 pub(crate) const WARP: u32 = 32;
 
@@ -20,17 +22,17 @@ pub(crate) struct Module {
 
 // SAFETY: the driver lets any thread use its handles, and each use binds the context.
 unsafe impl Send for Module {}
-// SAFETY: as above.
+// SAFETY: the driver's calls on a module are thread-safe.
 unsafe impl Sync for Module {}
 
 pub(crate) struct Kernel {
-    module: Arc<Module>,
+    module: Arc<quiet::Deferred<Module>>,
     function: sys::CUfunction,
 }
 
-// SAFETY: as for `Module`.
+// SAFETY: any thread may use a function's handle while its module is loaded.
 unsafe impl Send for Kernel {}
-// SAFETY: as above.
+// SAFETY: the driver's calls on a function are thread-safe.
 unsafe impl Sync for Kernel {}
 
 fn terminated(text: &str) -> Result<CString, Error> {
@@ -44,7 +46,10 @@ pub(crate) fn parameter<T: ?Sized>(value: &T) -> *mut c_void {
 
 impl Module {
     /// Compiles `ptx`. Unlike cudarc's loader, this reports why the driver refused it.
-    pub(crate) fn load(context: &Arc<CudaContext>, ptx: &str) -> Result<Self, Error> {
+    pub(crate) fn load(
+        context: &Arc<CudaContext>,
+        ptx: &str,
+    ) -> Result<Arc<quiet::Deferred<Self>>, Error> {
         use sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
         let ptx = terminated(ptx)?;
         let _outside = OutsideCapture::within(context)?;
@@ -64,30 +69,30 @@ impl Module {
             )
         };
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        loaded.result().doing(&format!("compile a kernel ({})", log.trim()))?;
-        Ok(Self { context: context.clone(), handle })
-    }
-
-    /// A driver that loads lazily does so here, and not at the first launch.
-    pub(crate) fn kernel(self: &Arc<Self>, name: &str) -> Result<Kernel, Error> {
-        let _outside = OutsideCapture::within(&self.context)?;
-        // SAFETY: the module is loaded.
-        let function = unsafe { result::module::get_function(self.handle, terminated(name)?) };
-        Ok(Kernel { module: self.clone(), function: function.doing("find a kernel")? })
+        loaded.result().asked_to(&format!("compile a kernel ({})", log.trim()))?;
+        Ok(Arc::new(quiet::Deferred::new(Self { context: context.clone(), handle })))
     }
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
         let _outside = OutsideCapture::within(&self.context);
-        // SAFETY: its owner has waited for the launches of its kernels.
+        // SAFETY: it is dropped only when no kernel of ours is running.
         let _ = unsafe { result::module::unload(self.handle) };
     }
 }
 
 impl Kernel {
+    /// A driver that loads lazily does so here, and not at the first launch.
+    pub(crate) fn find(module: &Arc<quiet::Deferred<Module>>, name: &str) -> Result<Self, Error> {
+        let _outside = OutsideCapture::within(&module.context)?;
+        // SAFETY: the module is loaded.
+        let function = unsafe { result::module::get_function(module.handle, terminated(name)?) };
+        Ok(Self { module: module.clone(), function: function.asked_to("find a kernel")? })
+    }
+
     pub(crate) fn blocks_per_multiprocessor(&self, threads: u32) -> Result<usize, Error> {
-        self.module.context.bind_to_thread().doing("select a GPU")?;
+        bind(&self.module.context)?;
         let mut blocks = 0;
         // SAFETY: the function is loaded, and the answer goes to a local.
         let asked = unsafe {
@@ -99,32 +104,35 @@ impl Kernel {
                 0,
             )
         };
-        asked.result().doing("compute occupancy").map(|()| blocks as usize)
+        asked.result().asked_to("compute occupancy").map(|()| blocks as usize)
     }
 
+    /// Its context must be current.
+    ///
     /// # Safety
     ///
     /// The parameters must be the kernel's, and describe live memory of the sizes that it expects,
     /// which nothing else uses until `stream` has passed the launch.
     pub(crate) unsafe fn launch(
         &self,
-        stream: &CudaStream,
-        grid: (u32, u32, u32),
-        threads: u32,
+        stream: &Stream,
+        (grid, threads, scheduling): ((u32, u32, u32), u32, Scheduling),
         parameters: &mut [*mut c_void],
     ) -> Result<(), Error> {
-        self.module.context.bind_to_thread().doing("select a GPU")?;
-        // SAFETY: the caller vouches for the parameters.
-        let launched = unsafe {
-            result::launch_cooperative_kernel(
-                self.function,
-                grid,
-                (threads, 1, 1),
-                0,
-                stream.cu_stream(),
-                parameters,
-            )
+        let launch = match scheduling {
+            Scheduling::Together => result::launch_cooperative_kernel,
+            Scheduling::AnyOrder => result::launch_kernel,
         };
-        launched.doing("launch a kernel")
+        // SAFETY: the function is loaded, the stream is live, and the caller vouches for the rest.
+        unsafe { launch(self.function, grid, (threads, 1, 1), 0, stream.raw(), parameters) }
+            .asked_to("launch a kernel")
     }
+}
+
+/// How a grid's blocks are started.
+#[derive(Clone, Copy)]
+pub(crate) enum Scheduling {
+    /// All at once, since they wait for each other.
+    Together,
+    AnyOrder,
 }

@@ -1,6 +1,7 @@
 //! Whether there is a driver that cudarc can use. It panics on a missing library or symbol.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
+use std::ptr::NonNull;
 
 use cudarc::driver::{CudaContext, DriverError, sys};
 use ringsmith_compiler::{Error, ErrorKind};
@@ -10,7 +11,7 @@ const OLDEST_VERSION: i32 = 11_040;
 
 /// The number of GPUs, which is at least 1.
 pub(crate) fn device_count() -> Result<usize, Error> {
-    if ![c"libcuda.so", c"libcuda.so.1"].into_iter().any(load) {
+    if library().is_none() {
         return Err(no_gpu("the NVIDIA driver (libcuda) is not installed"));
     }
     let refusal = |error: DriverError| no_gpu(&format!("the NVIDIA driver answers {:?}", error.0));
@@ -23,9 +24,16 @@ pub(crate) fn device_count() -> Result<usize, Error> {
 }
 
 /// cudarc's own test does not exist if any crate of the build has it link the driver.
-fn load(name: &CStr) -> bool {
+fn library() -> Option<NonNull<c_void>> {
     // SAFETY: the name is terminated, and cudarc would load this library next. It stays loaded.
-    !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) }.is_null()
+    let load = |name: &CStr| NonNull::new(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) });
+    [c"libcuda.so", c"libcuda.so.1"].into_iter().find_map(load)
+}
+
+/// A function that every supported driver has, but not all of cudarc's sets of bindings.
+pub(super) fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the library is loaded, and the name is terminated.
+    NonNull::new(unsafe { libc::dlsym(library()?.as_ptr(), name.as_ptr()) })
 }
 
 fn check_version(version: i32) -> Result<(), Error> {

@@ -1,35 +1,44 @@
 //! Every call to the driver that cudarc's safe layer does not offer, beneath owning handles.
 //!
 //! Whatever allocates, frees, loads or waits does so [outside any capture](context::OutsideCapture),
-//! so it may run on any thread at any time.
+//! so it may run on any thread at any time. Loading and freeing can also wait for the whole GPU, so
+//! they happen only when it is [`quiet`].
 
-mod allocation;
 mod context;
 mod ipc;
 mod kernel;
 mod library;
-mod mapped;
+mod memory;
+mod pinned;
+pub(super) mod quiet;
+mod shareable;
 mod stream;
 
-pub(super) use allocation::Allocation;
-pub(super) use context::{OutsideCapture, enable_peer_access};
+pub(super) use context::{CurrentContext, OutsideCapture, bind};
 use cudarc::driver::DriverError;
-pub(super) use ipc::{Import, export};
-pub(super) use kernel::{Kernel, Module, WARP, parameter};
+pub(super) use ipc::{Export, is_exportable};
+pub(super) use kernel::{Kernel, Module, Scheduling, WARP, parameter};
 pub(super) use library::device_count;
-pub(super) use mapped::MappedWords;
+pub(super) use memory::Memory;
+pub(super) use pinned::Pinned;
 use ringsmith_compiler::{Error, ErrorKind};
-pub(super) use stream::{copy, is_capturing, is_idle, synchronize, untracked_stream};
+pub(super) use stream::{CaptureId, Event, Stream, untracked_stream};
 
 /// Says what the driver was asked to do.
-pub(crate) trait Doing<T> {
-    fn doing(self, what: &str) -> Result<T, Error>;
+pub(crate) trait Outcome<T> {
+    fn asked_to(self, what: &str) -> Result<T, Error>;
 }
 
-impl<T> Doing<T> for Result<T, DriverError> {
-    fn doing(self, what: &str) -> Result<T, Error> {
+impl<T> Outcome<T> for Result<T, DriverError> {
+    fn asked_to(self, what: &str) -> Result<T, Error> {
         self.map_err(|error| {
             Error::new(ErrorKind::Cuda, format!("CUDA cannot {what}: {:?}", error.0))
         })
+    }
+}
+
+impl Outcome<()> for cudarc::driver::sys::CUresult {
+    fn asked_to(self, what: &str) -> Result<(), Error> {
+        self.result().asked_to(what)
     }
 }

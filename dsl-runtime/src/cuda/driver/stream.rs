@@ -1,56 +1,194 @@
-//! Making streams, asking them and waiting for them.
+//! Streams and events. Nothing on the way to a launch changes the thread's context.
 
-use std::sync::Arc;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureStatus};
 use cudarc::driver::{CudaContext, CudaStream, result};
-use ringsmith_compiler::Error;
+use ringsmith_compiler::{Error, ErrorKind};
 
-use super::Doing;
 use super::context::OutsideCapture;
+use super::{Outcome, library};
+
+/// The driver's handle for "the calling thread's own stream".
+const PER_THREAD_STREAM: usize = 2;
+/// `CU_EVENT_RECORD_EXTERNAL` and `CU_EVENT_WAIT_EXTERNAL`.
+const EXTERNAL: u32 = 1;
 
 /// A stream from which no `CudaSlice` is ever made, with a handle of its own to the GPU's context.
 /// For an ordinary one, cudarc would first wait for the whole GPU.
 pub(crate) fn untracked_stream(ordinal: usize) -> Result<Arc<CudaStream>, Error> {
-    let context = CudaContext::new(ordinal).doing(&format!("open GPU {ordinal}"))?;
+    let _outside = OutsideCapture::begin();
+    let context = CudaContext::new(ordinal).asked_to(&format!("open GPU {ordinal}"))?;
     // SAFETY: the handle is new, and tracking concerns only the slices that are made from it.
     unsafe { context.disable_event_tracking() };
-    context.new_stream().doing("create a stream")
+    context.new_stream().asked_to("create a stream")
 }
 
-pub(crate) fn is_capturing(stream: &CudaStream) -> Result<bool, Error> {
-    let status = stream.capture_status().doing("ask whether a stream is being captured")?;
-    Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+/// A live stream.
+#[derive(Clone)]
+pub(crate) struct Stream {
+    handle: usize,
+    /// `None` if a caller has vouched for it.
+    _owner: Option<Arc<CudaStream>>,
 }
 
-/// It must not be capturing.
-pub(crate) fn is_idle(stream: &CudaStream) -> Result<bool, Error> {
-    let _outside = OutsideCapture::within(stream.context())?;
-    // SAFETY: the stream is live.
-    match unsafe { sys::cuStreamQuery(stream.cu_stream()) } {
-        CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-        other => other.result().doing("finish its work").map(|()| true),
+/// Tells one capture from all others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct CaptureId(u64);
+
+impl From<&Arc<CudaStream>> for Stream {
+    fn from(stream: &Arc<CudaStream>) -> Self {
+        Self { handle: stream.cu_stream().expose_provenance(), _owner: Some(stream.clone()) }
     }
 }
 
-/// It must not be capturing. Unlike cudarc's, it waits even if a destructor has left an error.
-pub(crate) fn synchronize(stream: &CudaStream) -> Result<(), Error> {
-    let _outside = OutsideCapture::within(stream.context())?;
-    // SAFETY: the stream is live.
-    unsafe { result::stream::synchronize(stream.cu_stream()) }.doing("finish its work")
+impl Stream {
+    /// # Safety
+    ///
+    /// `handle` must be a stream that is not destroyed while the result is in use.
+    pub(crate) unsafe fn from_raw(handle: sys::CUstream) -> Self {
+        Self { handle: handle.expose_provenance(), _owner: None }
+    }
+
+    pub(super) fn raw(&self) -> sys::CUstream {
+        ptr::with_exposed_provenance_mut(self.handle)
+    }
+
+    /// What it is known by while it lives.
+    pub(crate) fn id(&self) -> usize {
+        self.handle
+    }
+
+    /// Such a stream is another one on each thread.
+    pub(crate) fn is_per_thread(&self) -> bool {
+        self.handle == PER_THREAD_STREAM
+    }
+
+    /// The capture that it is part of.
+    pub(crate) fn capture(&self) -> Result<Option<CaptureId>, Error> {
+        type CaptureInfo = unsafe extern "C" fn(
+            sys::CUstream,
+            *mut CUstreamCaptureStatus,
+            *mut u64,
+            *mut c_void,
+            *mut c_void,
+            *mut c_void,
+        ) -> CUresult;
+        static FUNCTION: OnceLock<Option<CaptureInfo>> = OnceLock::new();
+        let find = || {
+            let symbol = library::symbol(c"cuStreamGetCaptureInfo_v2")?.as_ptr();
+            // SAFETY: that is the function's signature, with the outputs that are not asked for untyped.
+            Some(unsafe { std::mem::transmute::<*mut c_void, CaptureInfo>(symbol) })
+        };
+        let missing = || Error::new(ErrorKind::NoDevice, "the driver cannot describe a capture");
+        let function = FUNCTION.get_or_init(find).ok_or_else(missing)?;
+        let none = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let (mut status, mut id, null) = (none, 0, ptr::null_mut());
+        // SAFETY: the stream is live, two answers go to locals, and the others are optional.
+        unsafe { function(self.raw(), &mut status, &mut id, null, null, null) }
+            .asked_to("ask whether a stream is being captured")?;
+        Ok((status != none).then_some(CaptureId(id)))
+    }
+
+    /// Puts its later work after the event's latest record.
+    pub(crate) fn wait(&self, event: &Event) -> Result<(), Error> {
+        self.wait_with(event, 0)
+    }
+
+    /// In a capture: has each replay wait for what is then the event's latest record.
+    pub(crate) fn wait_at_replay(&self, event: &Event) -> Result<(), Error> {
+        self.wait_with(event, EXTERNAL)
+    }
+
+    fn wait_with(&self, event: &Event, flags: u32) -> Result<(), Error> {
+        // SAFETY: both are live.
+        unsafe { sys::cuStreamWaitEvent(self.raw(), event.raw(), flags) }
+            .asked_to("order two streams")
+    }
+
+    /// Puts its later work after what `other` has queued, by way of `event`.
+    pub(crate) fn follow(&self, other: &Self, event: &Event) -> Result<(), Error> {
+        event.record(other).and_then(|()| self.wait(event))
+    }
+
+    /// It must not be capturing.
+    pub(crate) fn is_idle(&self, context: &CudaContext) -> Result<bool, Error> {
+        let _outside = OutsideCapture::within(context)?;
+        // SAFETY: the stream is live.
+        is_ready(unsafe { sys::cuStreamQuery(self.raw()) })
+    }
+
+    /// It must not be capturing. Unlike cudarc's, it waits even if a destructor has left an error.
+    pub(crate) fn synchronize(&self, context: &CudaContext) -> Result<(), Error> {
+        let _outside = OutsideCapture::within(context)?;
+        // SAFETY: the stream is live.
+        unsafe { result::stream::synchronize(self.raw()) }.asked_to("finish its work")
+    }
+
+    /// # Safety
+    ///
+    /// Both places must hold `bytes`, and have no other user until it has passed the copy.
+    pub(crate) unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the stream is live, and the caller vouches for both places.
+        unsafe { result::memcpy_dtod_async(to, from, bytes, self.raw()) }
+            .asked_to("copy on the GPU")
+    }
 }
 
-/// # Safety
-///
-/// Both places must hold `bytes`, and have no other user until `stream` has passed the copy.
-pub(crate) unsafe fn copy(
-    stream: &CudaStream,
-    to: u64,
-    from: u64,
-    bytes: usize,
-) -> Result<(), Error> {
-    stream.context().bind_to_thread().doing("select a GPU")?;
-    // SAFETY: the caller vouches for both.
-    unsafe { result::memcpy_dtod_async(to, from, bytes, stream.cu_stream()) }
-        .doing("copy on the GPU")
+/// An event that is not timed. Until it is first recorded, it is complete.
+pub(crate) struct Event {
+    context: Arc<CudaContext>,
+    handle: usize,
+}
+
+impl Event {
+    pub(crate) fn new(context: &Arc<CudaContext>) -> Result<Self, Error> {
+        let _outside = OutsideCapture::within(context)?;
+        let handle = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING);
+        let handle = handle.asked_to("create an event")?.expose_provenance();
+        Ok(Self { context: context.clone(), handle })
+    }
+
+    fn raw(&self) -> sys::CUevent {
+        ptr::with_exposed_provenance_mut(self.handle)
+    }
+
+    pub(super) fn gpu(&self) -> usize {
+        self.context.ordinal()
+    }
+
+    pub(crate) fn record(&self, stream: &Stream) -> Result<(), Error> {
+        // SAFETY: both are live.
+        unsafe { result::event::record(self.raw(), stream.raw()) }.asked_to("record an event")
+    }
+
+    /// In a capture: has each replay record it.
+    pub(crate) fn record_at_replay(&self, stream: &Stream) -> Result<(), Error> {
+        // SAFETY: both are live.
+        unsafe { sys::cuEventRecordWithFlags(self.raw(), stream.raw(), EXTERNAL) }
+            .asked_to("record an event")
+    }
+
+    pub(crate) fn is_complete(&self) -> Result<bool, Error> {
+        let _outside = OutsideCapture::within(&self.context)?;
+        // SAFETY: it is live.
+        is_ready(unsafe { sys::cuEventQuery(self.raw()) })
+    }
+}
+
+fn is_ready(answer: CUresult) -> Result<bool, Error> {
+    match answer {
+        CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        other => other.asked_to("finish its work").map(|()| true),
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        let _outside = OutsideCapture::within(&self.context);
+        // SAFETY: it is not used again, and the driver keeps what pending work needs of it.
+        let _ = unsafe { result::event::destroy(self.raw()) };
+    }
 }

@@ -1,26 +1,25 @@
 //! All the ranks of a job behind one handle, whose calls wait for their results.
 
-mod prepare;
+mod buffer;
 mod run;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+pub use buffer::{CudaBuffer, CudaBufferMut, CudaOp};
 use cudarc::driver::CudaStream;
-use ringsmith_compiler::internal::{Rank, Tuning, check_ranks};
-use ringsmith_compiler::{Error, ErrorKind, Lowering, Plan};
+use ringsmith_compiler::internal::{Tuning, check_ranks};
+use ringsmith_compiler::{Error, ErrorKind, Lowering, Operator, Plan};
 
-use super::device::{Devices, Purpose};
-use super::direct::{PreparedDirect, Workspace};
-use super::driver::{self, Allocation, MappedWords};
-use super::prepared::{ConnectionKey, Modules};
-use super::{CudaBuffer, CudaBufferMut, CudaOp, CudaRegistered, DEFAULT_TUNING};
-use crate::cache::{PlanCache, Pool};
-use crate::failure::{AbortHandle, DEFAULT_TIMEOUT};
-use crate::policy::Gpus;
+use super::comm::new_stream;
+use super::driver::{self, Memory, quiet};
+use super::gpu::Gpu;
+use super::site::Client;
+use super::{CudaCommunicator, CudaRegistered};
+use crate::failure::AbortHandle;
+use crate::policy::{self, Gpus, Load, Machine};
 use crate::sequence::Sequence;
 use crate::{Element, job};
-use prepare::{Connected, ConnectionMemory};
 
 /// Ranks on the GPUs of this process, of compute capability 8.0 or later.
 ///
@@ -54,23 +53,18 @@ use prepare::{Connected, ConnectionMemory};
 ///   later call is then `Aborted`.
 /// - [`ErrorKind::Cuda`] if the driver fails. Once kernels are being launched, that ends the group too.
 pub struct CudaGroup {
-    plans: PlanCache<Connected>,
-    direct_plans: PlanCache<PreparedDirect>,
-    workspace: Workspace,
-    connections: Pool<ConnectionKey, ConnectionMemory>,
-    modules: Modules,
-    /// By device.
-    scratch: Vec<Option<Allocation>>,
-    devices: Devices,
-    status: Arc<MappedWords>,
-    timeout: Duration,
-    tuning: Tuning,
+    ranks: Vec<CudaCommunicator>,
+    /// In the order of their first ranks.
+    devices: Vec<(Arc<Gpu>, Arc<CudaStream>)>,
+    gpus: Gpus,
     lowering: Option<Lowering>,
-    registered: Vec<Weak<Allocation>>,
+    registered: Vec<Weak<Memory>>,
+    /// Last, so that it frees what the others leave.
+    _collector: quiet::Collector,
 }
 
 impl CudaGroup {
-    /// Gives each of `ranks` ranks its own GPU if the first so many can work together, and otherwise
+    /// Gives each of `ranks` ranks its own GPU if the first so many can all reach each other, and otherwise
     /// puts them all on GPU 0.
     ///
     /// # Errors
@@ -82,57 +76,63 @@ impl CudaGroup {
             match Self::on_devices(&Vec::from_iter(0..ranks)) {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::NoDevice) => {}
+                Ok(group) if !group.gpus.all_reach_each_other => {}
                 result => return result,
             }
         }
         Self::on_devices(&vec![0; ranks])
     }
 
-    /// Puts rank `r` on GPU `ordinals[r]`. Ranks may share a GPU; different GPUs need peer access.
+    /// Puts rank `r` on GPU `ordinals[r]`. Ranks may share a GPU. GPUs with no peer access go through
+    /// host memory.
     ///
     /// # Errors
     ///
     /// - [`ErrorKind::NoDevice`] without a driver or GPU, or if either is too old.
     /// - [`ErrorKind::InvalidArgument`] for no ranks or too many, or a GPU that does not exist.
-    /// - [`ErrorKind::Unsupported`] if two of the GPUs cannot work together.
-    /// - [`ErrorKind::Cuda`] if the driver fails.
+    /// - [`ErrorKind::Unsupported`] for several GPUs under `CUDA_LAUNCH_BLOCKING=1`.
+    /// - [`ErrorKind::Cuda`] if the driver fails, or if the GPUs do not give a known sum.
     pub fn on_devices(ordinals: &[usize]) -> Result<Self, Error> {
         check_ranks(ordinals.len())?;
-        let devices = Devices::open(Rank(0), ordinals, Purpose::Calls)?;
+        let (mut devices, mut streams) = (Vec::<(Arc<Gpu>, Arc<CudaStream>)>::new(), Vec::new());
+        for &ordinal in ordinals {
+            let known = devices.iter().position(|(gpu, _)| gpu.ordinal() == ordinal);
+            if known.is_none() {
+                devices.push((Gpu::get(ordinal)?, new_stream(ordinal)?));
+            }
+            streams.push(devices[known.unwrap_or(devices.len() - 1)].1.clone());
+        }
+        let ranks = CudaCommunicator::open_all(streams, Client::Group)?;
+        let gpus = ranks[0].set_up(|_, executor| Ok(executor.gpus))?;
         Ok(Self {
-            plans: PlanCache::new(),
-            direct_plans: PlanCache::new(),
-            workspace: Workspace::default(),
-            connections: Pool::new(),
-            modules: Pool::new(),
-            scratch: devices.all.iter().map(|_| None).collect(),
-            status: Arc::new(MappedWords::new(devices.all[0].context(), 0)?),
+            ranks,
             devices,
-            timeout: DEFAULT_TIMEOUT,
-            tuning: DEFAULT_TUNING,
+            gpus,
             lowering: None,
             registered: Vec::new(),
+            _collector: quiet::Collector,
         })
     }
 
     /// The number of ranks.
     pub fn ranks(&self) -> usize {
-        self.devices.ranks()
+        self.ranks.len()
     }
 
     /// The stream that each rank's kernels run on, for allocating and filling its buffers.
     pub fn streams(&self) -> Vec<Arc<CudaStream>> {
-        (0..self.ranks() as u32).map(|rank| self.devices.of(Rank(rank)).stream.clone()).collect()
+        self.ranks.iter().map(|rank| rank.stream().clone()).collect()
     }
 
     /// The name of each GPU in use, in the order of their first ranks.
     pub fn device_names(&self) -> Vec<&str> {
-        self.devices.all.iter().map(|device| device.name.as_str()).collect()
+        self.devices.iter().map(|(gpu, _)| gpu.name.as_str()).collect()
     }
 
     /// Bounds each wait inside a kernel. The default is 10 minutes.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
+        // Nothing else can be using them.
+        self.ranks.iter().for_each(|rank| drop(rank.set_timeout(timeout)));
     }
 
     /// Runs every plan this way, and refuses a call that cannot be run so. With `None`, which is
@@ -156,7 +156,8 @@ impl CudaGroup {
         len: usize,
     ) -> Result<CudaRegistered<T>, Error> {
         job::check_ranks(rank, self.ranks())?;
-        let buffer = CudaRegistered::zeroed(&self.devices.of(Rank(rank as u32)).stream, len)?;
+        quiet::collect();
+        let buffer = CudaRegistered::zeroed(self.ranks[rank].stream(), len)?;
         self.registered.retain(|memory| memory.strong_count() > 0);
         self.registered.push(buffer.memory());
         Ok(buffer)
@@ -164,7 +165,7 @@ impl CudaGroup {
 
     /// A handle with which another thread can abort this group.
     pub fn abort_handle(&self) -> AbortHandle {
-        AbortHandle(self.status.clone())
+        self.ranks[0].abort_handle()
     }
 
     /// Runs an out-of-place plan on each rank's input and output.
@@ -200,21 +201,25 @@ impl CudaGroup {
         self.lend_and_run(sequence, inputs, outputs, &op, true)
     }
 
-    /// Applies to plans that have not run yet.
     #[doc(hidden)]
     pub fn set_tuning(&mut self, tuning: Tuning) {
-        self.tuning = tuning;
+        // SAFETY: all ranks get the same, and a group makes no sends, whose slots must not change once used.
+        self.ranks.iter_mut().for_each(|rank| drop(unsafe { rank.set_tuning(tuning) }));
     }
 
-    pub(crate) fn gpus(&self) -> Gpus {
-        Gpus {
-            block_budget: self.devices.block_budget(),
-            is_one_grid: self.devices.all.len() == 1,
-            cluster: None,
-            all_reach_each_other: true,
-            sound: crate::policy::Sound::ALL,
-            workspace_bytes: usize::MAX,
-        }
+    /// How it would run `plan` on registered buffers.
+    #[doc(hidden)]
+    pub fn lowering_for(
+        &self,
+        plan: &Plan,
+        share_bytes: usize,
+        operator: Operator,
+    ) -> Result<Lowering, Error> {
+        self.lowering_under(plan, Load::new(share_bytes, true, operator))
+    }
+
+    fn lowering_under(&self, plan: &Plan, load: Load) -> Result<Lowering, Error> {
+        policy::lowering(Machine::Cuda(self.gpus), plan, load, self.lowering)
     }
 }
 

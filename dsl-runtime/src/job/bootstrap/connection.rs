@@ -102,7 +102,11 @@ impl Connection {
 
     pub(in crate::job) fn receive(&self) -> Received {
         let received = match self {
-            Self::Local(socket) => receive_with_descriptors(socket),
+            // Linux can report the end before a message that was sent just ahead of it.
+            Self::Local(socket) => match receive_with_descriptors(socket) {
+                Ok((None, _)) if has_hung_up(socket) => receive_with_descriptors(socket),
+                other => other,
+            },
             Self::Tcp(stream, begun) => {
                 receive_with_length(stream, &mut begun.borrow_mut()).map(|it| (it, Vec::new()))
             }
@@ -122,6 +126,10 @@ impl AsFd for Connection {
             Self::Tcp(stream, _) => stream.as_fd(),
         }
     }
+}
+
+fn has_hung_up(socket: &OwnedFd) -> bool {
+    poll([socket.as_fd()], Duration::ZERO)[0].revents().contains(PollFlags::HUP)
 }
 
 fn receive_with_descriptors(socket: &OwnedFd) -> Result<(Option<Message>, Vec<OwnedFd>), Errno> {

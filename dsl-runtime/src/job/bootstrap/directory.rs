@@ -13,6 +13,7 @@ use ringsmith_compiler::{Error, ErrorKind};
 
 use super::connection::{Connection, Received, TICK, wait_for_news};
 use super::listener::LocalListener;
+use super::lookup::socket_name;
 use super::message::Message;
 use super::port::PortListener;
 use crate::job::rendezvous::Hosts;
@@ -54,8 +55,24 @@ struct Entry {
     publisher: Connection,
 }
 
-/// A new id, with the address of this process's directory unless the host has no network.
-pub(in crate::job) fn issue_id() -> Result<UniqueId, Error> {
+impl UniqueId {
+    /// A new one. The first opens a TCP port and starts a thread, which serve all the ids of this
+    /// process until it ends.
+    ///
+    /// The port is on the interface that `RINGSMITH_INTERFACE` names, or else on that of the default
+    /// route. If that is `lo`, or there is no network, nothing is opened and the id serves one host.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the host has no interface of that name or address. `System` if no port can
+    /// be opened there, or if the operating system has no random numbers to give.
+    pub fn new() -> Result<Self, Error> {
+        issue_id()
+    }
+}
+
+/// With the address of this process's directory, unless the host has no network.
+fn issue_id() -> Result<UniqueId, Error> {
     let wanted = Variables::OF_PROCESS.text("RINGSMITH_INTERFACE");
     let mut directories = lock(&DIRECTORIES);
     let found = interfaces::routable_addresses(wanted.as_deref()).and_then(|candidates| {
@@ -86,11 +103,6 @@ fn find_or_start(directories: &mut Vec<Directory>, ip: IpAddr) -> Result<usize, 
     }
     directories.push(Directory::start(ip)?);
     Ok(directories.len() - 1)
-}
-
-/// Where the ranks on its own host reach the directory at `address`, so that users can be checked.
-pub(super) fn socket_name(address: SocketAddr) -> String {
-    format!("directory-{address}")
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

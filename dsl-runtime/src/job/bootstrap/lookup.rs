@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use ringsmith_compiler::Error;
 
 use super::connection::{Connection, Received, TICK, wait_for_news};
-use super::directory::socket_name;
 use super::message::Message;
 use super::port::{self, Answer, PortListener};
 use crate::job::rendezvous::Hosts;
@@ -30,6 +29,11 @@ pub(super) struct DirectoryClient {
     has_answered: bool,
     /// Rank 0's, which keeps its entry there.
     publication: Option<Connection>,
+}
+
+/// Where the ranks on its own host reach the directory at `address`, so that users can be checked.
+pub(super) fn socket_name(address: SocketAddr) -> String {
+    format!("directory-{address}")
 }
 
 impl DirectoryClient {

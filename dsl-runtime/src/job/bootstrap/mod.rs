@@ -21,7 +21,6 @@ mod tests;
 use std::time::Instant;
 
 pub(super) use connection::{Connection, Received, watch};
-pub(super) use directory::issue_id;
 pub(super) use handshake::SharedHost;
 use handshake::{Handshake, Outcome};
 pub(super) use listener::LocalListener;

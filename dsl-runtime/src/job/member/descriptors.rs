@@ -40,7 +40,6 @@ struct Client {
 impl Member {
     /// Gives, by rank, a copy of what each rank in another process of this host has passed. All ranks
     /// call this together, as they do [`exchange`](Self::exchange). An error has ended the job.
-    #[allow(dead_code, reason = "for the CUDA backend")]
     pub(crate) fn exchange_descriptors(
         &mut self,
         own: Option<BorrowedFd<'_>>,

@@ -32,8 +32,16 @@ impl Member {
         let member = |rank| {
             let (segment, board, map) = (segment.clone(), board.clone(), map.clone());
             let processes = BTreeMap::new();
-            let mut member =
-                Self::new(Job { rank, ranks, segment, board, map, processes, remote: None });
+            let mut member = Self::new(Job {
+                rank,
+                ranks,
+                segment,
+                board,
+                map,
+                processes,
+                remote: None,
+                was_aborted_here: false.into(),
+            });
             member.set_cores(cores);
             member
         };
@@ -69,7 +77,16 @@ impl Member {
             remote = Some(connected.inspect_err(|error| _ = board.report(rank, error))?);
         }
         let (segment, map) = (Arc::new(segment), Arc::new(RankMap::new(locations)));
-        let mut member = Self::new(Job { rank, ranks, segment, board, map, processes, remote });
+        let mut member = Self::new(Job {
+            rank,
+            ranks,
+            segment,
+            board,
+            map,
+            processes,
+            remote,
+            was_aborted_here: false.into(),
+        });
         member.set_timeout(invitation.timeout);
         let cores = member.count_cores()?;
         member.set_cores(cores);

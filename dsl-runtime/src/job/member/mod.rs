@@ -153,7 +153,7 @@ impl Member {
         else {
             return Ok(());
         };
-        Err(self.job.fail(first.mismatch(&other, rank)))
+        Err(self.job.fail(Signature::mismatch([(Rank(0), &first), (Rank(rank as u32), &other)])))
     }
 
     /// Who has yet to announce the latest call.

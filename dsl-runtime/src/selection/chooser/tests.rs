@@ -139,7 +139,7 @@ fn ranks_of_either_placement_choose_alike() {
     for bytes in [8, 100 << 10, LARGE] {
         let [apart, in_place] = [false, true]
             .map(|it| Rank::on(gpus()).choose(&call(bytes, it, &Options::new())).unwrap());
-        assert_eq!(apart.label.fingerprint(), in_place.label.fingerprint());
+        assert_eq!(apart.label, in_place.label);
         assert_eq!(apart.lowering, in_place.lowering);
         assert!(!in_place.plan.unwrap().in_place());
     }
@@ -310,7 +310,7 @@ fn the_first_choice_builds_what_every_count_and_limit_needs() {
         assert!(plan.blocks_per_rank() <= limit);
         let launch = Launch::of(&plan);
         assert!(widest.iter().any(|&(of, most)| of == launch.protocol && most >= launch.instances));
-        assert_eq!(*labels.entry(label.fingerprint()).or_insert(launch), launch);
+        assert_eq!(*labels.entry(label).or_insert(launch), launch);
     }
     assert_eq!(made(&mut rank), before);
 }
@@ -345,7 +345,7 @@ fn a_candidate_that_is_spelled_in_a_row_is_chosen_again() {
         let row = format!("allreduce ordinary out-of-place 0 {bytes} {}", rank.0.spell(&untuned));
         let tuned = rank.with_rows(&row).choose(&call).unwrap();
         assert!(tuned.is_from_table() && !untuned.is_from_table());
-        assert_eq!(tuned.label.fingerprint(), untuned.label.fingerprint());
+        assert_eq!(tuned.label, untuned.label);
         assert_eq!(tuned.lowering, untuned.lowering);
     }
 }

@@ -18,16 +18,62 @@ macro_rules! launch {
 }
 
 mod buffers;
+mod offers;
 mod packets;
 mod pass;
 mod signals;
 mod state;
 
+use super::agreement::{Party, count_call, gave_up_comparing, is_spare};
 use super::arithmetic::repeated;
+use super::failure::{Kernel, Sticky};
 use super::isa;
-use super::replays::count_replay;
 use super::wait::gave_up_polling;
+use crate::abi::Status;
 use crate::direct_abi::{Owed, PACKET_HEADER_BYTES, Point, SLOT_SPREAD, Space, Stall, Word};
+
+/// A direct form's kernel, before or after its block has found all signatures equal.
+struct Form<const HAS_AGREED: bool>;
+type Entering = Form<false>;
+type Direct = Form<true>;
+
+impl<const HAS_AGREED: bool> Kernel for Form<HAS_AGREED> {
+    #[inline(always)]
+    fn watchdog(offset: usize) -> u64 {
+        state::read(field!(launch.watchdog) + offset as u32)
+    }
+
+    #[inline(always)]
+    fn rank() -> u16 {
+        state::rank() as u16
+    }
+
+    #[inline(always)]
+    fn withdraw(status: Status, sticky: u64) {
+        // A withdrawal would only keep a late rank from finding the real fault for itself.
+        if has_offers() && (HAS_AGREED || !offers::is_found_by_all(status)) {
+            offers::withdraw(sticky);
+        }
+    }
+}
+
+impl<const HAS_AGREED: bool> Party for Form<HAS_AGREED> {
+    #[inline(always)]
+    fn agreement(offset: usize) -> u64 {
+        state::read(field!(launch.agreement) + offset as u32)
+    }
+}
+
+/// Whether the form is on buffers, and its ranks are in several grids.
+#[inline(always)]
+fn has_offers() -> bool {
+    constant!(OFFERS) != 0
+}
+
+#[inline(always)]
+fn scalars() -> u64 {
+    for_element_size!(repeated(|| launch!(scalar), launch!(scalar_address)))
+}
 
 /// Works out every address that the block will need, all at once, and reads the protocol's state.
 #[unsafe(no_mangle)]
@@ -36,20 +82,23 @@ extern "C" fn direct_begin() {
     // No load here depends on another, so together they take one round trip.
     let (mut at, length) = (isa::thread(), constant!(ROW_WORDS));
     let mut word = if at < length { state::table(at) } else { Word(0) };
-    let mut gave_up = false;
+    let waits = constant!(SIGNALS) | constant!(PACKETS) != 0;
+    let watches = waits && !has_offers() && isa::thread() == 0;
+    let sticky = if watches { Sticky::load::<Entering>() } else { Sticky::CLEAR };
+    let mut is_over = false;
     if constant!(SIGNALS) != 0 {
         signals::recall_counts();
     }
-    let is_first_block = isa::block() | read_u32!("%ctaid.z") == 0;
-    if launch!(replay_counter) != 0 && is_first_block && isa::thread() == isa::threads() - 1 {
-        count_replay(launch!(replay_counter), launch!(replay_mirror));
-    }
     if constant!(PACKETS) != 0 {
-        gave_up = packets::gave_up_entering();
+        packets::enter();
+        is_over = isa::thread() == 0 && is_spare::<Entering>();
     }
     if constant!(SCALES) != 0 && isa::thread() == 0 {
-        let scalars = for_element_size!(repeated(|| launch!(scalar), launch!(scalar_address)));
-        state::write(field!(scalars), scalars);
+        state::write(field!(scalars), scalars());
+    }
+    if has_offers() {
+        barrier_or_exit!(offers::gave_up_exchanging(), "direct-offers-ready");
+        is_over = offers::is_called_off();
     }
     while at < length {
         state::set_resolved(at, if word.is_cell() { address_of(word) } else { 0 }, word);
@@ -58,10 +107,18 @@ extern "C" fn direct_begin() {
             word = state::table(at);
         }
     }
-    barrier_or_exit!(gave_up, "direct-row-ready");
+    barrier_or_exit!(sticky.gave_up::<Entering>() || is_over, "direct-row-ready");
     if constant!(PACKETS) != 0 {
-        packets::count_call();
+        packets::count_use();
     }
+}
+
+/// All that a packet kernel's extra block does.
+#[unsafe(no_mangle)]
+extern "C" fn packet_compare() {
+    barrier!("packet-parameters-ready");
+    barrier_or_exit!(gave_up_comparing::<Entering>(), "packet-calls-compared");
+    count_call::<Entering>(0, 1);
 }
 
 /// Where a cell's first item is.
@@ -76,7 +133,10 @@ fn address_of(cell: Word) -> u64 {
         let chunk = index - share * constant!(CHUNKS);
         u64::from(share) * launch!(share_bytes) + u64::from(chunk) * launch!(body_bytes)
     };
-    state::base(cell.owner(), cell.space()) + offset
+    match has_offers() && cell.is_in_buffer() {
+        true => state::offered(cell.owner(), cell.space()) + offset,
+        false => state::base(cell.owner(), cell.space()) + offset,
+    }
 }
 
 /// Polls until nothing is `missing`. Returns true if it gave up instead.
@@ -88,5 +148,5 @@ fn gave_up_on_peer<T>(
     owed: impl FnOnce(T) -> Owed,
 ) -> bool {
     let stall = |last| Stall { rank: state::rank() as u8, point, owed: owed(last) }.status();
-    gave_up_polling(|| launch!(status), || launch!(timeout_ns), missing, stall)
+    gave_up_polling::<Direct, _>(missing, stall)
 }

@@ -5,7 +5,7 @@
 //! flag is then older than the slot has items, and flags wrap after twice that many uses.
 //!
 //! Every item travels, even one that the caller's buffer has nothing of, so that its flag is fresh.
-//! Credits need no fence, as under LL.
+//! Slots need no credits, since a call ends only after all ranks have finished the one before.
 
 use super::pass::{
     Pass, Spot, batch, completed, each_destination, each_load, next_batch, packed_offset, sources,
@@ -15,56 +15,35 @@ use super::{gave_up_on_peer, state};
 use crate::abi::VECTOR_BYTES;
 use crate::device::flags::{all_have, flagged, unflagged};
 use crate::device::isa::{self, Vector};
-use crate::direct_abi::{BY_RANK_BYTES, MAX_BLOCKS, Owed, Point, Resolved, Space};
+use crate::direct_abi::{MAX_BLOCKS, Owed, Resolved, Space};
 
 /// The word to which each call adds [`MAX_BLOCKS`], a part from each block once it has read it. So
 /// all blocks see the same number of whole calls.
 #[inline(always)]
 fn call_counter() -> u64 {
-    state::control(state::rank()) + BY_RANK_BYTES
+    state::control(state::rank())
 }
 
-/// Where `peer` tells `rank` how many calls it has entered.
+/// Finds how many calls have used the slots.
 #[inline(always)]
-fn credit(rank: u32, peer: u32) -> u64 {
-    state::control(rank) + 8 * u64::from(peer)
-}
-
-/// Finds the call's number, gives credits, and waits for those of the call before.
-#[inline(always)]
-pub(super) fn gave_up_entering() -> bool {
-    let (rank, peer) = (state::rank(), isa::thread());
+pub(super) fn enter() {
+    let rank = state::rank();
     let item = isa::block() * launch!(tile_items) as u32 + isa::thread();
     // The smallest calls have one chunk, and start by reading it.
     if constant!(PREFETCHES) != 0 && item < launch!(items) as u32 {
         isa::prefetch(state::base(rank, Space::Input as u32) + Spot::of(item, 0).in_buffer);
     }
-    if peer >= constant!(RANKS) {
-        return false;
-    }
-    let poll = || load!("relaxed.RS_SCOPE.global", credit(rank, peer), "packet-credit-poll");
-    let (given, needed) = (state::table(0), state::table(1));
-    let entered = if constant!(CREDITS) != 0 { poll() } else { 0 };
-    let calls = load!("relaxed.gpu.global", call_counter(), "packet-calls") / MAX_BLOCKS;
-    if peer == 0 {
+    if isa::thread() == 0 {
+        let calls = load!("relaxed.gpu.global", call_counter(), "packet-calls") / MAX_BLOCKS;
         state::write(field!(calls), calls);
     }
-    if constant!(CREDITS) == 0 {
-        return false;
-    }
-    if given.has_peer(peer) && isa::block() == 0 {
-        store!("relaxed.RS_SCOPE.global", credit(peer, rank), calls + 1, "packet-credit");
-    }
-    needed.has_peer(peer)
-        && entered < calls
-        && gave_up_on_peer(Point::ENTRY, || (poll() < calls).then_some(()), |()| Owed::Signal(peer))
 }
 
-/// All of the block's threads have read the counter.
+/// The block has read the counter, and is going to run.
 #[inline(always)]
-pub(super) fn count_call() {
+pub(super) fn count_use() {
     if isa::thread() == 0 {
-        let others = u64::from(read_u32!("%nctaid.x") - 1);
+        let others = launch!(blocks) - 1;
         let part = if isa::block() == 0 { MAX_BLOCKS - others } else { 1 };
         add_atomically!(call_counter(), part, "packet-count");
     }

@@ -44,6 +44,18 @@ pub(super) fn control(rank: u32) -> u64 {
     base(rank, Space::Packets as u32)
 }
 
+/// The address of the input or the output that `rank` offers, by the number of its [`Space`].
+#[inline(always)]
+pub(super) fn offered(rank: u32, space: u32) -> u64 {
+    read(field!(offered) + 16 * rank + 8 * space)
+}
+
+#[inline(always)]
+pub(super) fn set_offered(rank: u32, [input, output]: [u64; 2]) {
+    write(field!(offered) + 16 * rank, input);
+    write(field!(offered) + 16 * rank + 8, output);
+}
+
 /// A word of the rank's row, from the table that the entry kernel's module declares.
 #[inline(always)]
 pub(super) fn table(at: u32) -> Word {

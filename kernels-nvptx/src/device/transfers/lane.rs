@@ -5,8 +5,9 @@
 
 use core::mem::{offset_of, size_of};
 
+use super::super::failure::has_left;
 use super::super::isa;
-use super::copy;
+use super::{Advance, copy};
 use crate::abi::{CONTROL_BYTES, LINE_BYTES};
 use crate::transfer_abi::{Cause, Fault, Label, Queue, SLOT_HEADER_BYTES, SLOTS, Transfer, Work};
 
@@ -39,7 +40,7 @@ fn channel() -> u64 {
 #[inline(always)]
 fn list_word(offset: u64) -> u64 {
     match work!(list) {
-        0 => parameter_word!("xfer_advance", offset_of!(Work, words) as u64 + offset),
+        0 => parameter_word!("xfer_advance_param_0", offset_of!(Work, words) as u64 + offset),
         list => load!("global", list + offset),
     }
 }
@@ -86,6 +87,11 @@ impl Lane {
     #[inline(always)]
     fn sends(self) -> bool {
         queue!(self, route) >> 32 != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn rank(self) -> u16 {
+        queue!(self, route) as u16
     }
 
     #[inline(always)]
@@ -165,7 +171,7 @@ impl Lane {
 
     #[inline(always)]
     pub(super) fn peer_has_left(self) -> bool {
-        load!("relaxed.sys.global", work!(departures) + u64::from(self.peer()) * 8) != 0
+        has_left::<Advance>(self.peer().into())
     }
 
     #[inline(always)]
@@ -176,6 +182,6 @@ impl Lane {
 
     #[inline(always)]
     pub(super) fn fault(self, cause: Cause) -> Fault {
-        Fault { rank: queue!(self, route) as u16, peer: self.peer(), cause }
+        Fault { rank: self.rank(), peer: self.peer(), cause }
     }
 }

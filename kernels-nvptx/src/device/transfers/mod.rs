@@ -6,12 +6,12 @@
 
 /// Reads the word at a byte offset of a kernel's parameter. Indexing it in Rust would make a copy.
 macro_rules! parameter_word {
-    ($kernel:literal, $offset:expr) => {{
+    ($parameter:literal, $offset:expr) => {{
         let (offset, value): (u64, u64);
         offset = $offset as u64;
-        // SAFETY: callers stay within `Work`, and are inlined into the kernel that they name.
+        // SAFETY: callers stay within the parameter, and are inlined into the kernel that has it.
         unsafe {
-            core::arch::asm!("{{", ".reg .b64 at;", concat!("mov.u64 at, ", $kernel, "_param_0;"),
+            core::arch::asm!("{{", ".reg .b64 at;", concat!("mov.u64 at, ", $parameter, ";"),
                 "add.u64 at, at, {offset};", "ld.param.u64 {value}, [at];", "}}",
                 offset = in(reg64) offset, value = lateout(reg64) value,
                 options(pure, nomem, nostack));
@@ -23,26 +23,46 @@ macro_rules! parameter_word {
 /// Reads a field of the work that is being advanced.
 macro_rules! work {
     ($field:ident) => {
-        parameter_word!("xfer_advance", core::mem::offset_of!(crate::transfer_abi::Work, $field))
+        parameter_word!(
+            "xfer_advance_param_0",
+            core::mem::offset_of!(crate::transfer_abi::Work, $field)
+        )
     };
 }
 
+mod barrier;
 mod copy;
 mod lane;
 
 use core::mem::offset_of;
 
+use super::failure::{Kernel, Sticky, give_up, has_failed};
 use super::isa;
-use super::replays::count_replay;
-use super::wait::POLLS_PER_CHECK;
+use super::wait::{POLLS_PER_CHECK, Timer};
 use crate::abi::Status;
 use crate::transfer_abi::{Cause, Work};
 use lane::{Lane, Readiness};
 
+struct Advance;
+
+impl Kernel for Advance {
+    #[inline(always)]
+    fn watchdog(offset: usize) -> u64 {
+        parameter_word!("xfer_advance_param_0", offset_of!(Work, watchdog) + offset)
+    }
+
+    #[inline(always)]
+    fn rank() -> u16 {
+        Lane::first().rank()
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "ptx-kernel" fn xfer_advance(_: Work) {
     let mut lane = Lane::first();
+    let mut over = false;
     if isa::thread() == 0 {
+        let sticky = Sticky::load::<Advance>();
         loop {
             lane.rewind();
             lane = lane.next();
@@ -50,11 +70,11 @@ extern "ptx-kernel" fn xfer_advance(_: Work) {
                 break;
             }
         }
+        over = sticky.gave_up::<Advance>();
     }
     loop {
-        let mut over = false;
         if is_scout() {
-            over = !find_piece(&mut lane);
+            over = over || !has_piece(&mut lane);
         }
         barrier_or_exit!(over, "transfer-ready");
         copy::move_piece();
@@ -74,12 +94,21 @@ fn is_scout() -> bool {
     thread == 0
 }
 
-/// Moves `lane` on to one that can move a piece, and describes the piece to the block. Returns
-/// false if all are finished, or if it gave up.
+/// False if all lanes are finished, or if it gave up.
 #[inline(always)]
-fn find_piece(lane: &mut Lane) -> bool {
+fn has_piece(lane: &mut Lane) -> bool {
+    find_piece(lane).unwrap_or_else(|cause| {
+        give_up::<Advance>(cause);
+        false
+    })
+}
+
+/// Moves `lane` on to one that can move a piece, and describes the piece to the block. Returns
+/// false if all are finished, or the cause for which to give up.
+#[inline(always)]
+fn find_piece(lane: &mut Lane) -> Result<bool, Status> {
     let last_served = *lane;
-    let (mut polls, mut since) = (0, 0);
+    let (mut polls, mut timer) = (0, Timer::default());
     let mut deserted = None;
     loop {
         let checks = polls >= POLLS_PER_CHECK;
@@ -88,14 +117,16 @@ fn find_piece(lane: &mut Lane) -> bool {
             *lane = lane.next();
             match lane.poll() {
                 Readiness::Finished => {}
-                Readiness::Ready => return true,
-                Readiness::Mismatch(sent) => return give_up(*lane, Cause::Mismatch(sent)),
+                Readiness::Ready => return Ok(true),
+                Readiness::Mismatch(sent) => {
+                    return Err(lane.fault(Cause::Mismatch(sent)).status());
+                }
                 Readiness::Waiting => {
                     polls += 1;
                     waiting = Some(*lane);
                     // What a peer did before it left has long been visible by the second check.
                     if checks && deserted == Some(*lane) {
-                        return give_up(*lane, Cause::Departure);
+                        return Err(lane.fault(Cause::Departure).status());
                     } else if checks && deserted.is_none() && lane.peer_has_left() {
                         deserted = Some(*lane);
                     }
@@ -105,48 +136,26 @@ fn find_piece(lane: &mut Lane) -> bool {
                 break;
             }
         }
-        let Some(waiting) = waiting else { return false };
+        let Some(waiting) = waiting else { return Ok(false) };
         if checks {
-            if has_failed() {
-                return false;
+            if has_failed::<Advance>() {
+                return Err(Status::RUNNING);
             }
-            let now = isa::now_ns();
-            if since == 0 {
-                since = now;
-            } else if now.saturating_sub(since) > work!(timeout_ns) {
-                return give_up(waiting, waiting.timeout());
+            if timer.has_expired::<Advance>() {
+                return Err(waiting.fault(waiting.timeout()).status());
             }
             polls = 0;
         }
     }
 }
 
-#[inline(always)]
-fn has_failed() -> bool {
-    Status(load!("relaxed.sys.global", work!(status))) != Status::RUNNING
-}
-
-/// Keeps an earlier failure, which may be the cause of this one.
-#[inline(always)]
-fn give_up(lane: Lane, cause: Cause) -> bool {
-    if !has_failed() {
-        store!("relaxed.sys.global", work!(status), lane.fault(cause).status().0);
-    }
-    false
-}
-
 #[unsafe(no_mangle)]
 extern "ptx-kernel" fn xfer_stage(_: Work) {
-    let read = |offset: u64| parameter_word!("xfer_stage", offset);
+    let read = |offset: u64| parameter_word!("xfer_stage_param_0", offset);
     let mut at = u64::from(isa::thread()) * 8;
     while at < read(offset_of!(Work, length) as u64) * 8 {
         let word = read(offset_of!(Work, words) as u64 + at);
         store!("global", read(offset_of!(Work, list) as u64) + at, word);
         at += u64::from(isa::threads()) * 8;
     }
-}
-
-#[unsafe(no_mangle)]
-extern "ptx-kernel" fn xfer_tally(counter: u64, mirror: u64) {
-    count_replay(counter, mirror);
 }

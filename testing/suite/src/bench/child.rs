@@ -75,7 +75,7 @@ impl Turn {
         for &bytes in self.sizes.iter().filter(|&&bytes| bytes <= most_bytes) {
             let mut times = Vec::new();
             for &(blocks, threads) in &limits {
-                ours.options = options.clone().with_blocks(blocks).with_threads(threads);
+                ours.set_options(options.clone().with_blocks(blocks).with_threads(threads));
                 times.push(self.time(ours, (bytes, Mode::Graph), format!("{blocks}×{threads}"))?);
             }
             let worst_kept = HOPELESS.1 * times.iter().copied().fold(f64::INFINITY, f64::min);

@@ -21,9 +21,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
-use ringsmith::CudaGroup;
 use ringsmith::cudarc::driver::CudaContext;
 use ringsmith::cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+use ringsmith::{CudaGroup, ErrorKind};
 
 use crate::rig::Rig;
 use contestant::Contestant;
@@ -134,7 +134,13 @@ impl<'a> Run<'a> {
             let spread = Layout { gpus: ranks, ranks };
             match CudaGroup::on_devices(&Vec::from_iter(0..ranks)) {
                 Ok(_) => layouts.insert(spread),
-                Err(error) => notes.insert(format!("{spread}: skipped: {error}")),
+                // There are too few GPUs, or they are unfit. Anything else is a fault of ours.
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::NoDevice) =>
+                {
+                    notes.insert(format!("{spread}: skipped: {error}"))
+                }
+                Err(error) => return Err(error.into()),
             };
         }
         let (layouts, sizes) = (Vec::from_iter(layouts), BTreeSet::from_iter(&arguments.sizes));

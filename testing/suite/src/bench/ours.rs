@@ -15,9 +15,8 @@ use crate::compare::Buffer;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) struct Ours {
-    pub(crate) options: Options,
+    options: Options,
     layout: Layout,
-    is_registered: bool,
     /// By rank: its input and output.
     buffers: Vec<[Buffer<f32>; 2]>,
     comms: Vec<CudaCommunicator>,
@@ -46,14 +45,24 @@ impl Ours {
             let joined = threads.into_iter().map(|thread| thread.join());
             joined.map(|buffers| buffers.map_err(|_| anyhow!("panicked"))?).collect::<Result<_>>()
         })?;
-        Ok(Self { options: Options::new(), layout, is_registered, buffers, comms, gpus })
+        Ok(Self {
+            options: Options::new().with_registered(is_registered),
+            layout,
+            buffers,
+            comms,
+            gpus,
+        })
+    }
+
+    /// What is declared of the buffers stays.
+    pub(crate) fn set_options(&mut self, options: Options) {
+        self.options = options.with_registered(self.options.registered());
     }
 
     /// The algorithm and the lowering of a call.
     pub(crate) fn selection(&self, count: usize) -> Result<String> {
         let comm = &self.comms[0];
         let mut request = comm.request::<f32>(Collective::AllReduce, count);
-        request.registered |= self.is_registered;
         request.options = &self.options;
         let explanation = comm.explain(&request)?;
         let name = explanation.chosen()?;

@@ -3,14 +3,14 @@
 use anyhow::{Context, Result, bail, ensure};
 use ringsmith::cudarc::driver::{CudaContext, DevicePtr, DevicePtrMut, result};
 use ringsmith::prelude::*;
-use ringsmith::{Activity, ErrorKind, Options, UniqueId};
+use ringsmith::{Activity, Options, PreMulSumOnDevice, UniqueId};
 
 use super::job::{
     ensure_holds, fifo, on_streams, own_pattern, pattern, registered, streams, total,
 };
-use crate::case::{expect_failure, side_by_side};
+use crate::case::side_by_side;
 use crate::compare::{Buffer, download, ensure_same};
-use crate::rig::Rig;
+use crate::rig::{Rig, TINY_FIFOS};
 
 pub(super) const COLLECTIVES: [Collective; 8] = [
     Collective::AllReduce,
@@ -172,6 +172,26 @@ fn check_all_to_all_v(comm: &CudaCommunicator) -> Result<()> {
     ensure_holds(comm, &output, &expected)
 }
 
+/// Rank 1's share is empty.
+fn check_uneven_shares(comm: &CudaCommunicator) -> Result<()> {
+    let (rank, ranks, stride) = (comm.rank(), comm.ranks(), 700);
+    let ranges =
+        Vec::from_iter((0..ranks).map(|rank| rank * stride..rank * stride + (rank + 2) % 3 * 333));
+    let (own, length) = (ranges[rank].len(), ranks * stride);
+    let (input, mut share) =
+        (own_pattern(comm, length, 6)?, comm.stream().alloc_zeros::<u32>(own + 1)?);
+    let mut gathered = comm.stream().alloc_zeros::<u32>(length)?;
+    comm.reduce_scatter_v(&input, &ranges, &mut share.slice_mut(..own), SUM)?;
+    comm.all_gather_v(&share.slice(..own), &mut gathered, &ranges)?;
+    let is_shared = |at: &usize| ranges.iter().any(|range| range.contains(at));
+    let sums = total(ranks, length, 6).into_iter().enumerate();
+    ensure_holds(
+        comm,
+        &gathered,
+        &Vec::from_iter(sums.map(|(at, sum)| if is_shared(&at) { sum } else { 0 })),
+    )
+}
+
 /// With the default FIFOs, and at full size on a GPU.
 pub(super) fn joined_by_id(rig: &Rig) -> Result<()> {
     let id = UniqueId::new()?;
@@ -192,6 +212,7 @@ pub(super) fn every_call(comm: CudaCommunicator, _: &Rig) -> Result<()> {
         }
     }
     check_all_to_all_v(&comm)?;
+    check_uneven_shares(&comm)?;
     comm.barrier()?;
     check_ring_exchange(&comm, 5001, 9)?;
     ensure!(comm.check()? == Activity::Idle, "it is still busy");
@@ -257,7 +278,7 @@ pub(super) fn split(comm: CudaCommunicator, _: &Rig) -> Result<()> {
 
 /// Their kernels share a stream, so all processes must queue them in one order.
 pub(super) fn two_communicators_in_a_group(comm: CudaCommunicator, _: &Rig) -> Result<()> {
-    let (other, options) = (comm.split(Some(0), 0)?.context("no split")?, fifo());
+    let (mut other, options) = (comm.split(Some(0), 0)?.context("no split")?, fifo());
     for salt in 0..10 {
         let (mut a, mut b) = (own_pattern(&comm, 9, salt)?, own_pattern(&comm, 17, salt)?);
         comm.group(|group| {
@@ -267,13 +288,17 @@ pub(super) fn two_communicators_in_a_group(comm: CudaCommunicator, _: &Rig) -> R
         ensure_holds(&comm, &a, &total(2, 9, salt))?;
         ensure_holds(&other, &b, &total(2, 17, salt))?;
     }
-    let (a, peer) = (own_pattern(&comm, 9, 0)?, 1 - comm.rank());
-    let both = comm.group(|group| group.send(&a, peer).and(group.on(&other).barrier()));
-    expect_failure(both, ErrorKind::InvalidUsage, &["one communicator"])
+    // Each sends first, on another communicator than its peer, and more than the slots hold.
+    let (count, peer) = (3000, 1 - comm.rank());
+    let (sent, mut received) = (own_pattern(&comm, count, 0)?, own_pattern(&comm, count, 1)?);
+    // SAFETY: both ranks do this before the split's first send.
+    unsafe { other.set_tuning(TINY_FIFOS) }?;
+    let [first, second] = if comm.rank() == 0 { [&comm, &other] } else { [&other, &comm] };
+    first.group(|group| group.send(&sent, peer).and(group.on(second).recv(&mut received, peer)))?;
+    ensure_holds(&comm, &received, &pattern(peer, count, 0))
 }
 
 /// Buffers are freed while their calls are queued, and their addresses come back with other sizes.
-/// Scratch grows under queued calls too.
 pub(super) fn changing_buffers(comm: CudaCommunicator, _: &Rig) -> Result<()> {
     let (mut outputs, options) = (Vec::new(), fifo().with_algorithm("allreduce_allpairs"));
     for (salt, count) in [40, 40, 900, 7, 2500, 900].into_iter().enumerate() {
@@ -335,4 +360,26 @@ pub(super) fn barrier_orders_streams(rig: &Rig) -> Result<()> {
         )
     }?;
     ensure_holds(&comms[1], &read, &pattern(0, 5000, 0))
+}
+
+/// Each rank has its own scalar, which it changes between two calls with no wait.
+pub(super) fn scalar_on_device(comm: CudaCommunicator, _: &Rig) -> Result<()> {
+    let mut scalar = [comm.stream().alloc_zeros::<u32>(1)?];
+    for options in [fifo(), Options::new()] {
+        let mut buffers =
+            [comm.stream().clone_htod(&[5_u32; 90])?, comm.stream().clone_htod(&[5_u32; 90])?];
+        let factor = |call: usize, rank: usize| (3 + 10 * call + rank) as u32;
+        for (call, buffer) in buffers.iter_mut().enumerate() {
+            comm.stream().memcpy_htod(&[factor(call, comm.rank())], &mut scalar[0])?;
+            comm.with_options(&options).all_reduce_in_place(buffer, PreMulSumOnDevice(&scalar))?;
+        }
+        for (call, buffer) in buffers.iter().enumerate() {
+            ensure_holds(
+                &comm,
+                buffer,
+                &[(0..comm.ranks()).map(|rank| 5 * factor(call, rank)).sum(); 90],
+            )?;
+        }
+    }
+    Ok(())
 }

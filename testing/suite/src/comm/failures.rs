@@ -9,7 +9,6 @@ use ringsmith::cudarc::driver::{CudaGraph, DriverError};
 use ringsmith::prelude::*;
 use ringsmith::{Activity, CudaRegistered, ErrorKind, Lowering, Options};
 
-use super::calls::check_all_reduce;
 use super::graphs::{allow_capture, capture};
 use super::job::{await_death, ensure_holds, fifo, own_pattern, pattern, registered, total};
 use crate::case::expect_failure;
@@ -118,8 +117,6 @@ fn captured_all_reduce(
     let plan = allreduce_allpairs::with(comm.ranks()).in_place(true).compile()?;
     let mut buffer = registered(comm, &pattern(comm.rank(), 8, 0))?;
     let options = Options::new().with_lowering(lowering);
-    // Another plan has a step with the same numbers, and must not be blamed.
-    check_all_reduce(comm, 8, 0)?;
     comm.with_options(&options).run_in_place(&plan, &mut buffer, ReduceOp::Sum)?;
     ensure_holds(comm, &buffer, &total(comm.ranks(), 8, 0))?;
     if let Some(timeout) = timeout {
@@ -131,20 +128,15 @@ fn captured_all_reduce(
     Ok((graphs.remove(0), buffer))
 }
 
+/// Whichever wait gives up first, the rank that has not made the call is blamed.
 pub(super) fn plan_timeout(mut comm: CudaCommunicator, lowering: Lowering) -> Result<()> {
-    // The host's wait for the other rank has the same bound, so it cannot be very short.
     let timeout = (comm.rank() == 0).then_some(Duration::from_secs(3));
     let (graph, _buffer) = captured_all_reduce(&mut comm, lowering, timeout)?;
     if comm.rank() == 0 {
         graph.launch()?;
         comm.stream().synchronize()?;
     }
-    let [place, wait] = match lowering {
-        Lowering::Direct => ["rank 0 waited for rank 1 ", "to make the call"],
-        Lowering::Packets => ["rank 0 stage ", "for a packet from rank 1"],
-        _ => ["rank 0 block ", " step "],
-    };
-    let words = ["`allreduce_allpairs`: rank 0 ", place, wait, "more than 3s"];
+    let words = ["rank 0 waited for rank 1 to make the call for more than 3s"];
     expect_failure(await_failure(&comm), ErrorKind::Timeout, &words)
 }
 

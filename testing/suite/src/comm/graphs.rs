@@ -162,3 +162,18 @@ pub(super) fn refusals(_: &Rig) -> Result<()> {
     streams[0].end_capture(NO_FLAGS)?;
     expect_failure(barrier, ErrorKind::InvalidUsage, &["must share a stream"])
 }
+
+/// A capture that begins after a call has been checked is no more allowed than any other.
+pub(super) fn begun_inside_a_group(_: &Rig) -> Result<()> {
+    let stream = CudaContext::new(0)?.new_stream()?;
+    let comm = on_streams(vec![stream.clone()])?.remove(0);
+    let outcome = comm.group(|group| {
+        group.barrier()?;
+        expect_failure(comm.synchronize(), ErrorKind::InvalidUsage, &["in use"])
+            .expect("it is refused");
+        stream.begin_capture(CU_STREAM_CAPTURE_MODE_RELAXED).expect("it can begin");
+        Ok(())
+    });
+    stream.end_capture(NO_FLAGS)?;
+    expect_failure(outcome, ErrorKind::InvalidUsage, &["allow_capture"])
+}

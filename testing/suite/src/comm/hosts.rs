@@ -11,9 +11,9 @@ use ringsmith::{ErrorKind, Lowering, Options, Protocol};
 use super::calls::{self, COLLECTIVES, Trial};
 use super::graphs::{self, allow_capture, capture};
 use super::job::{
-    IS_RANK, Script, await_death, ensure_holds, fifo, own_pattern, pattern, total, tuned,
+    IS_RANK, Script, await_death, ensure_holds, fifo, in_pairs, own_pattern, pattern, total, tuned,
 };
-use super::{failures, native};
+use super::{agreement, busy, enqueueing, failures, native};
 use crate::case::{Case, Outcome, expect_failure};
 use crate::compare::{download, ensure_same};
 use crate::rig::Rig;
@@ -25,6 +25,11 @@ pub(super) fn cases() -> impl Iterator<Item = Case> {
     let scripts: [(&str, Script); _] = [
         ("every-call", calls::every_call),
         ("as-selected", as_selected),
+        ("returns-at-once", enqueueing::returns_at_once),
+        ("mismatches", agreement::mismatches),
+        ("placements", agreement::placements),
+        ("busy-first-calls", busy::first_calls),
+        ("pairs", |comm, rig| in_pairs(&comm, rig, calls::every_call)),
         ("graph", graphs::replay),
         ("split", calls::split),
         ("default-fifos", default_fifos),
@@ -53,7 +58,7 @@ pub(super) fn cases() -> impl Iterator<Item = Case> {
 }
 
 /// Sizes and buffers that would not use FIFOs on one host, and a plan that asks for LL.
-fn as_selected(comm: CudaCommunicator, _: &Rig) -> Result<()> {
+pub(super) fn as_selected(comm: CudaCommunicator, _: &Rig) -> Result<()> {
     for (salt, collective) in COLLECTIVES.into_iter().enumerate() {
         let root = if collective.is_rooted() { salt % comm.ranks() } else { 0 };
         for (count, registered) in [(7, true), (5003, false)] {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ringsmith::cudarc::driver::{CudaContext, CudaSlice, CudaStream};
-use ringsmith::{CudaCommunicator, CudaRegistered, Lowering, Options};
+use ringsmith::{Calls, CudaCommunicator, CudaRegistered, Lowering, Options, UniqueId};
 
 use crate::case::{Case, case, report, side_by_side};
 use crate::compare::{download, ensure_same};
@@ -47,7 +47,7 @@ pub(super) fn processes(
     ranks: usize,
     script: impl Fn(CudaCommunicator, &Rig) -> Result<()> + Sync + 'static,
 ) -> Case {
-    launched(name, ranks, script, false)
+    launched(&format!("processes/{name}"), Launch::Plain, ranks, from_env(script))
 }
 
 /// The last rank is killed when it calls [`await_death`].
@@ -56,7 +56,46 @@ pub(super) fn processes_with_victim(
     ranks: usize,
     script: impl Fn(CudaCommunicator, &Rig) -> Result<()> + Sync + 'static,
 ) -> Case {
-    launched(name, ranks, script, true)
+    launched(&format!("processes/{name}"), Launch::WithVictim, ranks, from_env(script))
+}
+
+/// Each process can see only its own GPU.
+pub(super) fn confined_processes(name: &str, ranks: usize, script: Script) -> Case {
+    launched(&format!("confined/{name}"), Launch::Confined, ranks, from_env(script))
+}
+
+/// Two processes with two ranks each, on threads.
+pub(super) fn pairs(name: &str, script: Script) -> Case {
+    launched(&format!("pairs/{name}"), Launch::Plain, 2, move |rig| {
+        in_pairs(&CudaCommunicator::from_env()?, rig, script)
+    })
+}
+
+/// Runs `script` on a job that has two ranks for each of `parent`'s, and starts from the last one's id.
+pub(super) fn in_pairs(parent: &CudaCommunicator, rig: &Rig, script: Script) -> Result<()> {
+    let last = parent.ranks() - 1;
+    let bytes = if parent.rank() == last { UniqueId::new()?.to_bytes() } else { [0; 32] };
+    let mut id = parent.stream().clone_htod(&bytes)?;
+    parent.broadcast_in_place(&mut id, last)?;
+    parent.synchronize()?;
+    let id = UniqueId::from_bytes(download(&id)?[..].try_into()?);
+    let own = streams(rig, 2 * parent.ranks())?.into_iter().enumerate().skip(2 * parent.rank());
+    side_by_side(own.take(2).collect(), |(rank, stream)| {
+        script(tuned(CudaCommunicator::from_rank(stream, id, rank, 2 * parent.ranks())?)?, rig)
+    })
+}
+
+fn from_env(
+    script: impl Fn(CudaCommunicator, &Rig) -> Result<()> + Sync,
+) -> impl Fn(&Rig) -> Result<()> + Sync {
+    move |rig| script(tuned(CudaCommunicator::from_env()?)?, rig)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Launch {
+    Plain,
+    WithVictim,
+    Confined,
 }
 
 pub(super) fn await_death() -> Result<()> {
@@ -68,14 +107,14 @@ pub(super) fn await_death() -> Result<()> {
 /// Each rank is this program again, with the variables that `srun` would give it.
 fn launched(
     name: &str,
+    launch: Launch,
     ranks: usize,
-    script: impl Fn(CudaCommunicator, &Rig) -> Result<()> + Sync + 'static,
-    has_victim: bool,
+    rank: impl Fn(&Rig) -> Result<()> + Sync + 'static,
 ) -> Case {
-    let name = format!("processes/{name}");
+    let name = name.to_owned();
     case(name.clone(), move |rig| {
         if std::env::var_os(IS_RANK).is_some() {
-            return script(tuned(CudaCommunicator::from_env()?)?, rig);
+            return rank(rig);
         }
         let job = format!("{}-{}", std::process::id(), fastrand::u64(..));
         let start = |rank: usize| {
@@ -94,12 +133,28 @@ fn launched(
             ];
             command.envs(numbers.map(|(name, number)| (name, number.to_string())));
             command.env("SLURM_JOB_ID", &job).env(IS_RANK, "1");
+            if launch == Launch::Confined {
+                command.env("CUDA_VISIBLE_DEVICES", visible_gpu(rank % rig.gpus));
+            }
             Ok(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
         };
         let mut children = (0..ranks).map(start).collect::<Result<Vec<_>>>()?;
-        let killed = children.pop_if(|_| has_victim).map(kill_when_ready);
+        let killed = children.pop_if(|_| launch == Launch::WithVictim).map(kill_when_ready);
         report(children.into_iter().map(finish).chain(killed))
     })
+}
+
+/// How a child names one of the GPUs that this process sees.
+fn visible_gpu(ordinal: usize) -> String {
+    let listed = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    listed
+        .and_then(|list| list.split(',').nth(ordinal).map(str::to_owned))
+        .unwrap_or(ordinal.to_string())
+}
+
+/// Blocks on the host until all ranks have come, and puts nothing on a stream.
+pub(super) fn meet(comm: &CudaCommunicator) -> Result<()> {
+    Ok(comm.set_tuning_table(None)?)
 }
 
 fn finish(child: Child) -> Result<()> {

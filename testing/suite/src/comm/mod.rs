@@ -1,25 +1,39 @@
 //! The cases for communicators. Most are scripts that every rank runs, as threads or as processes.
 
+mod agreement;
 mod allocations;
+mod busy;
 mod calls;
+mod enqueueing;
 mod failures;
 mod graphs;
 mod hosts;
 mod job;
 mod lowerings;
 mod native;
+mod raw;
 mod registered;
 mod selection;
+mod self_check;
 mod transfers;
 
 pub use allocations::CountingAllocator;
 use ringsmith::Lowering;
 
 use crate::case::{Case, case};
-use job::{Script, processes, processes_with_victim, threads};
+use job::{Script, confined_processes, pairs, processes, processes_with_victim, threads};
 
 pub(crate) fn cases() -> Vec<Case> {
-    let everywhere: [(&str, usize, Script); 19] = [
+    let everywhere: [(&str, usize, Script); _] = [
+        ("as-selected", 3, hosts::as_selected),
+        ("scalar-on-device", 1, calls::scalar_on_device),
+        ("agreement/placements", 3, agreement::placements),
+        ("agreement/placements-in-slices", 3, agreement::placements_in_slices),
+        ("agreement/buffers", 3, agreement::buffers),
+        ("agreement/mismatches", 2, agreement::mismatches),
+        ("raw/alternating-streams", 2, raw::alternating_streams),
+        ("raw/groups", 2, raw::groups),
+        ("raw/own-memory", 2, raw::own_memory),
         ("every-call", 3, calls::every_call),
         ("groups", 3, calls::groups),
         ("queued-across-streams", 2, calls::queued_across_streams),
@@ -49,6 +63,21 @@ pub(crate) fn cases() -> Vec<Case> {
         cases.extend([threads(name, ranks, script), processes(name, ranks, script)]);
     }
     cases.extend([
+        pairs("every-call", calls::every_call),
+        pairs("as-selected", hosts::as_selected),
+        pairs("groups", calls::groups),
+        pairs("split", calls::split),
+        pairs("agreement/buffers", agreement::buffers),
+        pairs("returns-at-once", enqueueing::returns_at_once),
+        confined_processes("every-call", 3, calls::every_call),
+        confined_processes("as-selected", 3, hosts::as_selected),
+        processes("returns-at-once", 2, enqueueing::returns_at_once),
+        processes("raw/driver-calls", 2, enqueueing::few_driver_calls),
+        processes("raw/graph", 2, raw::graph),
+        processes("raw/held-after-a-failure", 2, raw::held_after_a_failure),
+        processes("scalars-on-devices", 2, calls::scalar_on_device),
+        processes("busy/first-calls", 3, busy::first_calls),
+        processes("busy/captured-first-call", 2, busy::captured_first_call),
         threads("one-rank", 1, calls::every_call),
         threads("options", 2, calls::options),
         threads("registered-plan-runs", 3, selection::registered_plan_runs),
@@ -58,6 +87,7 @@ pub(crate) fn cases() -> Vec<Case> {
         case("threads/native", native::on_threads),
         case("threads/graph", graphs::in_one_thread),
         case("threads/capture-refusals", graphs::refusals),
+        case("threads/capture-begun-inside-a-group", graphs::begun_inside_a_group),
         case("threads/beside-a-capture", graphs::beside_a_capture),
         case("threads/registered/freed-with-the-job", registered::freed_with_the_job),
         case("threads/foreign-stream-buffer", calls::foreign_stream_buffer),
@@ -87,6 +117,7 @@ pub(crate) fn cases() -> Vec<Case> {
             processes(&name("plan-timeout"), 2, move |comm, _| {
                 failures::plan_timeout(comm, lowering)
             }),
+            processes(&name("raw/late-peer"), 2, move |comm, _| raw::late_peer(comm, lowering)),
             processes(&name("left-before-a-replay"), 2, move |comm, _| {
                 failures::left_before_a_replay(comm, lowering)
             }),
@@ -96,5 +127,6 @@ pub(crate) fn cases() -> Vec<Case> {
         ]);
     }
     cases.extend(hosts::cases());
+    cases.push(self_check::case());
     cases
 }

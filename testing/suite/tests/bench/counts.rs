@@ -14,8 +14,8 @@ fn the_selected_allreduce_moves_the_least_and_waits_for_the_fewest_flags() {
             assert!(if is_fifo { bytes >= 2.0 } else { (1.0..=1.05).contains(&bytes) }, "{row}");
         }
         let right_trips = match (buffers, size) {
-            // Round the ring to reduce, and again to spread the result.
-            _ if is_fifo => 2 * (ranks - 1),
+            // Round the ring to reduce, and again to spread the result. Grids first compare their calls.
+            _ if is_fifo => 2 * (ranks - 1) + u32::from(gpus != "1"),
             // One grid needs no handshake.
             _ if gpus == "1" => 0,
             // One at the entry and one at the exit.
