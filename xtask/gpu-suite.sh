@@ -46,9 +46,9 @@ launched_job() {
 export -f launched_job
 
 check() {
-  step 180 "$suite" --hardware --jobs "$(nproc)" --skip processes/
+  step 150 "$suite" --hardware --jobs "$(nproc)" --skip processes/
   # Processes take turns on a GPU, so each step between two would wait for all the other cases.
-  step 80 "$suite" --hardware --jobs 3 processes/
+  step 120 "$suite" --hardware --jobs 3 processes/
   step 20 "$bundle/quickstart"
   step 20 "$bundle/ringsmith" run allreduce_ring --ranks 8 --count 1000003 --backend cuda
   step 20 bash -c 'launched_job "$@"' - \

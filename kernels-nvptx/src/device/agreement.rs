@@ -181,6 +181,13 @@ impl Call {
         load!("global", route::<K>(peer) + offset_of!(Route, inbox) as u64) + self.slot
     }
 
+    #[inline(always)]
+    fn have_begun(self, inboxes: [u64; 2]) -> bool {
+        let [one, other] =
+            inboxes.map(|slot| load!("relaxed.RS_SCOPE.global", slot, "call-signal-peek"));
+        (one ^ self.flag) | (other ^ self.flag) <= DATA
+    }
+
     /// The signals of `peer` and of rank 0, which have one signature; or nothing if it gave up.
     #[inline(always)]
     pub(super) fn receive<K: Party, const VECTORS: usize>(
@@ -190,6 +197,14 @@ impl Call {
         let inboxes = [self.inbox::<K>(peer), self.inbox::<K>(0)];
         let (mut polls, mut vigil) = (0_u32, Vigil::default());
         let cause = loop {
+            // Every block of a direct form waits here, so it polls one word until there is more to read.
+            if VECTORS == WHOLE
+                && !self.have_begun(inboxes)
+                && !polls.wrapping_add(1).is_multiple_of(POLLS_PER_CHECK)
+            {
+                polls = polls.wrapping_add(1);
+                continue;
+            }
             let signals @ [theirs, first] = inboxes.map(Signal::<VECTORS>::load);
             let has_both = theirs.is_of(self) & first.is_of(self);
             if has_both && !differ(theirs.signature(), first.signature()) {

@@ -57,17 +57,17 @@ struct Tally {
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
+    // A kernel that fails the check would be replaced by another, and its cases and timings would pass.
+    if std::env::var_os(SELF_CHECK).is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var(SELF_CHECK, "0") };
+    }
     match &arguments.instead {
         Some(Instead::Bench(arguments)) => {
             return bench::run(arguments).map(|()| ExitCode::SUCCESS);
         }
         Some(Instead::Counts) => return counts::print().map(|()| ExitCode::SUCCESS),
         None => {}
-    }
-    // A kernel that fails the check would be replaced by another, and its cases would pass.
-    if std::env::var_os(SELF_CHECK).is_none() {
-        // SAFETY: there is no other thread yet.
-        unsafe { std::env::set_var(SELF_CHECK, "0") };
     }
     let rig = Rig::find(arguments.small)?;
     let mut cases = ringsmith_suite::cases();

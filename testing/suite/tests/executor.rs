@@ -77,12 +77,9 @@ fn gpus_that_cannot_reach_each_other_go_through_the_host() {
 
 #[test]
 fn a_method_that_gives_a_wrong_answer_is_not_used() {
-    // The instruction before a packet's store puts the flag in its word. Here they are flags alone.
-    let (before, _) = ringsmith_kernels::PRIMITIVES.split_once("// sync:packet-data").unwrap();
-    let flag =
-        before.lines().nth_back(1).unwrap().trim_end_matches(';').rsplit(' ').next().unwrap();
+    // The first packets then carry their own flag as data.
     let mutation =
-        format!("sync:packet-data\nst.relaxed.sys.global.v2.b64 $0, {{{flag}, {flag}}};\n");
+        "sync:packet-data\nst.relaxed.sys.global.v2.b64 $0, {0x100000001, 0x100000001};\n";
     run_suite(&["self-check"], |suite, folder| {
         fs::write(folder.join("mutation"), mutation).unwrap();
         suite.env("PTX_EXEC_MUTATE", folder.join("mutation")).env("PTX_EXEC_DEVICES", "3");

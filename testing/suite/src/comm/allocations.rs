@@ -9,7 +9,7 @@ use ringsmith::prelude::*;
 use ringsmith::{Lowering, Options};
 
 use super::calls::check_all_reduce;
-use super::job::{ensure_holds, own_pattern, total};
+use super::job::{ensure_holds, meet, own_pattern, total};
 use crate::rig::Rig;
 
 thread_local! {
@@ -29,7 +29,7 @@ unsafe impl GlobalAlloc for CountingAllocator {
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: the caller promises that `alloc`, and so the system, gave it with this layout.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -79,4 +79,27 @@ pub(super) fn splits_give_memory_back(comm: CudaCommunicator, rig: &Rig) -> Resu
     // The first barrier connects the parent. On a GPU, other processes change what is free.
     ensure!(rig.is_hardware() || free[1] == free[3], "free bytes: {free:?}");
     Ok(comm.synchronize()?)
+}
+
+/// A long job that keeps loading plans must not keep all their memory, and one that is forgotten still runs.
+pub(super) fn old_plans_are_forgotten(comm: CudaCommunicator, rig: &Rig) -> Result<()> {
+    let (json, packets) =
+        (allreduce_ring::plan(2)?.to_json(), Options::new().with_lowering(Lowering::Packets));
+    let mut free = Vec::new();
+    for number in (0..90).chain([0]) {
+        let plan = Plan::from_json(&json.replace("allreduce_ring", &format!("ring_{number}")))?;
+        let (input, mut sum) = (own_pattern(&comm, 9, number)?, own_pattern(&comm, 9, 0)?);
+        comm.with_options(&packets).run(&plan, &input, &mut sum, ReduceOp::Sum)?;
+        ensure_holds(&comm, &sum, &total(2, 9, number))?;
+        meet(&comm)?;
+        free.push(comm.stream().context().mem_get_info()?.0 as i64);
+        meet(&comm)?;
+    }
+    let (at_first, at_last) = (free[10] - free[25], free[75] - free[90]);
+    // On a GPU, other processes change what is free.
+    ensure!(
+        rig.is_hardware() || at_last < at_first / 3,
+        "15 plans took {at_first} bytes, and then {at_last}"
+    );
+    Ok(())
 }

@@ -383,3 +383,11 @@ pub(super) fn scalar_on_device(comm: CudaCommunicator, _: &Rig) -> Result<()> {
     }
     Ok(())
 }
+
+/// More than a direct form, or a warp, has.
+pub(super) fn many_ranks(comm: CudaCommunicator, _: &Rig) -> Result<()> {
+    Trial::new(Collective::AllReduce, 45, 0)
+        .check(&comm, &Options::new().with_algorithm("allreduce_ring"))?;
+    comm.barrier()?;
+    check_ring_exchange(&comm, 45, 1)
+}

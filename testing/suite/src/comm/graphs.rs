@@ -157,7 +157,7 @@ pub(super) fn refusals(_: &Rig) -> Result<()> {
         &["during a capture"],
     )?;
     expect_failure(comms[0].synchronize(), ErrorKind::InvalidUsage, &["being captured"])?;
-    allow_capture(&mut comms[0])?;
+    comms.iter_mut().try_for_each(allow_capture)?;
     let barrier = comms[0].group(|group| group.barrier().and(group.on(&comms[1]).barrier()));
     streams[0].end_capture(NO_FLAGS)?;
     expect_failure(barrier, ErrorKind::InvalidUsage, &["must share a stream"])

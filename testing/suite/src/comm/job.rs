@@ -61,12 +61,12 @@ pub(super) fn processes_with_victim(
 
 /// Each process can see only its own GPU.
 pub(super) fn confined_processes(name: &str, ranks: usize, script: Script) -> Case {
-    launched(&format!("confined/{name}"), Launch::Confined, ranks, from_env(script))
+    launched(&format!("processes/confined/{name}"), Launch::Confined, ranks, from_env(script))
 }
 
 /// Two processes with two ranks each, on threads.
 pub(super) fn pairs(name: &str, script: Script) -> Case {
-    launched(&format!("pairs/{name}"), Launch::Plain, 2, move |rig| {
+    launched(&format!("processes/pairs/{name}"), Launch::Plain, 2, move |rig| {
         in_pairs(&CudaCommunicator::from_env()?, rig, script)
     })
 }
