@@ -81,6 +81,20 @@ pub(crate) struct Engine<B: sealed::Backend, A> {
     pub(crate) member: Member,
 }
 
+/// Shows that the buffers of the calls that are queued are on loan. An entry makes one for each launch.
+pub(crate) struct Lent(());
+
+impl Lent {
+    /// # Safety
+    ///
+    /// Every region that is queued on the engines that it is launched with must be memory of their
+    /// backend, as long as its call implies, and on loan until that call has ended or been discarded.
+    #[inline(always)]
+    pub(crate) unsafe fn new() -> Self {
+        Self(())
+    }
+}
+
 /// What an executor asks of selection.
 pub(crate) trait Algorithms<B: sealed::Backend>: Send {
     /// What runs `call`, given what all ranks are known to have in common.
@@ -133,13 +147,9 @@ pub(crate) trait Executor<B: sealed::Backend>: Sized + Send {
     fn queue_transfer(&mut self, transfer: Transfer) -> Result<(), Error>;
 
     /// Carries out what the engines of a group have queued, and returns the first failure.
-    ///
-    /// # Safety
-    ///
-    /// Every queued region must be on loan until the calls are discarded, and be as long as its
-    /// call implies.
-    unsafe fn launch<A: Algorithms<B>>(
+    fn launch<A: Algorithms<B>>(
         engines: &mut [impl DerefMut<Target = Engine<B, A>> + Send],
+        lent: Lent,
     ) -> Result<(), Error>;
 
     /// Forgets what is queued: the loans are about to end.

@@ -109,13 +109,7 @@ impl Transfer {
         if (bytes, type_number) == (self.region.bytes as u64, self.type_number().into()) {
             return Ok(());
         }
-        let Self { peer, data_type: own, region, is_part, .. } = *self;
-        if is_part != (type_number == u64::from(Self::PART)) {
-            let message = format!(
-                "ranks {peer} and {rank} disagree on the order of an all_to_all_v and a send"
-            );
-            return Err(Error::new(ErrorKind::Mismatch, message).blaming(peer.index()));
-        }
+        let Self { peer, data_type: own, region, .. } = *self;
         let sent = DataType::ALL.get(type_number as usize).copied().unwrap_or(own);
         let what = if sent == own { "count" } else { "element type" };
         let message = format!(

@@ -7,6 +7,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use crossbeam_utils::CachePadded;
 use ringsmith_compiler::Error;
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
@@ -140,6 +141,7 @@ impl Mapping {
     }
 
     /// The `len` values from byte `start` on, or none unless they are aligned and within it.
+    #[inline]
     pub(crate) fn view<T: Shareable>(&self, start: usize, len: usize) -> &[T] {
         let end = len.checked_mul(size_of::<T>()).and_then(|bytes| bytes.checked_add(start));
         if end.is_none_or(|end| end > self.bytes) || !start.is_multiple_of(align_of::<T>()) {
@@ -155,17 +157,17 @@ impl Mapping {
 pub(crate) struct Arena(Option<Mapping>);
 
 impl Arena {
-    /// Makes it at least `bytes` long, and returns its start. What it held may be lost.
-    pub(crate) fn reserve(&mut self, bytes: usize) -> Result<*mut u8, Error> {
+    /// Makes it at least `bytes` long. What it held may be lost.
+    pub(crate) fn reserve(&mut self, bytes: usize) -> Result<(), Error> {
         if bytes > self.0.as_ref().map_or(0, Mapping::len) {
             self.0 = None;
             self.0 = Some(Mapping::private(bytes)?);
         }
-        Ok(self.start())
+        Ok(())
     }
 
-    pub(crate) fn start(&self) -> *mut u8 {
-        self.0.as_ref().map_or(ptr::dangling_mut(), Mapping::start)
+    pub(crate) fn mapping(&self) -> Option<&Mapping> {
+        self.0.as_ref()
     }
 }
 
@@ -185,6 +187,8 @@ pub(crate) unsafe trait Shareable: Sync {}
 unsafe impl Shareable for AtomicU64 {}
 // SAFETY: it is an atomic integer.
 unsafe impl Shareable for AtomicU32 {}
+// SAFETY: it adds only padding.
+unsafe impl<T: Shareable> Shareable for CachePadded<T> {}
 
 /// Values at the start of a mapping.
 #[derive(Debug)]
@@ -206,11 +210,6 @@ impl<T: Shareable> Table<T> {
 
     pub(crate) fn mapping(&self) -> &Mapping {
         &self.mapping
-    }
-
-    /// What the mapping has after the values.
-    pub(crate) fn end(&self) -> *mut u8 {
-        self.mapping.start().wrapping_add(self.len * size_of::<T>())
     }
 }
 

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Engine;
 use super::claim::{Claim, Home};
 use crate::Backend;
-use crate::backend::Executor;
+use crate::backend::{Executor, Lent};
 
 /// Its buffers are borrowed for `'buf`, which outlasts the group.
 ///
@@ -59,6 +59,7 @@ impl<'buf, B: Backend> Batch<'buf, B> {
     pub(super) fn launch(&mut self) -> Result<(), Error> {
         // SAFETY: their queues were empty when this batch claimed them. `Caller` has since queued
         // only regions that are on loan to this batch, and checked their lengths.
-        unsafe { B::Executor::launch(&mut self.claims.get_mut()[..]) }
+        let lent = unsafe { Lent::new() };
+        B::Executor::launch(&mut self.claims.get_mut()[..], lent)
     }
 }

@@ -3,7 +3,7 @@
 use ringsmith_compiler::Error;
 
 use super::engine::HostExecutor;
-use super::loan::region;
+use super::memory::region;
 use super::{Host, HostRegistered};
 use crate::backend::sealed;
 use crate::call::Region;
@@ -82,7 +82,9 @@ impl HostCommunicator {
     /// `InvalidArgument` if a host's ranks ask for more than it has, `System` if the memory cannot be
     /// had, and whatever has ended the communicator.
     pub fn alloc_registered<T: Element>(&self, len: usize) -> Result<HostRegistered<T>, Error> {
-        self.set_up(|member, executor| executor.plans.direct.registry.allocate(member, len))
+        self.set_up(|member, executor| {
+            executor.plans.direct.memory.allocate_registered(member, len)
+        })
     }
 }
 

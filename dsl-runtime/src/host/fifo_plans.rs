@@ -7,9 +7,7 @@ use ringsmith_compiler::internal::Tuning;
 use rustc_hash::FxHashMap;
 
 use super::Round;
-use super::arithmetic::Arithmetic;
-use super::fifo::{self, Fifo, FifoKey};
-use super::loan::PlanCall;
+use super::memory::{Arithmetic, Fifo, FifoKey, PlanCall, fifo_tuning};
 use super::rank::RankState;
 use crate::job::Member;
 
@@ -32,7 +30,7 @@ impl FifoPlans {
 
     pub(super) fn start(&mut self, member: &mut Member, call: &PlanCall<'_>) -> Result<(), Error> {
         let plan = call.plan();
-        let suited = || fifo::tuning(member.job(), plan.executable().blocks_per_rank());
+        let suited = || fifo_tuning(member.job(), plan.executable().blocks_per_rank());
         let tuning = self.tuning.unwrap_or_else(suited);
         if !self.rank.is_prepared(plan) {
             let capacity = tuning.pipeline(plan).fifo_bytes;

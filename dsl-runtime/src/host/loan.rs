@@ -1,130 +1,105 @@
-//! A caller's buffers while a launched call has them on loan. Here alone does an address become memory.
+//! The entries whose calls outlive them or take addresses, each of which vouches for their loan.
 
-use ringsmith_compiler::{Error, Lowering, Plan};
+use ringsmith_compiler::Error;
 
-use super::Host;
-use crate::Element;
-use crate::call::{Call, Region, Transfer};
-use crate::candidate::Candidate;
-use crate::element::Reduction;
-use crate::native::NativeCall;
+use super::engine::HostExecutor;
+use super::pending::{Pending, Started};
+use super::{Host, HostCommunicator};
+use crate::backend::{Executor, Lent};
+use crate::comm::Claim;
+use crate::{Caller, RawCall};
 
-pub(super) fn region<T>(start: *mut T, length: usize) -> Region {
-    Region { address: start.expose_provenance() as u64, bytes: length * size_of::<T>() }
-}
-
-pub(super) fn pointer(region: Region) -> *mut u8 {
-    std::ptr::with_exposed_provenance_mut(region.address as usize)
-}
-
-/// An empty region may have any address, which a slice may not.
-fn slice<T>(region: Region) -> *mut [T] {
-    let start = if region.bytes == 0 { std::ptr::dangling_mut() } else { pointer(region).cast() };
-    std::ptr::slice_from_raw_parts_mut(start, region.bytes / size_of::<T>())
-}
-
-/// One rank's part in a run of a plan, on buffers that are usable and as long as it implies.
-pub(super) struct PlanCall<'a> {
-    call: &'a Call,
-    plan: &'a Plan,
-    lowering: Lowering,
-    is_registered: bool,
-}
-
-impl<'a> PlanCall<'a> {
-    /// `None` for a native algorithm.
+impl HostCommunicator {
+    /// Starts a [group](crate::Calls::group) of calls, and returns at once. The closure makes them
+    /// on parts of `buffers`, which [`Pending::wait`] gives back.
     ///
-    /// # Safety
+    /// A thread of the communicator carries them out in the meantime. Collectives run in the order
+    /// in which they were started or called, and sends and receives go on beside them.
     ///
-    /// `candidate` must have been chosen for `call`, whose regions must stay on loan until this
-    /// rank has finished the plan or withdrawn from it.
-    #[inline(always)]
-    pub(super) unsafe fn new(
-        call: &'a Call,
-        candidate: &'a Candidate,
-        is_registered: bool,
-    ) -> Option<Self> {
-        let plan = candidate.plan.as_ref()?;
-        Some(Self { call, plan, lowering: candidate.lowering, is_registered })
-    }
-
-    pub(super) fn plan(&self) -> &'a Plan {
-        self.plan
-    }
-
-    pub(super) fn lowering(&self) -> Lowering {
-        self.lowering
-    }
-
-    /// Whether peers can load and store on its buffers.
-    pub(super) fn is_registered(&self) -> bool {
-        self.is_registered
-    }
-
-    /// In place, it is the output.
-    pub(super) fn input(&self) -> Region {
-        self.call.input
-    }
-
-    pub(super) fn output(&self) -> Region {
-        self.call.output
-    }
-
-    #[inline]
-    pub(super) fn share_bytes(&self) -> usize {
-        self.call.share_bytes()
-    }
-
-    pub(super) fn reduction(&self) -> Reduction {
-        self.call.reduction
-    }
-}
-
-/// A send whose buffer can be read, or a receive whose buffer can be written.
-pub(super) struct LentTransfer(Transfer);
-
-impl LentTransfer {
-    /// # Safety
+    /// ```
+    /// use ringsmith::prelude::*;
     ///
-    /// Its region must be on loan for as long as this lives. Nothing may write it meanwhile, and if
-    /// it receives, nothing may read it.
-    pub(super) unsafe fn new(transfer: Transfer) -> Self {
-        Self(transfer)
-    }
-
-    pub(super) fn bytes(&self) -> &[u8] {
-        // SAFETY: the region is on loan, and nothing else writes it.
-        unsafe { &*slice(self.0.region) }
-    }
-
-    /// Puts `data` in a receive's buffer, from `offset` on. It must fit.
-    pub(super) fn write(&mut self, offset: usize, data: &[u8]) {
-        assert_eq!(self.0.direction, crate::call::Direction::Receive);
-        // SAFETY: a receive's region is on loan to it alone.
-        let buffer = unsafe { &mut *slice::<u8>(self.0.region) };
-        buffer[offset..][..data.len()].copy_from_slice(data);
-    }
-}
-
-impl std::ops::Deref for LentTransfer {
-    type Target = Transfer;
-
-    fn deref(&self) -> &Transfer {
-        &self.0
-    }
-}
-
-impl NativeCall<'_, Host> {
-    /// The input and the output, if the elements are `T`s. In place, there is no input and the
-    /// output is the rank's one buffer. What a rank has no use for is empty.
+    /// let ranks = HostCommunicator::for_threads(2)?;
+    /// let start = |comm: &HostCommunicator| {
+    ///     comm.start(vec![1.0_f32; 1000], |g, buffer| g.all_reduce_in_place(buffer, ReduceOp::Sum))
+    /// };
+    /// let (first, second) = (start(&ranks[0])?, start(&ranks[1])?);
+    /// assert_eq!((first.wait()?[0], second.wait()?[999]), (2.0, 2.0));
+    /// # Ok::<(), ringsmith::Error>(())
+    /// ```
+    ///
+    /// The calls cannot borrow anything else that could go away:
+    ///
+    /// ```compile_fail,E0597
+    /// use ringsmith::prelude::*;
+    ///
+    /// let (comm, local) = (HostCommunicator::for_threads(1).unwrap().remove(0), [1]);
+    /// std::mem::forget(comm.start((), |g, ()| g.send(&local, 0)));
+    /// ```
     ///
     /// # Errors
     ///
-    /// `InvalidArgument` if the elements are of another type.
-    pub fn buffers<T: Element>(&mut self) -> Result<(Option<&[T]>, &mut [T]), Error> {
-        self.check_type::<T>()?;
-        let [input, output] = [self.input, self.output].map(slice::<T>);
-        // SAFETY: they are `T`s that are on loan for the call, and out of place they do not overlap.
-        Ok(unsafe { ((!self.request().in_place).then(|| &*input), &mut *output) })
+    /// What the closure returns, `InvalidUsage` if the communicator is in use, and `System` if its
+    /// thread cannot be had. Then nothing has been started, and `buffers` is dropped.
+    pub fn start<T: 'static>(
+        &self,
+        buffers: T,
+        calls: impl for<'buf> FnOnce(&Caller<'_, 'buf, Host>, &'buf mut T) -> Result<(), Error>,
+    ) -> Result<Pending<T>, Error> {
+        let mut buffers = vec![buffers];
+        let kept = &mut buffers[0];
+        // SAFETY: the calls can have borrowed only from `buffers`, or for ever. The `Pending` keeps
+        // those in place and untouched until the calls have ended, or leaks them.
+        let launch = |claims: &mut [Claim<Host>]| Started::launch(claims, unsafe { Lent::new() });
+        Ok(self.collect(|caller| calls(caller, kept), launch)?.keeping(buffers))
+    }
+
+    /// Starts `calls` as one group, as [`start`](Self::start) does. Calls on several communicators
+    /// need no common group, since each goes on by itself.
+    ///
+    /// # Safety
+    ///
+    /// Every buffer must be memory of this process, as long as its call implies, and initialised.
+    /// Until the calls have ended, it must stay allocated, nothing else may write it, and if the call
+    /// writes it, nothing else may read it. They have ended once the [`Pending`] has given `true`
+    /// or any error but `InvalidUsage`, or has been waited for or dropped outside a group's closure.
+    ///
+    /// Collectives that run after one another on this communicator may share buffers, and so may a
+    /// group's sends and receives with its collectives.
+    ///
+    /// # Errors
+    ///
+    /// Those with which [`Calls`](crate::Calls#errors) and [`RawCall`] refuse a call, and `System`
+    /// if a thread cannot be had. Then none of them has been started.
+    pub unsafe fn start_raw(&self, calls: &[RawCall<'_>]) -> Result<Pending, Error> {
+        let claim = self.queue_raw(calls)?;
+        // SAFETY: the claim has only these calls, whose buffers the caller lends until they have ended.
+        let lent = unsafe { Lent::new() };
+        Ok(Started::launch(&mut [claim], lent)?.keeping(vec![()]))
+    }
+
+    /// Makes `calls` as one group, on this thread, and returns when they have ended.
+    ///
+    /// # Safety
+    ///
+    /// The buffers must be as [`start_raw`](Self::start_raw) requires, until this returns.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Calls`](crate::Calls#errors) and of [`RawCall`].
+    pub unsafe fn call_raw(&self, calls: &[RawCall<'_>]) -> Result<(), Error> {
+        let claim = self.queue_raw(calls)?;
+        // SAFETY: the claim has only these calls, whose buffers the caller lends until it is dropped.
+        let lent = unsafe { Lent::new() };
+        HostExecutor::launch(&mut [claim], lent)
+    }
+
+    fn queue_raw(&self, calls: &[RawCall<'_>]) -> Result<Claim<Host>, Error> {
+        if calls.iter().any(RawCall::has_scalar_on_device) {
+            return Err(Error::invalid("the host cannot read a scalar that is on a GPU"));
+        }
+        let mut claim = self.claim()?;
+        calls.iter().try_for_each(|call| call.queue(&mut claim))?;
+        Ok(claim)
     }
 }

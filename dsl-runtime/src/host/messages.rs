@@ -12,8 +12,7 @@ use ringsmith_compiler::internal::Rank;
 use rustc_hash::FxHashMap;
 
 use super::DEFAULT_TUNING;
-use super::fifo::{self, Fifo, Receiver, Sender};
-use super::loan::LentTransfer;
+use super::memory::{Fifo, LentTransfer, Receiver, Sender, fifo_tuning};
 use crate::call::{Direction, Transfer};
 use crate::job::Member;
 use crate::shared::PAGE;
@@ -82,7 +81,7 @@ fn stride(capacity: usize) -> usize {
 
 impl<O: Copy> Messages<O> {
     pub(super) fn new(member: &mut Member) -> Self {
-        let capacity = fifo::tuning(member.job(), member.ranks()).fifo_bytes;
+        let capacity = fifo_tuning(member.job(), member.ranks()).fifo_bytes;
         let start = member.reserve(member.ranks().pow(2) * stride(capacity));
         Self { start, capacity, links: Vec::new(), by_peer: FxHashMap::default(), busy: Vec::new() }
     }

@@ -3,43 +3,31 @@
 
 #![deny(unsafe_code)]
 
-#[expect(unsafe_code, reason = "loads and stores in SIMD")]
-mod arithmetic;
 mod communicator;
-#[expect(unsafe_code, reason = "runs a verified direct form")]
 mod direct;
-#[expect(unsafe_code, reason = "gives a direct form the buffers of all ranks")]
 mod direct_plans;
-#[expect(unsafe_code, reason = "keeps buffers on loan from a call's launch to its end")]
+#[forbid(unsafe_code)]
 mod engine;
-#[expect(unsafe_code, reason = "lends pieces of a shared ring")]
-mod fifo;
 mod fifo_plans;
-#[expect(unsafe_code, reason = "lends buffers to threads that outlive a call")]
 mod group;
-#[expect(unsafe_code, reason = "a system call")]
-mod kernel_copy;
-#[expect(unsafe_code, reason = "turns addresses into slices")]
+#[expect(unsafe_code, reason = "the entries that put buffers on loan")]
 mod loan;
+mod memory;
 mod messages;
-#[expect(unsafe_code, reason = "the entries whose calls outlive them, or take addresses")]
 mod pending;
 mod plans;
 mod progress;
-#[expect(unsafe_code, reason = "runs a verified plan through FIFOs")]
 mod rank;
 mod stores;
-#[expect(unsafe_code, reason = "moves one tile of a verified plan")]
 mod transfer;
 mod transport;
-mod window;
 
 pub use communicator::HostCommunicator;
 pub use group::HostGroup;
+pub use memory::{BorrowedWindow, HostRegistered, HostWindow};
 pub use pending::Pending;
 use ringsmith_compiler::Plan;
 use ringsmith_compiler::internal::Tuning;
-pub use window::{BorrowedWindow, HostRegistered, HostWindow};
 
 use crate::failure::Waiting;
 

@@ -3,10 +3,9 @@
 use ringsmith_compiler::{Error, Lowering};
 
 use super::Round;
-use super::arithmetic::Arithmetic;
 use super::direct_plans::DirectPlans;
 use super::fifo_plans::FifoPlans;
-use super::loan::PlanCall;
+use super::memory::{Arithmetic, PlanCall};
 use crate::ReduceOp;
 use crate::job::Member;
 

@@ -9,9 +9,7 @@ use ringsmith_compiler::{Error, Plan};
 use ringsmith_kernels::abi::{PADDING_BYTES, Stall, Wait};
 
 use super::Round;
-use super::arithmetic::Arithmetic;
-use super::fifo::{Fifo, FifoKey, Receiver, Sender};
-use super::loan::{PlanCall, pointer};
+use super::memory::{Arithmetic, Fifo, FifoKey, PlanCall, Receiver, Room, Sender, Span};
 use super::stores::Stores;
 use super::transfer::{Buffers, Piece};
 use crate::cache::PlanCache;
@@ -26,10 +24,14 @@ pub(super) struct RankState {
 }
 
 struct Prepared {
-    blocks: Vec<BlockState>,
+    blocks: Blocks,
     peers: Vec<usize>,
-    tile_bytes: usize,
     padding: Vec<u8>,
+}
+
+struct Blocks {
+    states: Vec<BlockState>,
+    tile_bytes: usize,
 }
 
 #[repr(align(128))]
@@ -69,7 +71,7 @@ impl RankState {
         let prepared =
             self.plans.get_or_prepare(plan, || Prepared::new(plan, self.rank, tuning, open))?;
         self.scratch.reserve(Layout::new(plan, share_bytes).scratch_bytes(plan))?;
-        let states = prepared.blocks.iter_mut();
+        let states = prepared.blocks.states.iter_mut();
         for (state, block) in states.zip(&plan.executable().ranks[self.rank.index()]) {
             let has_work = share_bytes > 0 && !block.instructions.is_empty();
             let instance = if has_work { 0 } else { plan.instances() };
@@ -88,28 +90,27 @@ impl RankState {
         let (plan, share_bytes) = (call.plan(), call.share_bytes());
         let mut round = Round { moved: false, stall: None };
         let Some(prepared) = self.plans.get(plan) else { return round };
+        let [input, output] = call.buffers();
         let buffers = Buffers {
-            input: pointer(call.input()),
-            output: pointer(call.output()),
-            scratch: self.scratch.start(),
-            padding: prepared.padding.as_mut_ptr(),
+            input,
+            output,
+            scratch: Span::of_arena(&self.scratch),
+            padding: Span::of_slice(&mut prepared.padding),
             streams: super::streams(plan, share_bytes),
             layout: Layout::new(plan, share_bytes),
             executable: plan.executable(),
             instances: plan.instances(),
         };
         for (id, block) in plan.executable().ranks[self.rank.index()].iter().enumerate() {
-            while prepared.blocks[id].at.instance < buffers.instances {
-                // SAFETY: `buffers` has what the call has on loan, and what `start` made for it.
-                let Err(wait) = (unsafe { prepared.move_piece(id, block, &buffers, arithmetic) })
-                else {
+            while prepared.blocks.states[id].at.instance < buffers.instances {
+                let Err(wait) = prepared.blocks.move_piece(id, block, &buffers, arithmetic) else {
                     round.moved = true;
                     continue;
                 };
                 // A wait for a peer says more than one for a block that waits for it.
                 if round.stall.is_none() || wait != Wait::Dependence {
                     let (rank, instruction) =
-                        (self.rank.0 as u16, prepared.blocks[id].at.instruction);
+                        (self.rank.0 as u16, prepared.blocks.states[id].at.instruction);
                     let stall = Stall { rank, block: id as u32, instruction, wait };
                     round.stall = Some(Waiting::Step(stall));
                 }
@@ -149,50 +150,48 @@ impl Prepared {
         peers.sort_unstable();
         peers.dedup();
         let padding = executable.shape.buffer_chunks() * plan.instances() * PADDING_BYTES as usize;
-        Ok(Self { blocks, peers, tile_bytes: pipeline.tile_bytes, padding: vec![0; padding] })
+        let blocks = Blocks { states: blocks, tile_bytes: pipeline.tile_bytes };
+        Ok(Self { blocks, peers, padding: vec![0; padding] })
     }
+}
 
-    /// Moves one tile of one chunk, or says what that waits for.
-    ///
-    /// # Safety
-    ///
-    /// `buffers` must be valid for the plan that this was prepared for, and `block` be its `id`th.
-    unsafe fn move_piece(
+impl Blocks {
+    /// Moves one tile of one chunk of `block`, which is the `id`th, or says what that waits for.
+    fn move_piece(
         &mut self,
         id: usize,
         block: &ExecutableBlock,
         buffers: &Buffers<'_>,
         arithmetic: &Arithmetic,
     ) -> Result<(), Wait> {
-        let at = self.blocks[id].at;
+        let at = self.states[id].at;
         let instruction = &block.instructions[at.instruction as usize];
         for other in &instruction.after {
             let once_over = Cursor { instruction: other.step + 1, chunk: 0, ..at };
-            if self.blocks[other.block.index()].at < once_over {
+            if self.states[other.block.index()].at < once_over {
                 return Err(Wait::Dependence);
             }
         }
-        let BlockState { sender, receiver, stores, at: next } = &mut self.blocks[id];
-        let mut sender = sender.as_mut().filter(|_| instruction.sends);
+        let BlockState { sender, receiver, stores, at: next } = &mut self.states[id];
+        let sender = sender.as_mut().filter(|_| instruction.sends);
         let mut receiver = receiver.as_mut().filter(|_| instruction.receives);
         let bytes = self.tile_bytes.min(buffers.layout.chunk_bytes - at.tile_offset);
+        let incoming =
+            receiver.as_mut().map(|end| end.arrival(bytes).ok_or(Wait::Data)).transpose()?;
+        let room = sender.map(|end| end.room(bytes).ok_or(Wait::Room)).transpose()?;
         let piece = Piece {
             instruction,
             instance: at.instance,
             chunk: at.chunk,
             offset: at.tile_offset,
             bytes,
-            incoming: receiver
-                .as_mut()
-                .map(|end| end.arrival(bytes).ok_or(Wait::Data))
-                .transpose()?,
-            outgoing: sender.as_mut().map(|end| end.room(bytes).ok_or(Wait::Room)).transpose()?,
+            incoming,
+            outgoing: room.as_ref().map(Room::span),
         };
         stores.write(if instruction.sends { bytes } else { 0 }, |streams| {
-            // SAFETY: the FIFOs have lent `bytes` each, and the verifier proved the operands in bounds.
-            unsafe { piece.transfer(buffers, arithmetic, streams) }
+            piece.transfer(buffers, arithmetic, streams);
         });
-        sender.into_iter().for_each(|end| end.publish(bytes));
+        room.into_iter().for_each(Room::publish);
         receiver.into_iter().for_each(|end| end.release(bytes));
 
         *next = if at.chunk + 1 < instruction.count {

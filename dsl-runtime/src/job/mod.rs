@@ -45,7 +45,7 @@ use crate::sync::Bell;
 use board::Board;
 use process::Process;
 use rank_map::RankMap;
-use remote::Remote;
+pub(crate) use remote::Remote;
 
 /// As many as a plan can have.
 pub(crate) const MAX_RANKS: usize = 4096;

@@ -6,6 +6,7 @@ mod bell;
 mod prefetch;
 mod ring;
 mod sleep;
+mod team;
 
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::Duration;
@@ -15,6 +16,7 @@ pub(crate) use prefetch::{prefetch, prefetch_for_writing};
 pub(crate) use ring::{CACHE_LINE, Positions, Reader, Writer};
 use rustix::thread::futex;
 pub(crate) use sleep::{Bells, Sleeper, Waker, cores, spin};
+pub(crate) use team::Team;
 
 use crate::shared::Shareable;
 

@@ -4,7 +4,7 @@ use ringsmith_compiler::Error;
 use smallvec::SmallVec;
 
 use super::{Cuda, CudaCommunicator};
-use crate::backend::Executor;
+use crate::backend::{Executor, Lent};
 use crate::comm::{Claim, Engine};
 use crate::cuda::executor::CudaExecutor;
 
@@ -37,6 +37,6 @@ impl OpenGroup {
     /// has passed it.
     pub(in crate::cuda) unsafe fn launch(mut self) -> Result<(), Error> {
         // SAFETY: the queues were empty when they were claimed, and the caller vouches for the rest.
-        unsafe { CudaExecutor::launch(&mut self.0[..]) }
+        CudaExecutor::launch(&mut self.0[..], unsafe { Lent::new() })
     }
 }

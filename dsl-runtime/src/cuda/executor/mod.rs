@@ -22,7 +22,7 @@ use super::rank_stream::RankStream;
 use super::site::{Post, Site, Work};
 use super::transfers::Transfers;
 use super::{Cuda, lock};
-use crate::backend::{Algorithms, Engine, Executor};
+use crate::backend::{Algorithms, Engine, Executor, Lent};
 use crate::call::{Call, Transfer};
 use crate::candidate::{Candidate, Facts};
 use crate::failure;
@@ -284,11 +284,12 @@ impl Executor<Cuda> for CudaExecutor {
         Ok(())
     }
 
-    unsafe fn launch<A: Algorithms<Cuda>>(
+    fn launch<A: Algorithms<Cuda>>(
         engines: &mut [impl DerefMut<Target = Engine<Cuda, A>> + Send],
+        _: Lent,
     ) -> Result<(), Error> {
         // SAFETY: every region was lent to its rank's stream, which orders its later uses, or was given
-        // to the raw entry under the same promise. The caller keeps the loans and has checked the lengths.
+        // to the raw entry under the same promise. `Lent` shows that the loans and lengths hold.
         let loan = unsafe { OnLoan::vouched_for() };
         let mut parties = SmallVec::<[_; 8]>::new();
         for engine in engines {

@@ -1,23 +1,17 @@
 //! One rank's run of a direct form. It goes as far as it can without waiting.
 
-mod base;
-mod exchange;
 mod script;
 mod scripts;
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-pub(super) use base::Base;
-use base::PACKETS;
-pub(super) use exchange::Exchange;
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, Lowering, Plan};
 use script::{Action, Script};
 use scripts::{Key, Scripts};
 
-use super::arithmetic::{Arithmetic, Fold};
-use super::kernel_copy::KernelCopies;
+use super::memory::{Access, Arithmetic, Exchange};
 use super::stores::Stores;
 use crate::failure::{Awaited, DirectStall};
 use crate::sync::{Sleeper, prefetch, prefetch_for_writing, spin};
@@ -33,11 +27,7 @@ enum Phase {
 pub(super) struct DirectRank {
     rank: Rank,
     exchange: Exchange,
-    /// By [`Base`]. Only those that the form touches need be set.
-    bases: Vec<*mut u8>,
     scripts: Scripts,
-    /// Here only so that it is not set up for every pass.
-    fold: Fold,
     stores: Stores,
     /// The flag of the current call's packets.
     number: u64,
@@ -49,17 +39,12 @@ pub(super) struct DirectRank {
     action: usize,
 }
 
-// SAFETY: the pointers are to plain bytes, and are used only while a call borrows those.
-unsafe impl Send for DirectRank {}
-
 impl DirectRank {
     pub(super) fn new(rank: Rank, exchange: Exchange) -> Self {
         Self {
             rank,
-            bases: vec![std::ptr::null_mut(); Base::count(exchange.ranks())],
             exchange,
             scripts: Scripts::default(),
-            fold: Fold::new(0, false),
             stores: Stores::default(),
             number: 0,
             entered: 0,
@@ -70,13 +55,10 @@ impl DirectRank {
         }
     }
 
-    pub(super) fn exchange(&self) -> &Exchange {
-        &self.exchange
-    }
-
+    /// The flag of the loaded call's packets.
     #[inline]
-    pub(super) fn set(&mut self, base: Base, start: *mut u8) {
-        self.bases[base.index()] = start;
+    pub(super) fn number(&self) -> u64 {
+        self.number
     }
 
     /// Readies a call that selection has found the plan fit for. `number` is the flag of its packets,
@@ -91,7 +73,6 @@ impl DirectRank {
         number: u64,
     ) -> Result<(), Error> {
         self.scripts.load(plan, Key { lowering, is_copied, share_bytes }, self.rank)?;
-        self.set(PACKETS, self.exchange.slots(number));
         (self.number, self.tile, self.action) = (number, 0, 0);
         Ok(())
     }
@@ -107,15 +88,15 @@ impl DirectRank {
 
     /// Sends the packets that are only this rank's input, and writes nothing else, so that they can
     /// travel with the call's announcement. That must then wake their receivers.
-    ///
-    /// # Safety
-    ///
-    /// This rank's input must suit the loaded call, and all ranks have finished the call before last.
+    /// All ranks must have finished the call before last.
     #[inline]
-    pub(super) unsafe fn send_early(&mut self, arithmetic: &Arithmetic) -> Result<(), Error> {
+    pub(super) fn send_early(
+        &mut self,
+        access: &mut Access<'_>,
+        arithmetic: &Arithmetic,
+    ) -> Result<(), Error> {
         let early = self.script().early;
-        // SAFETY: the caller vouches for the input and the slots.
-        unsafe { self.run_until(early, None, arithmetic, None) }?;
+        self.run_until(early, access, arithmetic, None)?;
         self.action += usize::from(early > 0);
         Ok(())
     }
@@ -123,14 +104,14 @@ impl DirectRank {
     /// Starts fetching the first packets, so that they come with their senders' announcements.
     #[inline]
     pub(super) fn prefetch(&self) {
-        let slots = self.exchange.slots(self.number);
+        let slots = self.exchange.slots_start(self.number);
         self.script().first_received.iter().for_each(|&line| prefetch(slots.wrapping_add(line)));
     }
 
     /// The next call is often like this one. All ranks are done with the slots that it would write.
     #[inline]
     pub(super) fn prefetch_for_next_call(&self) {
-        let slots = self.exchange.slots(self.number + 1);
+        let slots = self.exchange.slots_start(self.number + 1);
         self.script()
             .first_sent
             .iter()
@@ -146,16 +127,10 @@ impl DirectRank {
     }
 
     /// Returns whether it moved, and what it waits for unless it has finished.
-    ///
-    /// # Safety
-    ///
-    /// A call must have been started, with `copies` if it was loaded as `is_copied`. Until their
-    /// ranks have left it, the bases must be of memory that is as long as it implies, and that nothing
-    /// else uses.
     #[inline]
-    pub(super) unsafe fn advance(
+    pub(super) fn advance(
         &mut self,
-        mut copies: Option<&mut KernelCopies>,
+        access: &mut Access<'_>,
         arithmetic: &Arithmetic,
         sleeper: &Sleeper,
     ) -> Result<(bool, Option<DirectStall>), Error> {
@@ -164,9 +139,7 @@ impl DirectRank {
         let mut stall = None;
         while self.phase == Phase::Working {
             let end = self.script().actions.len();
-            // SAFETY: the caller vouches for the memory.
-            stall =
-                unsafe { self.run_until(end, copies.as_deref_mut(), arithmetic, Some(sleeper)) }?;
+            stall = self.run_until(end, access, arithmetic, Some(sleeper))?;
             if stall.is_some() {
                 break;
             }
@@ -197,19 +170,14 @@ impl DirectRank {
     }
 
     /// Takes this tile's actions up to `end`, or to a wait.
-    ///
-    /// # Safety
-    ///
-    /// As for `advance`. The verifier has proved that the waits order all accesses.
-    unsafe fn run_until(
+    fn run_until(
         &mut self,
         end: usize,
-        mut copies: Option<&mut KernelCopies>,
+        access: &mut Access<'_>,
         arithmetic: &Arithmetic,
         sleeper: Option<&Sleeper>,
     ) -> Result<Option<DirectStall>, Error> {
-        let Self { rank, ref exchange, ref bases, ref scripts, ref mut fold, number, tile, .. } =
-            *self;
+        let Self { rank, ref exchange, ref scripts, number, tile, .. } = *self;
         let script = scripts.current();
         let end_of = |stage| self.entered + tile as u64 * script.most_stages + u64::from(stage) + 1;
         for action in &script.actions[self.action..end] {
@@ -224,8 +192,7 @@ impl DirectRank {
                     }
                 }
                 Action::AwaitPacket { stage, slot, flag } => {
-                    // SAFETY: the script has the offset from the packets' room.
-                    if unsafe { exchange.flag(number, flag) }.load(Acquire) != number {
+                    if exchange.flag(number, flag).load(Acquire) != number {
                         return Ok(Some(DirectStall {
                             rank,
                             stage,
@@ -233,33 +200,17 @@ impl DirectRank {
                         }));
                     }
                 }
-                Action::Fold(ref run) => {
-                    let Some(copies) = &mut copies else {
-                        self.stores.write(
-                            if run.packets != 0 { run.bytes } else { 0 },
-                            #[inline(always)]
-                            |streams| {
-                                script.aim(fold, run, (tile, bases), streams);
-                                // SAFETY: the verifier proved the cells in bounds.
-                                unsafe { arithmetic.fold(fold) }
-                            },
-                        );
-                        self.action += 1;
-                        continue;
-                    };
-                    script.aim(fold, run, (tile, bases), false);
-                    let owner = |source: usize| {
-                        let base = script.operands[run.sources.start + source].base;
-                        base.buffer_owner().filter(|&owner| owner != rank)
-                    };
-                    // SAFETY: the verifier proved the cells in bounds, and `owner` names those that
-                    // are in another rank's buffers.
-                    unsafe { copies.fold(fold, owner, arithmetic) }?;
+                Action::Fold(ref run) if access.is_copied() => {
+                    access.copy_and_fold(&script.aim(run, tile, false), arithmetic)?;
                 }
-                // SAFETY: the script has the offset from the packets' room, which the packet fits.
-                Action::Publish { slot, flag } => unsafe {
-                    exchange.publish(number, slot, flag, script.packet_bytes)
-                },
+                Action::Fold(ref run) => self.stores.write(
+                    if run.packets != 0 { run.bytes } else { 0 },
+                    #[inline(always)]
+                    |streams| access.fold(&script.aim(run, tile, streams), arithmetic),
+                ),
+                Action::Publish { slot, flag } => {
+                    exchange.publish(number, slot, flag, script.packet_bytes);
+                }
                 Action::EndStage(stage) => exchange.progress(rank).store(end_of(stage), Release),
                 Action::Wake(ref peers) => {
                     let peers = script.ranks[peers.clone()].iter().map(|peer| peer.index());

@@ -6,9 +6,7 @@ use ringsmith_compiler::internal::{Cell, Direct, Layout, Memory, Pass, Rank, Sta
 use ringsmith_compiler::{Lowering, Plan};
 use smallvec::SmallVec;
 
-use super::base::{Base, PACKETS};
-use super::exchange::flag_bytes;
-use crate::host::arithmetic::Fold;
+use crate::host::memory::{self, Base, Operand, PACKETS, flag_bytes};
 use crate::policy::PacketRoom;
 use crate::sync::CACHE_LINE;
 
@@ -16,12 +14,6 @@ use crate::sync::CACHE_LINE;
 const TILE_BYTES: usize = 64 << 10;
 /// The most cache lines to ask for at once. A core can have about so many misses under way.
 const MOST_PREFETCHED: usize = 24;
-
-#[derive(Clone, Copy)]
-pub(super) struct Operand {
-    pub(super) base: Base,
-    pub(super) offset: usize,
-}
 
 /// Bytes of one instance of a pass that are contiguous in every operand.
 #[derive(Clone)]
@@ -119,26 +111,23 @@ impl Script {
         });
     }
 
-    /// Sets `fold` to what `tile` does of `run`, which may be nothing.
+    /// What `tile` does of `run`, which may be nothing.
     #[inline(always)]
-    pub(super) fn aim(
-        &self,
-        fold: &mut Fold,
-        run: &Run,
-        (tile, bases): (usize, &[*mut u8]),
-        streams_packets: bool,
-    ) {
+    pub(super) fn aim(&self, run: &Run, tile: usize, streams_packets: bool) -> memory::Pass<'_> {
         let skipped = match run.is_body {
             true => run.bytes.min(tile * self.tile_bytes),
             false if tile + 1 == self.tiles => 0,
             false => run.bytes,
         };
-        fold.set(
-            [&self.operands[run.sources.clone()], &self.operands[run.destinations.clone()]],
-            |operand| bases[operand.base.index()].wrapping_add(operand.offset + skipped),
-            [run.raw, run.streamed | if streams_packets { run.packets } else { 0 }],
-            ((run.bytes - skipped).min(self.tile_bytes), run.completes),
-        );
+        memory::Pass {
+            sources: &self.operands[run.sources.clone()],
+            destinations: &self.operands[run.destinations.clone()],
+            skipped,
+            bytes: (run.bytes - skipped).min(self.tile_bytes),
+            raw: run.raw,
+            streamed: run.streamed | if streams_packets { run.packets } else { 0 },
+            completes: run.completes,
+        }
     }
 
     fn lines(&self, packet: fn(&Action) -> Option<usize>) -> SmallVec<[usize; MOST_PREFETCHED]> {

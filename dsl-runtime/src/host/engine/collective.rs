@@ -7,24 +7,18 @@ use crate::call::Call;
 use crate::candidate::{Candidate, Facts};
 use crate::element::Reduction;
 use crate::host::Host;
+use crate::host::memory::LentCall;
 use crate::job::{Exposure, Member, Operation, Signature};
+use crate::shared::Arena;
 
 pub(super) struct CollectiveCall {
     /// Its placement is that of the algorithm.
-    pub(super) arguments: Call,
+    pub(super) arguments: LentCall,
     /// By which peers can find its buffers, unless the call is not on registered ones.
     pub(super) tokens: Option<[u64; 2]>,
     pub(super) candidate: Candidate,
     /// Whether a call that differs only in its addresses would be given the same choice.
     pub(super) is_repeatable: bool,
-}
-
-/// Of a call that has been reconciled.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Input {
-    Ready,
-    /// It overlaps the output, so the call must be given a copy instead.
-    ToBeStaged,
 }
 
 impl CollectiveCall {
@@ -38,7 +32,8 @@ impl CollectiveCall {
             && own.reduction == reduction
             && self.tokens.is_some() == tokens.is_some();
         if is_alike {
-            (own.input, own.output, self.tokens) = (input, output, tokens);
+            own.requeue(input, output);
+            self.tokens = tokens;
         }
         is_alike
     }
@@ -46,7 +41,7 @@ impl CollectiveCall {
     #[inline(always)]
     pub(super) fn signature(&self) -> Signature {
         let Call { shape, count, reduction: Reduction { data_type, operator, .. }, .. } =
-            self.arguments;
+            *self.arguments;
         let (collective, root) = (shape.collective(), shape.root().index());
         Signature::new(
             Operation::Collective { collective, root, data_type, operator },
@@ -63,7 +58,7 @@ impl CollectiveCall {
 
     #[inline]
     pub(super) fn exposure(&self) -> Exposure {
-        let Call { input, output, reduction, .. } = self.arguments;
+        let Call { input, output, reduction, .. } = *self.arguments;
         let tokens = self.tokens.unwrap_or([input.address, output.address]);
         let exposure = Exposure { tokens, scalar: u64::from_ne_bytes(reduction.scalar) };
         if self.candidate.lowering == Lowering::Direct { exposure } else { Exposure::default() }
@@ -79,12 +74,13 @@ impl CollectiveCall {
 
     /// One algorithm must serve all ranks, which have announced the same call in different ways. So
     /// all choose again as if none were registered, and if only some are in place, those copy their
-    /// input aside. Returns `None` if that is not how they differ.
+    /// input to `staging`. Returns whether that is how they differ.
     pub(super) fn reconcile(
         &mut self,
         member: &Member,
         algorithms: &mut impl Algorithms<Host>,
-    ) -> Result<Option<Input>, Error> {
+        staging: &mut Arena,
+    ) -> Result<bool, Error> {
         let is_mixed = |property: fn(&Signature) -> bool| {
             member.signatures().any(|it| property(&it))
                 && member.signatures().any(|it| !property(&it))
@@ -99,17 +95,11 @@ impl CollectiveCall {
             }
         };
         if !can_reconcile {
-            return Ok(None);
+            return Ok(false);
         }
-        let input = match is_placement_mixed && self.arguments.shape.in_place() {
-            true => {
-                let [input, output] = self.arguments.sides(member.rank());
-                let call = &mut self.arguments;
-                (call.input, call.output, call.shape) = (input, output, call.shape.out_of_place());
-                if input.bytes > 0 && output.bytes > 0 { Input::ToBeStaged } else { Input::Ready }
-            }
-            false => Input::Ready,
-        };
+        if is_placement_mixed && self.arguments.shape.in_place() {
+            self.arguments.take_apart(member.rank(), staging)?;
+        }
         (self.tokens, self.is_repeatable) = (None, false);
         // It is too late to refuse an argument: this ends the job.
         let mismatch = |error: Error| {
@@ -118,6 +108,6 @@ impl CollectiveCall {
         };
         let chosen = algorithms.choose(&self.arguments, self.facts());
         self.candidate = chosen.map_err(mismatch)?;
-        Ok(Some(input))
+        Ok(true)
     }
 }

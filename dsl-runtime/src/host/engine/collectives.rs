@@ -2,12 +2,12 @@
 
 use ringsmith_compiler::{Error, Lowering};
 
-use super::collective::Input;
 use super::queue::{Queued, Work};
 use super::{HostExecutor, Owner, launched_plan};
 use crate::backend::Algorithms;
+use crate::call::Call;
 use crate::host::Host;
-use crate::host::window::Signals;
+use crate::host::memory::Signals;
 use crate::job::{Exposure, Member, Signature};
 use crate::sync::spin;
 
@@ -110,14 +110,12 @@ impl HostExecutor {
         algorithms: &mut impl Algorithms<Host>,
     ) -> Result<(), Error> {
         member.check_agreement(Signature::is_same_call)?;
-        if let Some(Queued { signature, work: Work::Collective(call) }) = self.queue.front_mut()
-            && let Some(input) = call.reconcile(member, algorithms)?
+        if let Some((Queued { signature, work: Work::Collective(call) }, staging)) =
+            self.queue.front_mut()
+            && call.reconcile(member, algorithms, staging)?
         {
-            self.plans.direct.retract();
+            self.plans.direct.memory.conceal();
             *signature = call.signature();
-            if input == Input::ToBeStaged {
-                self.stage_input()?;
-            }
             return self.announce(member);
         }
         member.check_agreement(Signature::eq)?;
@@ -147,7 +145,7 @@ impl HostExecutor {
             return self.plans.start(member, &call);
         }
         let (facts, candidate, call) =
-            (call.facts(), call.candidate.clone(), call.arguments.clone());
+            (call.facts(), call.candidate.clone(), Call::clone(&call.arguments));
         if self.signals.is_none() && member.job().remote().is_none() {
             self.signals = Some(Signals::new(member)?);
         }

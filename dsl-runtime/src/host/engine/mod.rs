@@ -5,19 +5,13 @@
 //! written. Sends and receives advance beside them. Whichever thread holds the engine
 //! [drives](driving) all that has been launched, by any submission.
 
-#[forbid(unsafe_code)]
 mod collective;
-#[forbid(unsafe_code)]
 mod collectives;
-#[forbid(unsafe_code)]
 mod driving;
-#[forbid(unsafe_code)]
 mod queue;
-#[forbid(unsafe_code)]
 mod submissions;
 #[cfg(test)]
 mod tests;
-#[forbid(unsafe_code)]
 mod transfers;
 
 use std::ops::DerefMut;
@@ -34,17 +28,15 @@ use self::queue::{Queue, Queued, Work};
 use self::submissions::{Submission, Submissions};
 use self::transfers::Transfers;
 use super::Host;
-use super::loan::{LentTransfer, PlanCall, pointer, region};
+use super::memory::{LentCall, PlanCall, Signals};
 use super::plans::Plans;
 use super::progress::ProgressThread;
-use super::window::Signals;
-use crate::backend::{Algorithms, Engine, Executor};
+use crate::backend::{Algorithms, Engine, Executor, Lent};
 use crate::call::{Call, Transfer};
 use crate::candidate::Facts;
 use crate::failure::Waiting;
 use crate::job::{Job, Member, Operation, Signature};
 use crate::policy::Machine;
-use crate::shared::Arena;
 
 pub(crate) struct HostExecutor {
     job: Arc<Job>,
@@ -57,8 +49,6 @@ pub(crate) struct HostExecutor {
     transfers: Transfers,
     submissions: Submissions,
     pub(super) plans: Plans,
-    /// The input of a call that is in place on this rank, but not on all.
-    staging: Arena,
     /// From the first native algorithm on, if all ranks are on one host.
     pub(super) signals: Option<Signals>,
     /// From the first call on that is started, to be waited for later.
@@ -67,41 +57,18 @@ pub(crate) struct HostExecutor {
 
 impl HostExecutor {
     /// Launches what is queued, and reports its end to `completion`. Some thread must then drive it.
-    ///
-    /// # Safety
-    ///
-    /// Every queued region must be as long as its call implies, and on loan until that report.
-    pub(super) unsafe fn start(&mut self, member: &mut Member, completion: Arc<Completion>) {
-        let owner = self.submissions.next_started();
-        // SAFETY: the caller lends the regions until the submission has ended.
-        let submission = unsafe { self.submit(owner) };
+    pub(super) fn start(&mut self, member: &mut Member, completion: Arc<Completion>, lent: &Lent) {
+        let submission = self.submit(self.submissions.next_started(), lent);
         self.submissions.add_started(submission, completion);
         member.sleeper.reset();
     }
 
-    /// # Safety
-    ///
-    /// Every queued region must be as long as its call implies, and on loan until the submission
-    /// has ended or been abandoned.
+    /// Each call and transfer gives up its buffers before its submission ends or is abandoned.
     #[inline(always)]
-    unsafe fn submit(&mut self, owner: Owner) -> Submission {
+    fn submit(&mut self, owner: Owner, lent: &Lent) -> Submission {
+        self.queue.lend(lent);
         let after = self.queue.launch();
-        // SAFETY: a transfer is dropped before its submission ends, and when that is abandoned.
-        let lend = |transfer| unsafe { LentTransfer::new(transfer) };
-        Submission { after, transfers: self.transfers.launch(owner, after, lend) }
-    }
-
-    /// Gives the first collective that has been launched a copy of its input.
-    fn stage_input(&mut self) -> Result<(), Error> {
-        if let Some(Queued { work: Work::Collective(call), .. }) = self.queue.front_mut() {
-            let source = call.arguments.input;
-            let copy = self.staging.reserve(source.bytes)?;
-            // SAFETY: the source is part of a launched call's buffer. The copy is as long, and
-            // nothing else uses it until that call has ended.
-            unsafe { copy.copy_from_nonoverlapping(pointer(source), source.bytes) };
-            call.arguments.input = region(copy, source.bytes);
-        }
-        Ok(())
+        Submission { after, transfers: self.transfers.launch(owner, after, lent) }
     }
 
     /// Ends the job, and with it all that has been launched. Returns the job's first failure.
@@ -115,7 +82,7 @@ impl HostExecutor {
 
     /// Gives up all loans. If a collective has been announced, the job must have failed.
     fn abandon(&mut self, cause: &Error) {
-        self.plans.direct.withdraw();
+        self.plans.direct.memory.withdraw();
         self.phase = Phase::Idle;
         self.queue.abandon();
         self.transfers.abandon();
@@ -132,9 +99,7 @@ impl HostExecutor {
 #[inline(always)]
 fn launched_plan(queue: &Queue) -> Option<PlanCall<'_>> {
     let Work::Collective(call) = &queue.front()?.work else { return None };
-    // SAFETY: only `submit` launches calls. Their regions are on loan until they have finished, or
-    // until `abandon` has withdrawn from them.
-    unsafe { PlanCall::new(&call.arguments, &call.candidate, call.tokens.is_some()) }
+    PlanCall::new(&call.arguments, &call.candidate, call.tokens.is_some())
 }
 
 /// For a panic in a selector, a builder or a native algorithm. Other ranks could never finish the call.
@@ -145,7 +110,7 @@ fn interrupted() -> Error {
 impl Executor<Host> for HostExecutor {
     fn open(member: &mut Member, (): &()) -> Result<Self, Error> {
         let (job, plans) = (member.job().clone(), Plans::open(member)?);
-        let has_kernel_copies = plans.direct.peer_memory().is_some();
+        let has_kernel_copies = plans.direct.memory.peer_memory().is_some();
         Ok(Self {
             machine: Machine::Host {
                 cores: member.cores(),
@@ -159,7 +124,6 @@ impl Executor<Host> for HostExecutor {
             transfers: Transfers::new(member),
             submissions: Submissions::default(),
             plans,
-            staging: Arena::default(),
             signals: None,
             progress: None,
         })
@@ -176,14 +140,15 @@ impl Executor<Host> for HostExecutor {
         _: &Member,
         algorithms: &mut impl Algorithms<Host>,
     ) -> Result<(), Error> {
-        let tokens = self.plans.direct.expose([call.input, call.output]);
+        let tokens = self.plans.direct.memory.tokens([call.input, call.output]);
         let is_repeatable = algorithms.repeats(&call);
         if is_repeatable && self.queue.repeat(|earlier| earlier.adapt(&call, tokens)) {
             return Ok(());
         }
         let facts = Facts { in_place: Some(call.shape.in_place()), registered: tokens.is_some() };
         let candidate = algorithms.choose(&call, facts)?;
-        let call = CollectiveCall { arguments: call, tokens, candidate, is_repeatable };
+        let call =
+            CollectiveCall { arguments: LentCall::queued(call), tokens, candidate, is_repeatable };
         self.queue.push(Queued { signature: call.signature(), work: Work::Collective(call) });
         Ok(())
     }
@@ -213,8 +178,9 @@ impl Executor<Host> for HostExecutor {
         Ok(())
     }
 
-    unsafe fn launch<A: Algorithms<Host>>(
+    fn launch<A: Algorithms<Host>>(
         engines: &mut [impl DerefMut<Target = Engine<Host, A>> + Send],
+        lent: Lent,
     ) -> Result<(), Error> {
         if engines.len() > 1 && engines.iter().any(|engine| engine.executor.has_native_call()) {
             let message =
@@ -223,9 +189,7 @@ impl Executor<Host> for HostExecutor {
         }
         for engine in engines.iter_mut() {
             let Engine { executor, member, .. } = &mut **engine;
-            // SAFETY: the caller lends the regions until `discard_calls`, which abandons the
-            // submission if it has not ended.
-            executor.submissions.blocking = Some(unsafe { executor.submit(Owner::Blocking) });
+            executor.submissions.blocking = Some(executor.submit(Owner::Blocking, &lent));
             member.sleeper.reset();
         }
         driving::drive_blocking(engines)
@@ -259,9 +223,12 @@ impl Executor<Host> for HostExecutor {
 
     /// A step of set-up blocks, and a peer may need this rank's started calls to get to it.
     fn prepare_set_up<A: Algorithms<Host>>(engine: &mut Engine<Host, A>) -> Result<(), Error> {
-        engine.executor.queue.push(Queued::barrier(Operation::Exchange));
-        // SAFETY: nothing is queued but a barrier, which has no regions.
-        unsafe { Self::launch(&mut [engine]) }
+        let Engine { executor, member, .. } = engine;
+        executor.queue.push(Queued::barrier(Operation::Exchange));
+        let after = executor.queue.launch();
+        executor.submissions.blocking = Some(Submission { after, transfers: 0 });
+        member.sleeper.reset();
+        driving::drive_blocking(&mut [engine])
     }
 }
 

@@ -6,7 +6,9 @@
 use std::collections::VecDeque;
 
 use super::collective::CollectiveCall;
+use crate::backend::Lent;
 use crate::job::{Operation, Signature};
+use crate::shared::Arena;
 
 const RECENT_CALLS: usize = 4;
 
@@ -40,18 +42,36 @@ pub(super) struct Queue {
     finished: u64,
     /// Those that can be repeated are first, newest first.
     recent: VecDeque<Box<Queued>>,
+    /// For the input of a call that is in place on this rank, but not on all.
+    staging: Arena,
 }
 
 impl Queue {
     pub(super) fn new() -> Self {
         let unused = |_| Box::new(Queued::barrier(Operation::Barrier));
         let recent = (0..RECENT_CALLS).map(unused).collect();
-        Self { waiting: VecDeque::new(), launched: 0, finished: 0, recent }
+        Self {
+            waiting: VecDeque::new(),
+            launched: 0,
+            finished: 0,
+            recent,
+            staging: Arena::default(),
+        }
     }
 
     #[inline]
     pub(super) fn finished(&self) -> u64 {
         self.finished
+    }
+
+    /// Puts the buffers of the calls that are only queued on loan, until each leaves the queue.
+    #[inline(always)]
+    pub(super) fn lend(&mut self, lent: &Lent) {
+        for at in self.launched..self.waiting.len() {
+            if let Work::Collective(call) = &mut self.waiting[at].work {
+                call.arguments.launch(lent);
+            }
+        }
     }
 
     /// Launches the calls that are only queued. Returns how many will have finished with the last
@@ -72,9 +92,10 @@ impl Queue {
         self.waiting.front().filter(|_| self.launched > 0).map(Box::as_ref)
     }
 
-    #[inline]
-    pub(super) fn front_mut(&mut self) -> Option<&mut Queued> {
-        self.waiting.front_mut().filter(|_| self.launched > 0).map(Box::as_mut)
+    /// The same, with the memory in which it can stage its input.
+    pub(super) fn front_mut(&mut self) -> Option<(&mut Queued, &mut Arena)> {
+        let front = self.waiting.front_mut().filter(|_| self.launched > 0)?;
+        Some((front, &mut self.staging))
     }
 
     pub(super) fn push(&mut self, call: Queued) {
@@ -112,6 +133,11 @@ impl Queue {
 
     #[inline]
     fn recycle(&mut self, mut entry: Box<Queued>) {
+        if let Work::Collective(call) = &mut entry.work
+            && let Some(staging) = call.arguments.end()
+        {
+            self.staging = staging;
+        }
         if matches!(&entry.work, Work::Collective(call) if call.is_repeatable) {
             self.recent.push_front(entry);
         } else {

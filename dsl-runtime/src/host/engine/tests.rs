@@ -1,24 +1,23 @@
 //! A rank whose peer announces a call, and then stops. No public call can bring that about.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use ringsmith_compiler::{DataType, Error, ErrorKind, Lowering, Operator};
+use ringsmith_compiler::{Error, ErrorKind, Lowering};
 use ringsmith_library::allreduce_ring;
 
-use super::{Completion, drive_started};
-use crate::{Calls, HostCommunicator, Options, RawCall, ReduceOp};
+use super::drive_started;
+use crate::{Calls, HostCommunicator, Options, ReduceOp};
 
 fn outwait_rank_0(lowering: Lowering, prepare: impl FnOnce(&HostCommunicator)) -> Error {
     let plan = allreduce_ring::with(2).in_place(true).plan().unwrap();
-    let (options, mut buffer) = (Options::new().with_lowering(lowering), [0.0_f32; 64]);
-    let (ranks, at) = (HostCommunicator::for_threads(2).unwrap(), buffer.as_mut_ptr() as u64);
-    let engine = &mut *ranks[0].claim().unwrap();
-    let call = RawCall::run(plan, at, at, buffer.len(), DataType::F32, Operator::Sum);
-    call.with_options(&options).queue(engine).unwrap();
-    // SAFETY: the buffer has the call's length, and outlives both ranks.
-    unsafe { engine.executor.start(&mut engine.member, Arc::new(Completion::new(1))) };
-    drive_started(engine, None, || true);
+    let options = Options::new().with_lowering(lowering);
+    let ranks = HostCommunicator::for_threads(2).unwrap();
+    let started = ranks[0].start([0.0_f32; 64], |g, buffer| {
+        g.with_options(&options).run_in_place(plan, buffer, ReduceOp::Sum)
+    });
+    // Rank 0 can only announce the call before rank 1 makes it, and the claim then holds it there.
+    let (_pending, mut claim) = (started.unwrap(), ranks[0].claim().unwrap());
+    drive_started(&mut claim, None, || true);
     prepare(&ranks[1]);
     ranks[1]
         .with_options(&options)

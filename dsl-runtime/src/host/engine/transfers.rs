@@ -6,8 +6,9 @@ use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
 use super::Owner;
+use crate::backend::Lent;
 use crate::call::{Direction, Transfer};
-use crate::host::loan::LentTransfer;
+use crate::host::memory::LentTransfer;
 use crate::host::messages::Messages;
 use crate::job::Member;
 
@@ -54,17 +55,12 @@ impl Transfers {
 
     /// Takes over what is queued, and returns how many sends and receives that is.
     #[inline(always)]
-    pub(super) fn launch(
-        &mut self,
-        owner: Owner,
-        after: u64,
-        lend: impl Fn(Transfer) -> LentTransfer,
-    ) -> usize {
+    pub(super) fn launch(&mut self, owner: Owner, after: u64, lent: &Lent) -> usize {
         if self.queued.is_empty() {
             return 0;
         }
         let before = self.held.len();
-        for transfer in self.queued.drain(..).map(lend) {
+        for transfer in self.queued.drain(..).map(|transfer| LentTransfer::new(transfer, lent)) {
             match transfer.is_part {
                 true => self.parts.push_back(transfer),
                 false => self.held.push_back(Held { transfer, owner, after }),

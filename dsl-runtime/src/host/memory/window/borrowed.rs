@@ -11,8 +11,8 @@ use super::SharedWindow;
 use crate::Element;
 use crate::call::Region;
 use crate::host::Host;
-use crate::host::kernel_copy::PeerMemory;
-use crate::host::loan::{pointer, region};
+use crate::host::memory::kernel_copy::PeerMemory;
+use crate::host::memory::span::{pointer, region};
 use crate::host::transport::transport;
 use crate::job::{Job, check_ranks};
 use crate::native::Peers;
@@ -50,7 +50,7 @@ impl Peers<'_, Host> {
     ) -> Result<BorrowedWindow, Error> {
         let job = self.member.job().clone();
         job.require_one_host("a window")?;
-        let peer_memory = self.executor.plans.direct.peer_memory().cloned();
+        let peer_memory = self.executor.plans.direct.memory.peer_memory().cloned();
         if peer_memory.is_none() && !job.is_one_process() {
             let message = "the ranks' processes may not read each other's memory";
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -101,11 +101,11 @@ impl BorrowedWindow {
                 "{wanted} bytes from {offset} on are not within the {bytes} that rank {rank} has registered"
             )));
         }
-        let (source, word) = (pointer(part.part(offset, into.len())), self.word(owner));
+        let (source, word) = (part.part(offset, into.len()), self.word(owner));
         let is_near = transport(&self.job, owner) == Transport::AddressSpace;
         let is_open = match self.peer_memory.as_deref().filter(|_| !is_near) {
             Some(memory) => {
-                let outcome = memory.read_slice(owner, source, into);
+                let outcome = memory.read_slice(owner, source.address, into);
                 // Its owner does not wait for another process, which may be stopped.
                 fence(SeqCst);
                 let is_open = word.load(Relaxed) & CLOSED == 0;
@@ -116,7 +116,7 @@ impl BorrowedWindow {
                 if is_open {
                     // SAFETY: the range is within what a rank of this process has registered, and
                     // that rank does not finish closing it while this is counted as a reader.
-                    unsafe { into.as_mut_ptr().copy_from(source, into.len()) };
+                    unsafe { into.as_mut_ptr().copy_from(pointer(source), into.len()) };
                 }
                 word.fetch_sub(1, Release);
                 is_open

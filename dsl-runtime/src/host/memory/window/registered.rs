@@ -9,7 +9,7 @@ use ringsmith_compiler::internal::Rank;
 
 use super::SharedWindow;
 use crate::Element;
-use crate::host::loan::pointer;
+use crate::host::memory::span::pointer;
 use crate::job::Member;
 use crate::shared::PAGE;
 

@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::{Channel, Rank, Tuning};
 
-use super::transport::transport;
+use super::span::Span;
 use crate::fabric::{Incoming, Lane, LaneMemory, Outgoing};
+use crate::host::transport::transport;
 use crate::job::Job;
 use crate::shared::Table;
 use crate::sync::{CACHE_LINE, Positions, Reader, Writer};
@@ -19,7 +20,7 @@ use crate::window::Transport;
 const URGENT_CREDIT_BYTES: usize = 4 << 10;
 
 /// For a rank of `job` that sends on this many FIFOs.
-pub(super) fn tuning(job: &Job, connections: usize) -> Tuning {
+pub(in crate::host) fn fifo_tuning(job: &Job, connections: usize) -> Tuning {
     let tuning = Tuning::host_communicator(connections);
     // A network has more under way, and a tile must be large to be striped.
     let factor = if job.remote().is_some() { 8 } else { 1 };
@@ -27,9 +28,9 @@ pub(super) fn tuning(job: &Job, connections: usize) -> Tuning {
 }
 
 /// Sender, receiver, channel and capacity.
-pub(super) type FifoKey = (Rank, Rank, Channel, usize);
+pub(in crate::host) type FifoKey = (Rank, Rank, Channel, usize);
 
-pub(super) struct Fifo {
+pub(in crate::host) struct Fifo {
     /// The data follows them.
     positions: Table<Positions>,
     capacity: usize,
@@ -41,7 +42,8 @@ pub(super) struct Fifo {
 // SAFETY: the bytes follow the positions, in the mapping that it keeps.
 unsafe impl LaneMemory for Fifo {
     fn bytes(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(self.at(0), self.capacity + self.capacity / 2)
+        let bytes = self.capacity + self.capacity / 2;
+        std::ptr::slice_from_raw_parts_mut(self.piece(0, bytes).for_writing(bytes), bytes)
     }
 
     fn arrived(&self) -> &AtomicU64 {
@@ -55,13 +57,13 @@ unsafe impl LaneMemory for Fifo {
 
 impl Fifo {
     /// The memory that one of this capacity takes.
-    pub(super) fn bytes(capacity: usize) -> usize {
+    pub(in crate::host) fn bytes(capacity: usize) -> usize {
         size_of::<Positions>() + capacity + capacity / 2
     }
 
     /// This rank's end of the one that all ranks have reserved `offset` of the job's memory for.
     /// `capacity` is a power of two, and no piece is longer than half of it.
-    pub(super) fn of_job(
+    pub(in crate::host) fn of_job(
         job: &Job,
         [from, to]: [Rank; 2],
         capacity: usize,
@@ -82,70 +84,88 @@ impl Fifo {
         Ok(Arc::new(Self { positions, capacity, outgoing, incoming }))
     }
 
-    fn at(&self, offset: usize) -> *mut u8 {
-        self.positions.end().wrapping_add(offset)
+    #[inline(always)]
+    fn piece(&self, offset: usize, bytes: usize) -> Span<'_> {
+        Span::of_mapping(self.positions.mapping()).part(size_of::<Positions>() + offset, bytes)
     }
 }
 
-pub(super) struct Sender(Arc<Fifo>, Writer);
+pub(in crate::host) struct Sender(Arc<Fifo>, Writer);
 
 impl Sender {
-    pub(super) fn new(fifo: Arc<Fifo>) -> Self {
+    pub(in crate::host) fn new(fifo: Arc<Fifo>) -> Self {
         Self(fifo, Writer::default())
     }
 
-    /// Where to write the next piece, once there is room for it.
-    pub(super) fn room(&mut self, bytes: usize) -> Option<*mut u8> {
+    /// The next piece, once there is room for it.
+    #[inline]
+    pub(in crate::host) fn room(&mut self, bytes: usize) -> Option<Room<'_>> {
         let Self(fifo, writer) = self;
-        writer.room(&fifo.positions[0], fifo.capacity, bytes).map(|offset| fifo.at(offset))
+        assert!(bytes <= fifo.capacity / 2);
+        let offset = writer.room(&fifo.positions[0], fifo.capacity, bytes)?;
+        Some(Room { sender: self, offset, bytes })
     }
 
     /// Copies `piece` in and publishes it, if there is room. Returns whether there was.
-    pub(super) fn send(&mut self, piece: &[u8]) -> bool {
-        assert!(piece.len() <= self.0.capacity / 2);
+    pub(in crate::host) fn send(&mut self, piece: &[u8]) -> bool {
         let Some(room) = self.room(piece.len()) else { return false };
-        // SAFETY: the ring has that much room, which its reader leaves alone until it is published.
-        unsafe { room.copy_from_nonoverlapping(piece.as_ptr(), piece.len()) };
-        self.publish(piece.len());
+        room.span().write(piece);
+        room.publish();
         true
     }
+}
 
-    pub(super) fn publish(&mut self, bytes: usize) {
-        let Self(fifo, writer) = self;
+/// A piece of a ring that its reader leaves alone until it is published.
+pub(in crate::host) struct Room<'a> {
+    sender: &'a mut Sender,
+    offset: usize,
+    bytes: usize,
+}
+
+impl Room<'_> {
+    #[inline(always)]
+    pub(in crate::host) fn span(&self) -> Span<'_> {
+        self.sender.0.piece(self.offset, self.bytes)
+    }
+
+    #[inline]
+    pub(in crate::host) fn publish(self) {
+        let Self { sender: Sender(fifo, writer), offset, bytes } = self;
         writer.publish(&fifo.positions[0], bytes);
         if let Some(lane) = &fifo.outgoing {
             let end = fifo.arrived().load(Relaxed);
-            let offset = (end as usize - bytes.next_multiple_of(CACHE_LINE)) % fifo.capacity;
-            // SAFETY: both copies of the ring had room for it, and keep it until it is released.
+            // SAFETY: both copies of the ring had room for it, and no `Room` has these bytes again
+            // until they are released.
             unsafe { lane.send(offset, bytes, end) };
         }
     }
 }
 
-pub(super) struct Receiver(Arc<Fifo>, Reader);
+pub(in crate::host) struct Receiver(Arc<Fifo>, Reader);
 
 impl Receiver {
-    pub(super) fn new(fifo: Arc<Fifo>) -> Self {
+    pub(in crate::host) fn new(fifo: Arc<Fifo>) -> Self {
         Self(fifo, Reader::default())
     }
 
-    /// Where to read the next piece, once it has arrived.
-    pub(super) fn arrival(&mut self, bytes: usize) -> Option<*const u8> {
+    /// The next piece, once it has arrived.
+    #[inline]
+    pub(in crate::host) fn arrival(&mut self, bytes: usize) -> Option<Span<'_>> {
         let Self(fifo, reader) = self;
-        reader
-            .arrival(&fifo.positions[0], fifo.capacity, bytes)
-            .map(|offset| fifo.at(offset).cast_const())
+        assert!(bytes <= fifo.capacity / 2);
+        let offset = reader.arrival(&fifo.positions[0], fifo.capacity, bytes)?;
+        Some(fifo.piece(offset, bytes))
     }
 
-    /// The next piece, once it has arrived.
-    pub(super) fn peek(&mut self, bytes: usize) -> Option<&[u8]> {
-        assert!(bytes <= self.0.capacity / 2);
+    /// The same as a slice.
+    pub(in crate::host) fn peek(&mut self, bytes: usize) -> Option<&[u8]> {
+        let start = self.arrival(bytes)?.for_reading(bytes);
         // SAFETY: the piece is within the ring, and its writer leaves it alone until `release`,
         // which ends this borrow.
-        self.arrival(bytes).map(|start| unsafe { std::slice::from_raw_parts(start, bytes) })
+        Some(unsafe { std::slice::from_raw_parts(start, bytes) })
     }
 
-    pub(super) fn release(&mut self, bytes: usize) {
+    pub(in crate::host) fn release(&mut self, bytes: usize) {
         let Self(fifo, reader) = self;
         reader.release(&fifo.positions[0], bytes);
         if let Some(lane) = &fifo.incoming {

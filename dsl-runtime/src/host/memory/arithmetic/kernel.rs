@@ -5,11 +5,14 @@ use std::ops::Range;
 use ringsmith_compiler::Operator;
 
 use super::numbers::{Number, Stored};
-use super::{Arithmetic, Fold};
+use super::{Arithmetic, Fold, Operands};
 use crate::sync::CACHE_LINE;
 
-/// Its contract is that of [`Arithmetic::fold`].
-pub(super) type Kernel = unsafe fn(&Fold, &Arithmetic);
+// SAFETY: its pointers are followed only through a `Fold`, which has set them on the same thread.
+unsafe impl Send for Operands {}
+
+/// The operands must be those of a [`Fold`] that has a source.
+pub(super) type Kernel = unsafe fn(&Operands, &Arithmetic);
 
 /// What a streaming store writes, and the alignment that it needs. A `Vec` has no more.
 const STREAMED_BYTES: usize = 16;
@@ -24,6 +27,23 @@ const MAX: u8 = 3;
 const SCALED_SUM: u8 = 4;
 const AVERAGE: u8 = 5;
 
+#[inline(always)]
+pub(super) fn fold(fold: &Fold<'_>, arithmetic: &Arithmetic) {
+    let fold = &*fold.0;
+    assert!(fold.source_count > 0, "a fold needs a source");
+    let (source, destination) = (fold.sources[0], fold.destinations[0]);
+    // SAFETY: a `Fold` has checked that each operand has its bytes, and that each destination can be
+    // written. `widest` has checked the processor.
+    unsafe {
+        match (arithmetic.only_copies(fold.source_count, fold.raw), fold.destination_count) {
+            (true, 1) if destination.cast_const() == source => {}
+            (true, 1) if fold.streamed == 0 => destination.copy_from(source, fold.bytes),
+            (true, _) => copy()(fold, arithmetic),
+            (false, _) => (arithmetic.kernel)(fold, arithmetic),
+        }
+    }
+}
+
 pub(super) fn select<T: Stored>(operator: Operator) -> Kernel {
     match operator {
         Operator::Prod => widest::<T, PROD>(),
@@ -36,7 +56,7 @@ pub(super) fn select<T: Stored>(operator: Operator) -> Kernel {
 }
 
 /// For a fold of one source that is not scaled.
-pub(super) fn copy() -> Kernel {
+fn copy() -> Kernel {
     widest::<u8, SUM>()
 }
 
@@ -45,9 +65,12 @@ fn widest<T: Stored, const OPERATOR: u8>() -> Kernel {
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
         /// # Safety
         ///
-        /// As for [`Arithmetic::fold`], on a processor that has these features.
+        /// As for a [`Kernel`], on a processor that has these features.
         #[target_feature(enable = "avx2,f16c")]
-        unsafe fn with_avx2<T: Stored, const OPERATOR: u8>(fold: &Fold, arithmetic: &Arithmetic) {
+        unsafe fn with_avx2<T: Stored, const OPERATOR: u8>(
+            fold: &Operands,
+            arithmetic: &Arithmetic,
+        ) {
             // SAFETY: the caller vouches for the fold, and for the features that `HAS_AVX` claims.
             unsafe { run::<T, OPERATOR, true>(fold, arithmetic) }
         }
@@ -61,10 +84,10 @@ fn widest<T: Stored, const OPERATOR: u8>() -> Kernel {
 ///
 /// # Safety
 ///
-/// As for [`Arithmetic::fold`]. `HAS_AVX` must be true of the processor, if it is set.
+/// As for a [`Kernel`]. `HAS_AVX` must be true of the processor, if it is set.
 #[inline(always)]
 unsafe fn run<T: Stored, const OPERATOR: u8, const HAS_AVX: bool>(
-    fold: &Fold,
+    fold: &Operands,
     arithmetic: &Arithmetic,
 ) {
     let (head, streamed) = if fold.bytes < ALIGNED_FROM { (0, 0) } else { align::<T>(fold) };
@@ -91,7 +114,7 @@ unsafe fn run<T: Stored, const OPERATOR: u8, const HAS_AVX: bool>(
 
 /// The bytes before some destination reaches a cache line, and those that can be streamed from there.
 #[inline(always)]
-fn align<T>(fold: &Fold) -> (usize, u32) {
+fn align<T>(fold: &Operands) -> (usize, u32) {
     let leader = if fold.streamed == 0 { 0 } else { fold.streamed.trailing_zeros() as usize };
     let head = fold.destinations[leader].addr().wrapping_neg() % CACHE_LINE / size_of::<T>()
         * size_of::<T>();
@@ -109,12 +132,12 @@ fn align<T>(fold: &Fold) -> (usize, u32) {
 /// As for [`run`], with the range within the fold. A destination that it streams must be aligned there.
 #[inline(always)]
 unsafe fn groups<T: Stored, const OPERATOR: u8, const N: usize>(
-    fold: &Fold,
+    fold: &Operands,
     arithmetic: &Arithmetic,
     Range { start: mut at, end }: Range<usize>,
     streamed: u32,
 ) -> usize {
-    let (&Fold { raw, completes, .. }, ranks) = (fold, arithmetic.ranks);
+    let (&Operands { raw, completes, .. }, ranks) = (fold, arithmetic.ranks);
     let (sources, destinations) = (fold.sources(), fold.destinations());
     let scalar: T = bytemuck::pod_read_unaligned(&arithmetic.reduction.scalar[..size_of::<T>()]);
     while at + size_of::<[T; N]>() <= end {

@@ -1,20 +1,17 @@
 //! A communicator and a thread for each rank of a job, called as one.
 
-mod team;
-
 use std::time::{Duration, Instant};
 
-use ringsmith_compiler::internal::{Rank, Shape, Tuning, check_ranks};
+use ringsmith_compiler::internal::{Rank, Tuning, check_ranks};
 use ringsmith_compiler::{Error, ErrorKind, Lowering, Operator, Plan};
 
-use self::team::Team;
 use super::HostCommunicator;
-use super::loan::region;
-use crate::call::{Region, count_of};
+use crate::call::count_of;
 use crate::element::Reduction;
 use crate::policy::{self, Load, Machine};
 use crate::sequence::Sequence;
-use crate::{AbortHandle, Element, Options, RawCall, RawOp, ReduceOp};
+use crate::sync::Team;
+use crate::{AbortHandle, Calls, Element, Options, ReduceOp};
 
 /// Ranks that are threads of this process, with their buffers in ordinary memory.
 ///
@@ -39,19 +36,26 @@ use crate::{AbortHandle, Element, Options, RawCall, RawOp, ReduceOp};
 /// means that memory or a thread could not be had.
 pub struct HostGroup {
     team: Team,
-    ranks: Vec<Worker>,
+    ranks: Vec<HostCommunicator>,
+    /// Empty between calls, and kept so that they allocate nothing.
+    parts: Vec<Part<'static>>,
     /// They have the lowering that is forced, and nothing else.
     options: Options,
     machine: Machine,
 }
 
-/// One rank, and its part of the current call.
-struct Worker {
-    communicator: HostCommunicator,
-    /// In place, both are its one buffer.
-    input: Region,
-    output: Region,
+/// One rank's part of a call.
+struct Part<'a> {
+    communicator: &'a HostCommunicator,
+    /// `None` in place, where the output is its one buffer.
+    input: Option<&'a [u8]>,
+    output: &'a mut [u8],
     outcome: Result<(), Error>,
+}
+
+/// An empty list for other borrows. Collecting from a `Vec` keeps its memory.
+fn emptied<'b>(parts: Vec<Part<'_>>) -> Vec<Part<'b>> {
+    parts.into_iter().map_while(|_| None).collect()
 }
 
 impl HostGroup {
@@ -59,12 +63,11 @@ impl HostGroup {
     pub fn new(ranks: usize) -> Result<Self, Error> {
         check_ranks(ranks)?;
         let communicators = HostCommunicator::untuned_for_threads(ranks)?;
-        let (input, output) = Default::default();
-        let worker = |communicator| Worker { communicator, input, output, outcome: Ok(()) };
         Ok(Self {
             team: Team::new(ranks)?,
             machine: communicators[0].machine()?,
-            ranks: communicators.into_iter().map(worker).collect(),
+            ranks: communicators,
+            parts: Vec::with_capacity(ranks),
             options: Options::new(),
         })
     }
@@ -76,9 +79,9 @@ impl HostGroup {
 
     /// Bounds each wait for another rank. The default is 10 minutes.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        for worker in &self.ranks {
+        for communicator in &self.ranks {
             // Only a call that is under way could refuse it.
-            let _ = worker.communicator.set_timeout(timeout);
+            let _ = communicator.set_timeout(timeout);
         }
     }
 
@@ -90,7 +93,7 @@ impl HostGroup {
 
     /// A handle with which another thread can abort this group.
     pub fn abort_handle(&self) -> AbortHandle {
-        self.ranks[0].communicator.abort_handle()
+        self.ranks[0].abort_handle()
     }
 
     /// Runs an out-of-place plan on each rank's input and output.
@@ -117,7 +120,7 @@ impl HostGroup {
     /// Runs plans through FIFOs of these sizes, unless they have run already.
     #[doc(hidden)]
     pub fn set_tuning(&mut self, tuning: Tuning) {
-        for mut engine in self.ranks.iter().flat_map(|worker| worker.communicator.claim()) {
+        for mut engine in self.ranks.iter().flat_map(HostCommunicator::claim) {
             engine.executor.plans.fifos.tuning = Some(tuning);
         }
         self.set_lowering(Some(Lowering::Fifo));
@@ -144,64 +147,67 @@ impl HostGroup {
         outputs: &mut [impl AsMut<[T]>],
         op: ReduceOp<T>,
     ) -> Result<Duration, Error> {
-        self.ranks[0].communicator.check_not_failed().map_err(|cause| {
+        self.ranks[0].check_not_failed().map_err(|cause| {
             let message = format!("the group cannot be used again: {cause}");
             Error::new(ErrorKind::Aborted, message)
         })?;
         let operator = Reduction::from(op).operator;
         let shape =
             sequence.check(self.ranks(), inputs.map(<[_]>::len), outputs.len(), operator)?;
+        let mut parts = emptied(std::mem::take(&mut self.parts));
         // `as_mut` is the caller's code, so it is asked once and that answer is checked and used.
-        for (rank, (worker, output)) in self.ranks.iter_mut().zip(outputs).enumerate() {
-            let (input, output) = (inputs.map(|inputs| inputs[rank].as_ref()), output.as_mut());
-            worker.output = region(output.as_mut_ptr(), output.len());
-            worker.input =
-                input.map_or(worker.output, |it| region(it.as_ptr().cast_mut(), it.len()));
-        }
-        let elements = |worker: &Worker| {
-            (worker.input.bytes / size_of::<T>(), worker.output.bytes / size_of::<T>())
+        parts.extend(self.ranks.iter().zip(outputs).enumerate().map(
+            |(rank, (communicator, output))| Part {
+                communicator,
+                input: inputs.map(|inputs| bytemuck::cast_slice(inputs[rank].as_ref())),
+                output: bytemuck::cast_slice_mut(output.as_mut()),
+                outcome: Ok(()),
+            },
+        ));
+        let elements = |Part { input, output, .. }: &Part<'_>| {
+            (
+                input.map_or(output.len(), <[u8]>::len) / size_of::<T>(),
+                output.len() / size_of::<T>(),
+            )
         };
-        let count = count_of(shape, (0..).map(Rank).zip(self.ranks.iter().map(elements)))?;
-        let share_bytes = count * size_of::<T>();
-        for plan in sequence.plans {
-            self.lowering_for(plan, share_bytes, operator)?;
-        }
-        let op =
-            if let ReduceOp::PreMulSum(by) = op { RawOp::pre_mul_sum(by) } else { operator.into() };
-
-        let (options, started) = (&self.options, Instant::now());
-        let ran = self.team.run(&mut self.ranks, |worker| {
-            let [input, output] = worker.addresses(shape, share_bytes);
-            let mut plans = (0..sequence.repeats).flat_map(|_| sequence.plans);
-            worker.outcome = plans.try_for_each(|plan| {
-                let call = RawCall::run(plan, input, output, count, T::DATA_TYPE, op);
-                // SAFETY: the buffers suit `count`, and are borrowed until all ranks have returned.
-                unsafe { worker.communicator.call_raw(&[call.with_options(options)]) }
+        let checked =
+            count_of(shape, (0..).map(Rank).zip(parts.iter().map(elements))).and_then(|count| {
+                let suits = |plan: &&Plan| {
+                    self.lowering_for(plan, count * size_of::<T>(), operator).map(drop)
+                };
+                sequence.plans.iter().try_for_each(suits)
             });
-            // If this rank alone has refused the call, the others would wait for it.
-            if worker.outcome.is_err() {
-                worker.communicator.abort();
-            }
+        let outcome = checked.and_then(|()| {
+            let (options, started) = (&self.options, Instant::now());
+            let ran = self.team.run(&mut parts, |part| part.run(sequence, options, op));
+            let elapsed = started.elapsed();
+            // The other ranks report only that one has failed.
+            let errors = parts.iter().filter_map(|part| part.outcome.as_ref().err());
+            let cause =
+                errors.min_by_key(|it| matches!(it.kind(), ErrorKind::Remote | ErrorKind::Aborted));
+            ran.and(cause.cloned().map_or(Ok(elapsed), Err))
         });
-        let elapsed = started.elapsed();
-        // The other ranks report only that one has failed.
-        let errors = self.ranks.iter().filter_map(|worker| worker.outcome.as_ref().err());
-        let cause =
-            errors.min_by_key(|it| matches!(it.kind(), ErrorKind::Remote | ErrorKind::Aborted));
-        ran.and(cause.cloned().map_or(Ok(elapsed), Err))
+        self.parts = emptied(parts);
+        outcome
     }
 }
 
-impl Worker {
-    /// As a raw call takes them: in place, the smaller side is this rank's share of the larger.
-    fn addresses(&self, shape: Shape, share_bytes: usize) -> [u64; 2] {
-        let (inputs, outputs) = (shape.input_shares(), shape.output_shares());
-        let own = (self.communicator.rank() * share_bytes) as u64;
-        let skipped = |is_smaller| if shape.in_place() && is_smaller { own } else { 0 };
-        [
-            self.input.address + skipped(inputs < outputs),
-            self.output.address + skipped(outputs < inputs),
-        ]
+impl Part<'_> {
+    fn run<T: Element>(&mut self, sequence: Sequence<'_>, options: &Options, op: ReduceOp<T>) {
+        let input = self.input.map(bytemuck::cast_slice::<u8, T>);
+        let output = bytemuck::cast_slice_mut::<u8, T>(self.output);
+        let mut plans = (0..sequence.repeats).flat_map(|_| sequence.plans);
+        self.outcome = plans.try_for_each(|plan| {
+            let caller = self.communicator.with_options(options);
+            match input {
+                Some(input) => caller.run(plan, input, output, op),
+                None => caller.run_in_place(plan, output, op),
+            }
+        });
+        // If this rank alone has refused the call, the others would wait for it.
+        if self.outcome.is_err() {
+            self.communicator.abort();
+        }
     }
 }
 

@@ -17,7 +17,7 @@ const MAX_HOST_BYTES: u64 = 1 << 48;
 /// The windows of which some rank may still use its part. Places in the job's memory are never given
 /// out again, so one cannot come to mean other memory.
 #[derive(Default)]
-pub(in crate::host) struct Registry {
+pub(in crate::host::memory) struct Registry {
     /// In order of place.
     windows: Vec<Arc<SharedWindow>>,
     /// The addresses of this rank's part of each, in order, with its place.
@@ -26,7 +26,7 @@ pub(in crate::host) struct Registry {
 
 impl Registry {
     /// All ranks call this together.
-    pub(in crate::host) fn allocate<T: Element>(
+    pub(in crate::host::memory) fn allocate<T: Element>(
         &mut self,
         member: &mut Member,
         len: usize,
@@ -78,14 +78,22 @@ impl Registry {
 
     /// Where in the job's memory `region` is, if it is within a registered buffer.
     #[inline]
-    pub(in crate::host) fn place_of(&self, Region { address, bytes }: Region) -> Option<u64> {
+    pub(in crate::host::memory) fn place_of(
+        &self,
+        Region { address, bytes }: Region,
+    ) -> Option<u64> {
         let after = self.own_parts.partition_point(|(part, _)| part.start <= address);
         let (part, place) = self.own_parts[..after].last()?;
         (address + bytes as u64 <= part.end).then(|| place + (address - part.start))
     }
 
     /// Where this rank has the `bytes` at `place`, if they are within a part of `owner`'s.
-    pub(in crate::host) fn find(&self, owner: Rank, place: u64, bytes: usize) -> Option<Region> {
+    pub(in crate::host::memory) fn find(
+        &self,
+        owner: Rank,
+        place: u64,
+        bytes: usize,
+    ) -> Option<Region> {
         let window = self.window_at(place)?;
         let start = place.checked_sub(window.place_of(owner))?;
         let region = Region { address: window.part(owner).address.checked_add(start)?, bytes };
@@ -93,7 +101,7 @@ impl Registry {
     }
 
     /// Swaps this rank's buffer that has `region` for a private copy, which no peer can write.
-    pub(in crate::host) fn detach(&self, rank: Rank, region: Region) -> Result<(), Error> {
+    pub(in crate::host::memory) fn detach(&self, rank: Rank, region: Region) -> Result<(), Error> {
         let window = self.place_of(region).and_then(|place| self.window_at(place));
         window.filter(|_| region.bytes > 0).map_or(Ok(()), |window| window.detach(rank))
     }

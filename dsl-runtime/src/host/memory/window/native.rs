@@ -7,7 +7,7 @@ use ringsmith_compiler::{Error, ErrorKind};
 
 use super::{SharedWindow, Signals};
 use crate::host::Host;
-use crate::host::loan::pointer;
+use crate::host::memory::span::pointer;
 use crate::job::Member;
 use crate::native::Peers;
 use crate::sync::CACHE_LINE;

@@ -22,11 +22,11 @@ pub use registered::HostRegistered;
 pub(super) use registry::Registry;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
-pub(super) use signals::Signals;
+pub(in crate::host) use signals::Signals;
 
-use super::loan::region;
-use super::transport::transport;
+use super::span::region;
 use crate::call::Region;
+use crate::host::transport::transport;
 use crate::job::Member;
 use crate::shared::{Segment, Shareable, Table};
 use crate::window::Window;

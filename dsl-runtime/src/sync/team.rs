@@ -8,8 +8,8 @@ use std::thread::JoinHandle;
 use crossbeam_utils::CachePadded;
 use ringsmith_compiler::{Error, ErrorKind};
 
+use super::{Bells, Sleeper, cores};
 use crate::shared::Mapping;
-use crate::sync::{Bells, Sleeper, cores};
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -21,7 +21,7 @@ struct Shared {
     panicked: AtomicBool,
 }
 
-pub(super) struct Team {
+pub(crate) struct Team {
     shared: Arc<Shared>,
     /// The caller's, which is member 0.
     sleeper: Sleeper,
@@ -35,7 +35,7 @@ struct Items<T>(*mut T);
 unsafe impl<T: Send> Sync for Items<T> {}
 
 impl Team {
-    pub(super) fn new(members: usize) -> Result<Self, Error> {
+    pub(crate) fn new(members: usize) -> Result<Self, Error> {
         let (bells, cores) = (Bells::new(members, Mapping::private)?, cores());
         let mut sleepers = (0..members).map(|member| {
             let mut sleeper = Sleeper::new(bells.clone(), member);
@@ -60,7 +60,7 @@ impl Team {
     }
 
     /// Runs `task` on every member with its own item, and returns only once all have finished.
-    pub(super) fn run<T: Send>(
+    pub(crate) fn run<T: Send>(
         &mut self,
         items: &mut [T],
         task: impl Fn(&mut T) + Sync,

@@ -9,8 +9,8 @@ use libc::iovec;
 use ringsmith_compiler::internal::{MAX_PASS_SOURCES, Rank};
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::arithmetic::{Arithmetic, Fold};
-use super::transport::transport;
+use super::span::Span;
+use crate::host::transport::transport;
 use crate::job::Member;
 use crate::shared::Mapping;
 use crate::trying::Trying;
@@ -33,7 +33,7 @@ struct Process {
 }
 
 /// The memory of the other processes of this host.
-pub(super) struct PeerMemory {
+pub(in crate::host) struct PeerMemory {
     /// By rank, and `None` for those in this process.
     processes: Vec<Option<Process>>,
     /// What the others read.
@@ -58,7 +58,7 @@ impl KernelCopies {
         let processes =
             member.all_ranks().zip(all).map(|(rank, it)| is_apart(rank).then(|| process(it)));
         let memory = Arc::new(PeerMemory { processes: processes.collect(), _mark: mark });
-        let can_read = |rank| memory.read_slice(rank, std::ptr::null(), &mut []).is_ok();
+        let can_read = |rank| memory.read_slice(rank, 0, &mut []).is_ok();
         let works = is_wanted && member.all_ranks().filter(|&rank| is_apart(rank)).all(can_read);
         let copies = Self { memory, pieces: Mapping::private(MAX_PASS_SOURCES * PIECE_BYTES)? };
         let works = member.all_give(works.into())? && works;
@@ -70,68 +70,35 @@ impl KernelCopies {
         &self.memory
     }
 
-    /// Does a fold whose sources may have an `owner` in another process.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Arithmetic::fold`], but for those sources.
-    pub(super) unsafe fn fold(
-        &mut self,
-        fold: &Fold,
-        owner: impl Fn(usize) -> Option<Rank>,
-        arithmetic: &Arithmetic,
-    ) -> Result<(), Error> {
-        let elsewhere =
-            |source| owner(source).filter(|rank| self.memory.processes[rank.index()].is_some());
-        let is_remote = (0..fold.sources().len()).any(|source| elsewhere(source).is_some());
-        let copy = arithmetic.as_copy(fold);
-        let step = if is_remote && copy.is_none() { PIECE_BYTES } else { MAX_READ_BYTES };
-        for offset in (0..fold.bytes()).step_by(step) {
-            let mut piece = fold.part(offset, step.min(fold.bytes() - offset));
-            let bytes = piece.bytes();
-            for (number, source) in piece.sources_mut().iter_mut().enumerate() {
-                let Some(rank) = elsewhere(number) else { continue };
-                let near = copy
-                    .map_or(self.pieces.start().wrapping_add(number * PIECE_BYTES), |to| {
-                        to.wrapping_add(offset)
-                    });
-                // SAFETY: `near` is this one's own, or a destination, and has room for the piece.
-                unsafe { self.memory.read(rank, *source, near, bytes) }?;
-                *source = near;
-            }
-            // SAFETY: all its sources are now here. A copy onto itself does nothing.
-            unsafe { arithmetic.fold(&piece) };
-        }
-        Ok(())
+    /// Whether `rank` is in another process.
+    pub(super) fn reaches(&self, rank: Rank) -> bool {
+        self.memory.processes[rank.index()].is_some()
+    }
+
+    /// How much of a source to take at once, if it `is_staged` in a [`piece`](Self::piece) or not.
+    pub(super) fn most_bytes(is_staged: bool) -> usize {
+        if is_staged { PIECE_BYTES } else { MAX_READ_BYTES }
+    }
+
+    /// Room for `bytes` of the source with this number.
+    pub(super) fn piece(&self, source: usize, bytes: usize) -> Span<'_> {
+        Span::of_mapping(&self.pieces).part(source * PIECE_BYTES, bytes)
     }
 }
 
 impl PeerMemory {
     /// Fills `to` from an address in the process of `rank`, which must be another.
-    pub(super) fn read_slice(
-        &self,
-        rank: Rank,
-        from: *const u8,
-        to: &mut [u8],
-    ) -> Result<(), Error> {
+    pub(super) fn read_slice(&self, rank: Rank, from: u64, to: &mut [u8]) -> Result<(), Error> {
+        let to = Span::of_slice(to);
         (0..to.len().max(1)).step_by(MAX_READ_BYTES).try_for_each(|offset| {
-            let piece = &mut to[offset..];
-            let bytes = piece.len().min(MAX_READ_BYTES);
-            // SAFETY: the piece is borrowed mutably, and has that many bytes.
-            unsafe { self.read(rank, from.wrapping_add(offset), piece.as_mut_ptr(), bytes) }
+            let piece = to.part(offset, (to.len() - offset).min(MAX_READ_BYTES));
+            self.read(rank, from.wrapping_add(offset as u64), piece)
         })
     }
 
-    /// # Safety
-    ///
-    /// `to` must be valid for writing `bytes`.
-    unsafe fn read(
-        &self,
-        rank: Rank,
-        from: *const u8,
-        to: *mut u8,
-        bytes: usize,
-    ) -> Result<(), Error> {
+    /// The same for as much as the kernel copies at once.
+    pub(super) fn read(&self, rank: Rank, from: u64, to: Span<'_>) -> Result<(), Error> {
+        let bytes = to.len();
         let failed = |cause: &dyn std::fmt::Display| {
             let message = format!("cannot read the buffer of rank {rank}: {cause}");
             Error::new(ErrorKind::Remote, message).blaming(rank.index())
@@ -139,12 +106,12 @@ impl PeerMemory {
         let process = self.processes[rank.index()].ok_or_else(|| failed(&"it is in this process"));
         let (Process { id, mark_address, mark }, mut found) = (process?, 0_u64);
         let part = |start: *mut u8, bytes| iovec { iov_base: start.cast(), iov_len: bytes };
-        let here = [part((&raw mut found).cast(), 8), part(to, bytes)];
+        let here = [part((&raw mut found).cast(), 8), part(to.for_writing(bytes), bytes)];
         let there = [
             part(std::ptr::without_provenance_mut(mark_address as usize), 8),
-            part(from.cast_mut(), bytes),
+            part(std::ptr::without_provenance_mut(from as usize), bytes),
         ];
-        // SAFETY: the kernel writes only what `here` names, and checks the other addresses.
+        // SAFETY: the kernel writes only a local and a span that can be written, and checks the other addresses.
         let read = unsafe { libc::process_vm_readv(id, here.as_ptr(), 2, there.as_ptr(), 2, 0) };
         match usize::try_from(read) {
             Err(_) => Err(failed(&io::Error::last_os_error())),

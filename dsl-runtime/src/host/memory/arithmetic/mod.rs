@@ -1,0 +1,144 @@
+//! Reductions and copies over runs of elements, in the widest SIMD that this processor has.
+
+#[expect(unsafe_code, reason = "loads and stores in SIMD")]
+mod kernel;
+mod numbers;
+
+use std::marker::PhantomData;
+
+use ringsmith_compiler::internal::{MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES};
+use ringsmith_compiler::{Error, Operator};
+use ringsmith_kernels::abi::MAX_READS;
+
+use super::span::Span;
+use crate::element::Reduction;
+use kernel::Kernel;
+
+/// A step's reads and what it receives.
+pub(in crate::host) const MAX_SOURCES: usize = MAX_READS + 1;
+const _: () = assert!(MAX_SOURCES >= MAX_PASS_SOURCES);
+
+/// Room for what a [`Fold`] says. Its pointers mean nothing unless one borrows it.
+pub(in crate::host) struct Operands {
+    sources: [*const u8; MAX_SOURCES],
+    destinations: [*mut u8; MAX_PASS_DESTINATIONS],
+    source_count: usize,
+    destination_count: usize,
+    /// By source, a bit: it is untouched input, which a pre-multiplied sum scales.
+    raw: u32,
+    /// By destination, a bit: it is written past the caches, if its alignment allows.
+    streamed: u32,
+    bytes: usize,
+    /// The result is the finished reduction, which an average divides.
+    completes: bool,
+}
+
+impl Operands {
+    #[inline(always)]
+    pub(in crate::host) fn new() -> Self {
+        Self {
+            sources: [std::ptr::null(); _],
+            destinations: [std::ptr::null_mut(); _],
+            source_count: 0,
+            destination_count: 0,
+            raw: 0,
+            streamed: 0,
+            bytes: 0,
+            completes: false,
+        }
+    }
+
+    /// Begins a fold of `bytes`, with no operands yet.
+    #[inline(always)]
+    pub(in crate::host) fn fold(&mut self, bytes: usize, completes: bool) -> Fold<'_> {
+        (self.source_count, self.destination_count) = (0, 0);
+        (self.raw, self.streamed, self.bytes, self.completes) = (0, 0, bytes, completes);
+        Fold(self, PhantomData)
+    }
+
+    fn sources(&self) -> &[*const u8] {
+        &self.sources[..self.source_count]
+    }
+
+    fn destinations(&self) -> &[*mut u8] {
+        &self.destinations[..self.destination_count]
+    }
+}
+
+/// One pass over memory: reduce the sources left to right, and store that in every destination.
+///
+/// Each operand is a span that outlives it and has its bytes, and each destination can be written.
+pub(in crate::host) struct Fold<'a>(&'a mut Operands, PhantomData<Span<'a>>);
+
+impl<'a> Fold<'a> {
+    /// Replaces its operands. `marks` has the bits of the raw sources, and of the streamed destinations.
+    #[inline(always)]
+    pub(super) fn set<T>(
+        &mut self,
+        [sources, destinations]: [&[T]; 2],
+        span: impl Fn(&T) -> Span<'a>,
+        [raw, streamed]: [u32; 2],
+    ) {
+        let (bytes, own) = (self.0.bytes, &mut *self.0);
+        for (place, source) in own.sources[..sources.len()].iter_mut().zip(sources) {
+            *place = span(source).for_reading(bytes);
+        }
+        for (place, to) in own.destinations[..destinations.len()].iter_mut().zip(destinations) {
+            *place = span(to).for_writing(bytes);
+        }
+        (own.source_count, own.destination_count) = (sources.len(), destinations.len());
+        (own.raw, own.streamed) = (raw, streamed);
+    }
+
+    #[inline(always)]
+    pub(in crate::host) fn read(&mut self, source: Span<'a>, is_raw: bool) {
+        let own = &mut *self.0;
+        own.sources[own.source_count] = source.for_reading(own.bytes);
+        own.raw |= u32::from(is_raw) << own.source_count;
+        own.source_count += 1;
+    }
+
+    #[inline(always)]
+    pub(in crate::host) fn write(&mut self, destination: Span<'a>, past_caches: bool) {
+        let own = &mut *self.0;
+        own.destinations[own.destination_count] = destination.for_writing(own.bytes);
+        own.streamed |= u32::from(past_caches) << own.destination_count;
+        own.destination_count += 1;
+    }
+}
+
+/// The kernel of one element type and operator.
+#[derive(Clone, Copy)]
+pub(in crate::host) struct Arithmetic {
+    kernel: Kernel,
+    reduction: Reduction,
+    ranks: u32,
+}
+
+impl Arithmetic {
+    pub(in crate::host) fn new(reduction: Reduction, ranks: usize) -> Result<Self, Error> {
+        let Reduction { data_type, operator, .. } = reduction;
+        let kernel = crate::with_element_type!(data_type, T => Ok::<_, Error>(kernel::select::<T>(operator)))?;
+        Ok(Self { kernel, reduction, ranks: ranks as u32 })
+    }
+
+    #[inline]
+    pub(in crate::host) fn set(&mut self, reduction: Reduction) -> Result<(), Error> {
+        if reduction != self.reduction {
+            *self = Self::new(reduction, self.ranks as usize)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a fold of so many sources, with these bits for the raw ones, changes no value.
+    #[inline(always)]
+    pub(super) fn only_copies(&self, sources: usize, raw: u32) -> bool {
+        sources == 1 && (raw == 0 || self.reduction.operator != Operator::PreMulSum)
+    }
+
+    /// `fold` must have a source. Its operands need no alignment, and a destination may be a source.
+    #[inline(always)]
+    pub(in crate::host) fn fold(&self, fold: &Fold<'_>) {
+        kernel::fold(fold, self);
+    }
+}
