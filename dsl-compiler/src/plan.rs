@@ -273,6 +273,13 @@ impl Plan {
             }
     }
 
+    /// A quick test that the two are equal, which equal plans that were made apart do not pass.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.verified, &other.verified)
+    }
+
     /// Whether the two differ at most in their instances and protocol.
     #[doc(hidden)]
     pub fn has_steps_of(&self, other: &Self) -> bool {

@@ -100,8 +100,8 @@ pub(crate) trait Algorithms<B: sealed::Backend>: Send {
     /// What runs `call`, given what all ranks are known to have in common.
     fn choose(&mut self, call: &Call, facts: Facts) -> Result<Candidate, Error>;
 
-    /// Whether another call like `call` is sure to get the same choice.
-    fn repeats(&self, call: &Call) -> bool;
+    /// Whether a call is sure to get the same choice as an earlier one like it.
+    fn repeats(&self) -> bool;
 
     /// Runs a candidate that has no plan. All ranks call this together.
     fn run_native(

@@ -147,9 +147,10 @@ impl Options {
         )))
     }
 
-    #[inline]
-    pub(crate) fn is_default(&self) -> bool {
-        self.0.is_none()
+    /// A quick test that the two are equal, which equal settings that were made apart do not pass.
+    #[inline(always)]
+    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
     /// The values of a hint.

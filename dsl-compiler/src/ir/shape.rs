@@ -123,16 +123,19 @@ impl Shape {
     }
 
     /// Whether `rank` brings data to the call.
+    #[inline]
     pub fn has_input(self, rank: Rank) -> bool {
         rank == self.root || !matches!(self.collective, Collective::Broadcast | Collective::Scatter)
     }
 
     /// Whether the call has a result for `rank`.
+    #[inline]
     pub fn has_output(self, rank: Rank) -> bool {
         rank == self.root || !matches!(self.collective, Collective::Reduce | Collective::Gather)
     }
 
     /// How many shares the input and the output of `rank` hold. In place, both are its one buffer.
+    #[inline]
     pub fn shares_on(self, rank: Rank) -> [usize; 2] {
         let (inputs, outputs) = (self.input_shares(), self.output_shares());
         match self.in_place {

@@ -50,6 +50,20 @@ impl<'buf, B: Backend> Batch<'buf, B> {
         queue(&mut claims[known.unwrap_or(last)])
     }
 
+    /// Lets `queue` make the only call of this batch, and launches that.
+    #[inline(always)]
+    pub(super) fn launch_alone(
+        &self,
+        home: &Home<B>,
+        queue: impl FnOnce(&mut Engine<B>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut claim = home.claim_briefly()?;
+        queue(&mut claim)?;
+        // SAFETY: as in `launch`. The claim is dropped here, before the batch's loans.
+        let lent = unsafe { Lent::new() };
+        B::Executor::launch(std::slice::from_mut(&mut claim), lent)
+    }
+
     /// The engines on which it has queued calls.
     pub(super) fn claims(&mut self) -> &mut [Claim<B>] {
         self.claims.get_mut()

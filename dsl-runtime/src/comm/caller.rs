@@ -52,24 +52,29 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         &self,
         calls: impl FnOnce(&Caller<'_, 'buf, B>) -> Result<R, Error>,
     ) -> Result<R, Error> {
-        self.in_batch(|batch| {
+        let in_group = |batch: &Batch<'buf, B>| {
             // From here on, a call that goes round the group is refused rather than run at once.
             batch.with_engine(&self.communicator.engine, |_| Ok(()))?;
             calls(&Caller { batch: Some(batch), ..*self })
-        })
-    }
-
-    #[inline(always)]
-    fn in_batch<R>(
-        &self,
-        calls: impl FnOnce(&Batch<'buf, B>) -> Result<R, Error>,
-    ) -> Result<R, Error> {
+        };
         if let Some(batch) = self.batch {
-            return calls(batch);
+            return in_group(batch);
         }
         let mut batch = Batch::new();
-        let result = calls(&batch)?;
+        let result = in_group(&batch)?;
         batch.launch().map(|()| result)
+    }
+
+    /// Gives `call` a batch that keeps its loans: the group's, or else one of its own.
+    #[inline(always)]
+    fn in_batch(
+        &self,
+        call: impl FnOnce(&Batch<'buf, B>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        match self.batch {
+            Some(batch) => call(batch),
+            None => call(&Batch::new()),
+        }
     }
 
     fn lend<T>(
@@ -92,6 +97,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         Ok(region)
     }
 
+    /// Outside a group, it also launches the call.
     #[inline(always)]
     fn queue(
         &self,
@@ -99,7 +105,10 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         queue: impl FnOnce(&mut Engine<B>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.communicator.job.check()?;
-        batch.with_engine(&self.communicator.engine, queue)
+        match self.batch {
+            Some(_) => batch.with_engine(&self.communicator.engine, queue),
+            None => batch.launch_alone(&self.communicator.engine, queue),
+        }
     }
 
     pub(crate) fn out_of_place<T: Element>(

@@ -24,9 +24,9 @@ pub(super) struct Home<B: Backend>(Arc<Slot<B>>);
 pub(crate) struct EngineRef<B: Backend>(Weak<Slot<B>>);
 
 /// The sole use of an engine. Whatever it has queued and not launched is dropped with this.
-pub(crate) struct Claim<B: Backend> {
+pub(crate) struct Claim<B: Backend, S: Deref<Target = Slot<B>> = Arc<Slot<B>>> {
     engine: Option<Box<Engine<B>>>,
-    slot: Arc<Slot<B>>,
+    slot: S,
 }
 
 /// Whether a borrower takes the engine from another.
@@ -37,7 +37,7 @@ pub(crate) enum Priority {
     Background,
 }
 
-struct Slot<B: Backend> {
+pub(crate) struct Slot<B: Backend> {
     engine: AtomicCell<Option<Box<Engine<B>>>>,
     /// The thread that has the engine, or 0.
     holder: AtomicUsize,
@@ -116,18 +116,16 @@ impl<B: Backend> Home<B> {
         Self(Arc::new(Slot { engine: Some(Box::new(engine)).into(), holder, turn, wanted, waker }))
     }
 
-    /// It never waits for another claim: two threads that call at once would not agree on an order
-    /// with other ranks.
+    /// A claim that can outlive the communicator, as a group's may.
     #[inline(always)]
     pub(super) fn claim(&self) -> Result<Claim<B>, Error> {
-        match self.0.take().or_else(|| self.0.take_from_borrower()) {
-            engine @ Some(_) => Ok(Claim { engine, slot: self.0.clone() }),
-            None => Err(Error::new(
-                ErrorKind::InvalidUsage,
-                "the communicator is in use by another thread, or by a group: \
-                 in a group, call through the closure's argument",
-            )),
-        }
+        Claim::new(self.0.clone())
+    }
+
+    /// A claim for one call. Counting a reference would take a tenth of a small call's time.
+    #[inline(always)]
+    pub(super) fn claim_briefly(&self) -> Result<Claim<B, &Slot<B>>, Error> {
+        Claim::new(&*self.0)
     }
 
     /// Looks at the engine, unless it is claimed. A call that starts meanwhile waits for this.
@@ -162,6 +160,22 @@ impl<B: Backend> EngineRef<B> {
     }
 }
 
+impl<B: Backend, S: Deref<Target = Slot<B>>> Claim<B, S> {
+    /// It never waits for another claim: two threads that call at once would not agree on an order
+    /// with other ranks.
+    #[inline(always)]
+    fn new(slot: S) -> Result<Self, Error> {
+        match slot.take().or_else(|| slot.take_from_borrower()) {
+            engine @ Some(_) => Ok(Self { engine, slot }),
+            None => Err(Error::new(
+                ErrorKind::InvalidUsage,
+                "the communicator is in use by another thread, or by a group: \
+                 in a group, call through the closure's argument",
+            )),
+        }
+    }
+}
+
 impl<B: Backend> Claim<B> {
     #[inline(always)]
     pub(super) fn is_from(&self, home: &Home<B>) -> bool {
@@ -173,7 +187,7 @@ impl<B: Backend> Claim<B> {
     }
 }
 
-impl<B: Backend> Deref for Claim<B> {
+impl<B: Backend, S: Deref<Target = Slot<B>>> Deref for Claim<B, S> {
     type Target = Engine<B>;
 
     fn deref(&self) -> &Engine<B> {
@@ -181,13 +195,13 @@ impl<B: Backend> Deref for Claim<B> {
     }
 }
 
-impl<B: Backend> DerefMut for Claim<B> {
+impl<B: Backend, S: Deref<Target = Slot<B>>> DerefMut for Claim<B, S> {
     fn deref_mut(&mut self) -> &mut Engine<B> {
         self.engine.as_deref_mut().expect("it is taken only when the claim is dropped")
     }
 }
 
-impl<B: Backend> Drop for Claim<B> {
+impl<B: Backend, S: Deref<Target = Slot<B>>> Drop for Claim<B, S> {
     #[inline]
     fn drop(&mut self) {
         let Engine { executor, member, .. } = &mut **self;

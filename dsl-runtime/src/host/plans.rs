@@ -28,7 +28,7 @@ impl Plans {
     }
 
     /// This rank is about to announce `call`. Until all agree, it writes no buffer of any rank.
-    #[inline]
+    #[inline(always)]
     pub(super) fn offer(&mut self, member: &Member, call: &PlanCall<'_>) -> Result<(), Error> {
         self.arithmetic.set(call.reduction())?;
         if call.lowering() == Lowering::Fifo {
@@ -38,7 +38,7 @@ impl Plans {
     }
 
     /// All ranks have agreed on the call that was offered.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, member: &mut Member, call: &PlanCall<'_>) -> Result<(), Error> {
         match call.lowering() == Lowering::Fifo {
             true => self.fifos.start(member, call),
@@ -46,7 +46,7 @@ impl Plans {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(&mut self, member: &Member, call: &PlanCall<'_>) -> Result<Round, Error> {
         match call.lowering() == Lowering::Fifo {
             true => Ok(self.fifos.poll(member, call, &self.arithmetic)),

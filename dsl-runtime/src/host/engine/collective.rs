@@ -22,14 +22,20 @@ pub(super) struct CollectiveCall {
 }
 
 impl CollectiveCall {
-    /// Becomes a call with no options on these buffers, if that is all that would change.
+    /// Becomes `call`, if only its addresses would change.
     #[inline(always)]
     pub(super) fn adapt(&mut self, call: &Call, tokens: Option<[u64; 2]>) -> bool {
         let Call { shape, reduction, input, output, .. } = *call;
         let own = &mut self.arguments;
+        let has_its_plan = match (&own.plan, &call.plan) {
+            (Some(own), Some(plan)) => own.is_clone_of(plan),
+            (own, plan) => own.is_none() && plan.is_none(),
+        };
         let is_alike = (own.input.bytes, own.output.bytes) == (input.bytes, output.bytes)
             && own.shape == shape
             && own.reduction == reduction
+            && has_its_plan
+            && own.options.is_clone_of(&call.options)
             && self.tokens.is_some() == tokens.is_some();
         if is_alike {
             own.requeue(input, output);

@@ -28,49 +28,46 @@ impl HostExecutor {
         algorithms: &mut impl Algorithms<Host>,
     ) -> Result<bool, Error> {
         let mut has_moved = false;
-        while let Some(Queued { work, .. }) = self.queue.front() {
-            match self.phase {
-                Phase::Idle => {
-                    member.job().check()?;
-                    self.phase = Phase::Agreeing;
-                    self.announce(member)?;
-                }
-                Phase::Agreeing => {
-                    let has_packets = matches!(work, Work::Collective(call)
-                        if call.candidate.lowering == Lowering::Packets);
-                    let has_heard_all = spin(member.brief_spins(), || {
-                        if has_packets {
-                            self.plans.direct.prefetch();
-                        }
-                        member.has_heard_all()
-                    });
-                    if !has_heard_all {
-                        break;
-                    }
-                    self.begin(member, algorithms)?;
-                }
-                Phase::Running => {
-                    match work {
-                        Work::Collective(_) => {
-                            if let Some(call) = launched_plan(&self.queue) {
-                                let round = self.plans.poll(member, &call)?;
-                                if round.stall.is_some() {
-                                    self.stall = round.stall;
-                                    return Ok(has_moved | round.moved);
-                                }
-                            }
-                        }
-                        Work::AllToAllV { .. } if self.submissions.parts > 0 => break,
-                        Work::AllToAllV { .. } | Work::Barrier => {}
-                    }
-                    self.queue.finish_front();
-                    member.finish_call();
-                    self.phase = Phase::Idle;
-                }
+        // A small call goes through all the phases in one turn.
+        while self.queue.front().is_some() {
+            if self.phase == Phase::Idle {
+                member.job().check()?;
+                (self.phase, has_moved) = (Phase::Agreeing, true);
+                self.announce(member)?;
             }
-            has_moved = true;
+            while self.phase == Phase::Agreeing {
+                if !self.hears_all(member) {
+                    return Ok(has_moved);
+                }
+                has_moved = true;
+                self.begin(member, algorithms)?;
+            }
+            if let Some(call) = launched_plan(&self.queue) {
+                let round = self.plans.poll(member, &call)?;
+                if round.stall.is_some() {
+                    self.stall = round.stall;
+                    return Ok(has_moved | round.moved);
+                }
+            } else if self.submissions.parts > 0 {
+                break;
+            }
+            self.queue.finish_front();
+            member.finish_call();
+            (self.phase, has_moved) = (Phase::Idle, true);
         }
         Ok(has_moved)
+    }
+
+    /// Whether all ranks announce the first call within a brief spin.
+    #[inline(always)]
+    fn hears_all(&self, member: &mut Member) -> bool {
+        let lowering = launched_plan(&self.queue).map(|call| call.lowering());
+        spin(member.brief_spins(), || {
+            if lowering == Some(Lowering::Packets) {
+                self.plans.direct.prefetch();
+            }
+            member.has_heard_all()
+        })
     }
 
     /// Tells the other ranks of the first call.
@@ -80,7 +77,9 @@ impl HostExecutor {
         let mut exposure = Exposure::default();
         if let Work::Collective(call) = work {
             exposure = call.exposure();
-            launched_plan(&self.queue).map_or(Ok(()), |call| self.plans.offer(member, &call))?;
+            if let Some(call) = launched_plan(&self.queue) {
+                self.plans.offer(member, &call)?;
+            }
         }
         member.announce(signature, exposure);
         Ok(())

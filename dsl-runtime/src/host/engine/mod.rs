@@ -71,6 +71,21 @@ impl HostExecutor {
         Submission { after, transfers: self.transfers.launch(owner, after, lent) }
     }
 
+    #[cold]
+    fn choose_and_queue(
+        &mut self,
+        call: Call,
+        tokens: Option<[u64; 2]>,
+        algorithms: &mut impl Algorithms<Host>,
+    ) -> Result<(), Error> {
+        let facts = Facts { in_place: Some(call.shape.in_place()), registered: tokens.is_some() };
+        let (candidate, is_repeatable) = (algorithms.choose(&call, facts)?, algorithms.repeats());
+        let call =
+            CollectiveCall { arguments: LentCall::queued(call), tokens, candidate, is_repeatable };
+        self.queue.push(Queued { signature: call.signature(), work: Work::Collective(call) });
+        Ok(())
+    }
+
     /// Ends the job, and with it all that has been launched. Returns the job's first failure.
     #[cold]
     fn fail(&mut self, error: Error) -> Error {
@@ -141,16 +156,10 @@ impl Executor<Host> for HostExecutor {
         algorithms: &mut impl Algorithms<Host>,
     ) -> Result<(), Error> {
         let tokens = self.plans.direct.memory.tokens([call.input, call.output]);
-        let is_repeatable = algorithms.repeats(&call);
-        if is_repeatable && self.queue.repeat(|earlier| earlier.adapt(&call, tokens)) {
+        if algorithms.repeats() && self.queue.repeat(&call, tokens) {
             return Ok(());
         }
-        let facts = Facts { in_place: Some(call.shape.in_place()), registered: tokens.is_some() };
-        let candidate = algorithms.choose(&call, facts)?;
-        let call =
-            CollectiveCall { arguments: LentCall::queued(call), tokens, candidate, is_repeatable };
-        self.queue.push(Queued { signature: call.signature(), work: Work::Collective(call) });
-        Ok(())
+        self.choose_and_queue(call, tokens, algorithms)
     }
 
     fn unqueue_collectives(&mut self, count: usize) {
@@ -178,6 +187,7 @@ impl Executor<Host> for HostExecutor {
         Ok(())
     }
 
+    #[inline(always)]
     fn launch<A: Algorithms<Host>>(
         engines: &mut [impl DerefMut<Target = Engine<Host, A>> + Send],
         lent: Lent,
@@ -195,7 +205,7 @@ impl Executor<Host> for HostExecutor {
         driving::drive_blocking(engines)
     }
 
-    #[inline]
+    #[inline(always)]
     fn discard_calls(&mut self, _: &Member) {
         if self.submissions.blocking.is_some() {
             self.fail(interrupted());

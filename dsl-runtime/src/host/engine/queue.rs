@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use super::collective::CollectiveCall;
 use crate::backend::Lent;
+use crate::call::Call;
 use crate::job::{Operation, Signature};
 use crate::shared::Arena;
 
@@ -109,12 +110,12 @@ impl Queue {
         self.waiting.push_back(entry);
     }
 
-    /// Queues a recent call again, if `adapt` can make one into the new call.
+    /// Queues a recent call again, if one differs from `new` only in its addresses.
     #[inline(always)]
-    pub(super) fn repeat(&mut self, mut adapt: impl FnMut(&mut CollectiveCall) -> bool) -> bool {
+    pub(super) fn repeat(&mut self, new: &Call, tokens: Option<[u64; 2]>) -> bool {
         for at in 0..self.recent.len().min(RECENT_CALLS) {
             if let Work::Collective(call) = &mut self.recent[at].work
-                && adapt(call)
+                && call.adapt(new, tokens)
             {
                 let entry = if at == 0 { self.recent.pop_front() } else { self.recent.remove(at) };
                 return entry.map(|entry| self.waiting.push_back(entry)).is_some();

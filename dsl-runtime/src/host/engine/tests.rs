@@ -1,8 +1,8 @@
-//! A rank whose peer announces a call, and then stops. No public call can bring that about.
+//! Repeated calls, and a rank whose peer announces a call and then stops, which no public call can do.
 
 use std::time::Duration;
 
-use ringsmith_compiler::{Error, ErrorKind, Lowering};
+use ringsmith_compiler::{Error, ErrorKind, Lowering, Plan};
 use ringsmith_library::allreduce_ring;
 
 use super::drive_started;
@@ -48,5 +48,26 @@ fn an_abort_ends_a_wait_within_a_plan() {
             });
         });
         assert_eq!(error.kind(), ErrorKind::Aborted);
+    }
+}
+
+#[test]
+fn a_call_with_another_plan_or_other_options_is_not_taken_for_a_repeat() {
+    let ring = allreduce_ring::with(2).in_place(true).compile().unwrap();
+    let wider = ring.with_instances(ring.instances() + 1).unwrap();
+    let [fifo, direct] =
+        [Lowering::Fifo, Lowering::Direct].map(|it| Options::new().with_lowering(it));
+    for changed in [(&wider, &fifo), (&ring, &direct)] {
+        let ranks = HostCommunicator::for_threads(2).unwrap();
+        let run = |calls: [(&Plan, &Options); 2]| {
+            let [mut first, mut second] = [[1.0_f32; 64]; 2];
+            ranks[0].group(|g| {
+                g.with_options(calls[0].1).run_in_place(calls[0].0, &mut first, ReduceOp::Sum)?;
+                let other = g.on(&ranks[1]);
+                other.with_options(calls[1].1).run_in_place(calls[1].0, &mut second, ReduceOp::Sum)
+            })
+        };
+        run([(&ring, &fifo); 2]).unwrap();
+        assert_eq!(run([(&ring, &fifo), changed]).unwrap_err().kind(), ErrorKind::Mismatch);
     }
 }

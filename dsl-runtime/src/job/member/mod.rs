@@ -82,7 +82,7 @@ impl Member {
     }
 
     /// Starts the next call.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn announce(&mut self, signature: &Signature, exposure: Exposure) {
         self.announce_with_mail(signature, exposure, &[]);
     }

@@ -187,8 +187,8 @@ impl<B: Backend> Algorithms<B> for Chooser<B> {
     }
 
     #[inline(always)]
-    fn repeats(&self, call: &Call) -> bool {
-        call.options.is_default() && call.plan.is_none() && !self.has_selectors()
+    fn repeats(&self) -> bool {
+        !self.has_selectors()
     }
 
     fn run_native(
