@@ -87,7 +87,7 @@ impl CudaExecutor {
         let (mut all, Queue { submissions, transfers, has_posted, .. }) =
             (lock(&self.transfers), &mut self.queue);
         if !std::mem::replace(has_posted, true) {
-            submissions.iter_mut().for_each(|it| it.timeout = member.timeout);
+            submissions.iter_mut().for_each(|it| it.timeout = it.timeout.min(member.timeout));
             all.post(member.rank(), submissions, transfers);
             // A thread that drives several ranks thus posts for all, and launches one grid.
             return Ok(Progress::Moved);
@@ -265,7 +265,7 @@ impl CudaExecutor {
 }
 
 fn timed(submission: &Submission, member: &Member) -> Submission {
-    Submission { timeout: member.timeout, ..submission.clone() }
+    Submission { timeout: submission.timeout.min(member.timeout), ..submission.clone() }
 }
 
 /// Fails if a rank that `is_awaited` has gone, or if the wait that `describe` still finds is too long.

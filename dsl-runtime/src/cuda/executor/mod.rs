@@ -44,6 +44,8 @@ pub(crate) struct CudaExecutor {
     pub(super) raw: Option<(Stream, bool)>,
     /// How the native algorithm that is running launches.
     pub(super) native: Option<Submission>,
+    /// A bound on its kernels' waits that leaves the host's alone.
+    pub(super) kernel_timeout: Duration,
     queue: Queue,
     transfers: Arc<Mutex<Transfers>>,
     /// For work that must not wait for the rank's own stream, and an event that passes to and from it.
@@ -72,8 +74,8 @@ struct Queue {
 impl CudaExecutor {
     fn submission(&self) -> Result<Submission, Error> {
         self.site.watch.check(&self.job)?;
-        // The time-out is the member's, which is known at the launch.
-        let timeout = Duration::ZERO;
+        // The member's time-out, which is known at the launch, may be shorter.
+        let timeout = self.kernel_timeout;
         Ok(match &self.raw {
             Some((stream, is_bound)) => Submission {
                 stream: stream.clone(),
@@ -217,6 +219,7 @@ impl Executor<Cuda> for CudaExecutor {
             place: place.clone(),
             raw: None,
             native: None,
+            kernel_timeout: Duration::MAX,
             queue: Queue::default(),
             side,
             _collector: quiet::Collector,

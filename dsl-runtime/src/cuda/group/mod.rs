@@ -16,7 +16,7 @@ use super::driver::{self, Memory, quiet};
 use super::gpu::Gpu;
 use super::site::Client;
 use super::{CudaCommunicator, CudaRegistered};
-use crate::failure::AbortHandle;
+use crate::failure::{AbortHandle, DEFAULT_TIMEOUT};
 use crate::policy::{self, Gpus, Load, Machine};
 use crate::sequence::Sequence;
 use crate::{Element, job};
@@ -132,7 +132,11 @@ impl CudaGroup {
     /// Bounds each wait inside a kernel. The default is 10 minutes.
     pub fn set_timeout(&mut self, timeout: Duration) {
         // Nothing else can be using them.
-        self.ranks.iter().for_each(|rank| drop(rank.set_timeout(timeout)));
+        for mut engine in self.ranks.iter().flat_map(CudaCommunicator::claim) {
+            engine.executor.kernel_timeout = timeout;
+            // In a first call the ranks also meet on the host, where one may still be compiling.
+            engine.member.set_timeout(timeout.max(DEFAULT_TIMEOUT));
+        }
     }
 
     /// Runs every plan this way, and refuses a call that cannot be run so. With `None`, which is

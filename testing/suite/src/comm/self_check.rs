@@ -29,8 +29,6 @@ pub(super) fn case() -> Case {
 fn only_sound_methods_run(rig: &Rig) -> Result<()> {
     let is_broken =
         |lowering| lowering == Lowering::Packets && std::env::var_os(PACKETS_ARE_BROKEN).is_some();
-    // Past 32 ranks, the check has another plan.
-    CudaGroup::on_devices(&Vec::from_iter((0..33).map(|rank| rank % rig.gpus)))?;
     let mut group = CudaGroup::on_devices(&Vec::from_iter((0..3).map(|rank| rank % rig.gpus)))?;
     let mut buffers = vec![vec![1_u32; 100]; 3];
     group.run_in_place(
@@ -39,6 +37,8 @@ fn only_sound_methods_run(rig: &Rig) -> Result<()> {
         ReduceOp::Sum,
     )?;
     ensure_same(&buffers[2], &[3; 100])?;
+    // Past 32 ranks, the check has another plan.
+    CudaGroup::on_devices(&Vec::from_iter((0..33).map(|rank| rank % rig.gpus)))?;
     side_by_side(on_streams(streams(rig, 3)?)?, |comm| {
         let trial = Trial::new(Collective::AllReduce, 100, 0);
         trial.check(&comm, &Options::new())?;
