@@ -30,7 +30,7 @@
 pub use ringsmith_compiler::{
     Argument, At, Chunk, Collective, DataType, DslAlgorithm, Error, ErrorKind, Export,
     ExportedFile, Finding, FindingKind, Import, Lowering, Operator, Plan, PlanBuilder, Program,
-    Protocol, Target, Variant, Warning,
+    Protocol, ReductionOrder, Rounding, Target, Variant, Warning,
 };
 pub use ringsmith_macros::{collective, collectives, include_plan};
 #[cfg(feature = "runtime")]

@@ -160,6 +160,8 @@ fn what_claims_to_be_embedded_is_not_trusted() {
                 max_bytes: None,
                 tags: &[],
                 bit_identical: false,
+                batch_invariant: false,
+                rounding: ringsmith::Rounding::Links,
                 parameters: &[],
             },
             summary: "",

@@ -65,7 +65,7 @@ fn every_type_works_with_every_operator() -> Result<(), Error> {
         {
             let plan = algorithm.with(ranks).in_place(true).compile()?;
             for &data_type in DataType::ALL {
-                for &operator in Operator::ALL {
+                for &operator in Operator::ALL.iter().filter(|it| it.applies_to(data_type)) {
                     with_element_type!(data_type, T => assert_correct::<T>(&mut group, &plan, 503, operator))?;
                 }
             }

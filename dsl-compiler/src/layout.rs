@@ -57,7 +57,7 @@ pub struct Tuning {
 pub struct Pipeline {
     /// A power of two.
     pub fifo_bytes: usize,
-    /// A multiple of a line, at most half the FIFO.
+    /// A multiple of a line, at most half the FIFO with all its limbs.
     pub tile_bytes: usize,
 }
 
@@ -90,7 +90,8 @@ impl Tuning {
 
     /// Sizes at which a connection holds as many chunks as the verifier found that `plan` needs.
     pub fn pipeline(self, plan: &Plan) -> Pipeline {
-        let tiles = self.fifo_tiles.clamp(2, 1024).max(plan.fifo_chunks());
+        let chunks = self.fifo_tiles.clamp(2, 1024).max(plan.fifo_chunks());
+        let tiles = chunks * plan.executable().limbs_sent;
         let fifo_bytes = self.fifo_bytes.min(MAX_FIFO_BYTES).max(tiles * LINE).next_power_of_two();
         Pipeline { fifo_bytes, tile_bytes: fifo_bytes / tiles / LINE * LINE }
     }

@@ -41,10 +41,12 @@ pub use error::{Error, ErrorKind};
 pub use finding::{Finding, FindingKind};
 pub use formats::{Export, ExportedFile, Import, Target};
 pub use ir::lowering::Lowering;
+pub use ir::rounding::Rounding;
 pub use ir::shape::{Collective, Protocol};
 pub use language::{Argument, At, Chunk, DslAlgorithm, PlanBuilder, Program, Variant};
 pub use plan::Plan;
 pub use reduction::{DataType, Operator};
+pub use verify::ReductionOrder;
 pub use warning::Warning;
 
 /// What Ringsmith's other crates and the macro's expansion need. It may change in any release.
@@ -59,6 +61,7 @@ pub mod internal {
     };
     pub use crate::ir::metadata::Metadata;
     pub use crate::ir::postcondition::{Postcondition, Share};
+    pub use crate::ir::rounding::{Encoding, Precision};
     pub use crate::ir::shape::{MAX_INSTANCES, MAX_RANKS, Shape};
     pub use crate::ir::{BlockId, Buffer, Channel, Rank, StepRef};
     pub use crate::language::{
@@ -70,9 +73,7 @@ pub mod internal {
     pub use crate::outline::{Outline, OutlineBlock, OutlineFinding, OutlineStep};
     pub use crate::plan::WeakPlan;
     pub use crate::ptx::direct::{module as direct_ptx_module, obstacle as direct_ptx_obstacle};
-    pub use crate::ptx::{
-        KERNEL_NAME, Scope, arithmetic_code, module as ptx_module, transfer_module,
-    };
+    pub use crate::ptx::{KERNEL_NAME, Scope, module as ptx_module, operators, transfer_module};
     pub use crate::site::{Setting, Site};
     pub use crate::text::{MAX_FILE_BYTES, Text, line_and_column, quoted, words};
     pub use crate::verify::Direct;

@@ -1,6 +1,7 @@
 //! Reads the enums that users spell out.
 
 use crate::finding::FindingKind;
+use crate::ir::rounding::Rounding;
 use crate::ir::shape::{Collective, Protocol};
 use crate::reduction::{DataType, Operator};
 
@@ -26,6 +27,7 @@ pub(crate) use parse_by_name;
 
 parse_by_name!(Collective, "collective");
 parse_by_name!(Protocol, "protocol");
+parse_by_name!(Rounding, "rounding");
 parse_by_name!(DataType, "element type");
 parse_by_name!(Operator, "operator");
 parse_by_name!(FindingKind, "kind of finding");

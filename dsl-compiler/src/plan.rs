@@ -10,10 +10,11 @@ use crate::executable::Executable;
 use crate::ir::Draft;
 use crate::ir::direct::DirectDraft;
 use crate::ir::postcondition::Postcondition;
+use crate::ir::rounding::{Precision, Rounding};
 use crate::ir::shape::MAX_INSTANCES;
 use crate::site::Setting;
-use crate::verify::{self, Direct, Disagreement, Proof};
-use crate::{Collective, Error, ErrorKind, Lowering, Operator, Protocol, Warning};
+use crate::verify::{self, Direct, Disagreement, Proof, ReductionOrder, Variance};
+use crate::{Collective, DataType, Error, ErrorKind, Lowering, Operator, Protocol, Warning};
 
 /// A collective's thread blocks and steps, proved correct.
 ///
@@ -36,8 +37,12 @@ pub struct Plan {
 }
 
 struct Verified {
-    draft: Draft,
+    draft: Arc<Draft>,
     facts: Arc<Facts>,
+    /// `Element`, unless it was made by [`Plan::specialised`].
+    precision: Precision,
+    /// By precision: the same plan, specialised. Each is made when first asked for.
+    specialised: [OnceLock<Plan>; Precision::COUNT],
     executable: OnceLock<Executable>,
     fingerprint: OnceLock<u64>,
 }
@@ -45,6 +50,13 @@ struct Verified {
 /// What holds whatever the instances and protocol are.
 struct Facts {
     proof: Proof,
+    order: OnceLock<Result<Option<ReductionOrder>, Variance>>,
+    /// By precision.
+    forms: [Forms; Precision::COUNT],
+}
+
+#[derive(Default)]
+struct Forms {
     /// On buffers, on buffers by reads alone, and in packets. Each is derived when first asked for.
     direct: [OnceLock<Result<Direct, Error>>; 3],
     /// Whether it tolerates in-place buffers: under Simple, under LL, on buffers and with packets.
@@ -71,8 +83,9 @@ impl Plan {
     pub(crate) fn verify(draft: Draft) -> Result<Self, Error> {
         match verify::verify(&draft) {
             Ok(proof) => {
-                let (direct, tolerance) = Default::default();
-                Ok(Self::proved(draft, Arc::new(Facts { proof, direct, tolerance })))
+                let (order, forms) = Default::default();
+                let facts = Arc::new(Facts { proof, order, forms });
+                Ok(Self::proved(Arc::new(draft), facts, Precision::Element))
             }
             Err(error) if error.findings().is_empty() => Err(error),
             Err(error) => Err(error.with_rejected(draft)),
@@ -80,9 +93,10 @@ impl Plan {
     }
 
     /// `facts` must be of `draft`.
-    fn proved(draft: Draft, facts: Arc<Facts>) -> Self {
-        let (executable, fingerprint) = Default::default();
-        let verified = Arc::new(Verified { draft, facts, executable, fingerprint });
+    fn proved(draft: Arc<Draft>, facts: Arc<Facts>, precision: Precision) -> Self {
+        let (specialised, executable, fingerprint) = Default::default();
+        let verified =
+            Arc::new(Verified { draft, facts, precision, specialised, executable, fingerprint });
         Self { verified, warnings: Arc::default() }
     }
 
@@ -107,7 +121,47 @@ impl Plan {
 
     /// `draft` must differ from this plan's only in its instances and protocol.
     fn varied(&self, draft: Draft) -> Self {
-        Self { warnings: self.warnings.clone(), ..Self::proved(draft, self.verified.facts.clone()) }
+        let Verified { ref facts, precision, .. } = *self.verified;
+        Self {
+            warnings: self.warnings.clone(),
+            ..Self::proved(draft.into(), facts.clone(), precision)
+        }
+    }
+
+    /// The same plan, rounding in other places.
+    ///
+    /// # Errors
+    ///
+    /// None in this release, in which every plan can have every rounding.
+    pub fn with_rounding(&self, rounding: Rounding) -> Result<Self, Error> {
+        let plan = Self::verify(Draft { rounding, ..self.draft().clone() })?;
+        Ok(Self { warnings: self.warnings.clone(), ..plan })
+    }
+
+    /// The plan as a call with this type and operator runs it: its executable and its direct forms
+    /// have room for that call's accumulators. `rounding` takes the place of the plan's own.
+    #[doc(hidden)]
+    pub fn specialised(
+        &self,
+        data_type: DataType,
+        operator: Operator,
+        rounding: Option<Rounding>,
+    ) -> &Self {
+        let Verified { draft, facts, specialised, .. } = &*self.verified;
+        let precision = Precision::of(rounding.unwrap_or(draft.rounding), data_type, operator);
+        let reduces = self.collective().reduces() || self.collective() == Collective::Custom;
+        if !reduces || precision == Precision::Element || self.precision() != Precision::Element {
+            return self;
+        }
+        let specialise = || Self::proved(draft.clone(), facts.clone(), precision);
+        specialised[precision as usize].get_or_init(specialise)
+    }
+
+    /// What it has been specialised for.
+    #[doc(hidden)]
+    #[inline]
+    pub fn precision(&self) -> Precision {
+        self.verified.precision
     }
 
     /// The name of the function or file it came from.
@@ -171,6 +225,23 @@ impl Plan {
         self.disagreement().is_none()
     }
 
+    /// Where it rounds partial results.
+    pub fn rounding(&self) -> Rounding {
+        self.draft().rounding
+    }
+
+    /// Whether it reduces every element alike. An element's bits then depend neither on the count
+    /// nor on where it lies in the buffer.
+    pub fn is_batch_invariant(&self) -> bool {
+        self.order().is_ok()
+    }
+
+    /// The one order in which an allreduce, a reduce or a reduce-scatter reduces every element, if it
+    /// [has one](Self::is_batch_invariant).
+    pub fn reduction_order(&self) -> Option<&ReductionOrder> {
+        self.order().ok()?
+    }
+
     /// The number of ranks on each node, if it was written for a certain one.
     pub fn ranks_per_node(&self) -> Option<usize> {
         self.draft().metadata.ranks_per_node
@@ -216,17 +287,18 @@ impl Plan {
     /// The plan as backends run it.
     #[doc(hidden)]
     pub fn executable(&self) -> &Executable {
-        let Verified { draft, facts, executable, .. } = &*self.verified;
-        executable.get_or_init(|| Executable::new(draft, &facts.proof))
+        let Verified { draft, facts, executable, precision, .. } = &*self.verified;
+        executable.get_or_init(|| Executable::new(draft, &facts.proof, *precision))
     }
 
-    /// A stable hash of its JSON. All ranks of a process ask for it, so it is worked out once.
+    /// A stable hash of its JSON and precision. All ranks of a process ask for it, so it is worked out once.
     #[doc(hidden)]
     pub fn fingerprint(&self) -> u64 {
         use std::hash::Hasher;
         *self.verified.fingerprint.get_or_init(|| {
             let mut hasher = fnv::FnvHasher::default();
             hasher.write(self.to_json().as_bytes());
+            hasher.write_u8(self.precision() as u8);
             hasher.finish()
         })
     }
@@ -259,7 +331,8 @@ impl Plan {
     /// [`direct_by_reads`](Self::direct_by_reads).
     #[doc(hidden)]
     pub fn tolerates_in_place(&self, lowering: Lowering) -> bool {
-        let Facts { proof, tolerance: [simple, ll, buffers, packets], .. } = &*self.verified.facts;
+        let (proof, [simple, ll, buffers, packets]) =
+            (&self.verified.facts.proof, &self.forms().tolerance);
         let through_fifos = |fenced| verify::tolerates_in_place(self.draft(), fenced);
         let directly = || self.direct_if_any(lowering).is_some_and(Direct::tolerates_in_place);
         !self.in_place()
@@ -283,8 +356,9 @@ impl Plan {
     /// Whether the two differ at most in their instances and protocol.
     #[doc(hidden)]
     pub fn has_steps_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.verified.facts, &other.verified.facts)
-            || self.draft().has_steps_of(other.draft())
+        self.precision() == other.precision()
+            && (Arc::ptr_eq(&self.verified.facts, &other.verified.facts)
+                || self.draft().has_steps_of(other.draft()))
     }
 
     /// What the limit on direct forms counts.
@@ -316,7 +390,12 @@ impl Plan {
         only_reads: bool,
     ) -> &Result<Direct, Error> {
         let derive = || {
-            let draft = direct::derive(self.draft(), self.executable(), lowering, only_reads)?;
+            let draft = direct::derive(
+                self.draft(),
+                (self.executable(), self.precision()),
+                lowering,
+                only_reads,
+            )?;
             let form = self.verify_direct(draft)?;
             if only_reads && !form.only_reads_peers() {
                 let message = format!(
@@ -327,13 +406,18 @@ impl Plan {
             }
             Ok(form)
         };
-        self.verified.facts.direct[slot].get_or_init(derive)
+        self.forms().direct[slot].get_or_init(derive)
+    }
+
+    #[inline]
+    fn forms(&self) -> &Forms {
+        &self.verified.facts.forms[self.precision() as usize]
     }
 
     /// Proves that `form` does what this plan does.
     #[doc(hidden)]
     pub fn verify_direct(&self, form: DirectDraft) -> Result<Direct, Error> {
-        verify::verify_direct(self.draft(), form)
+        verify::verify_direct(self.draft(), self.precision(), form)
     }
 
     #[doc(hidden)]
@@ -347,6 +431,11 @@ impl Plan {
 
     pub(crate) fn disagreement(&self) -> Option<Disagreement> {
         self.verified.facts.proof.disagreement
+    }
+
+    pub(crate) fn order(&self) -> Result<Option<&ReductionOrder>, &Variance> {
+        let order = self.verified.facts.order.get_or_init(|| verify::order_of(self.draft()));
+        order.as_ref().map(Option::as_ref)
     }
 
     pub(crate) fn draft(&self) -> &Draft {

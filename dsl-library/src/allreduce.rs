@@ -1,4 +1,4 @@
-//! Allreduces. Each gives all ranks the same bits.
+//! Allreduces whose order depends on the chunk. Each gives all ranks the same bits.
 
 pub use algorithms::*;
 
@@ -20,51 +20,6 @@ mod algorithms {
             for hop in 0..n {
                 sum = sum.copy_to(p.output((i + hop) % n, i));
             }
-        }
-    }
-
-    /// Each rank sums one chunk from all the others, then sends it to them all: two hops.
-    #[collective(AllReduce, ranks = [2, 4, 8], any_placement, chunks = ranks, bit_identical)]
-    pub fn allreduce_allpairs(p: &Program) {
-        let n = p.ranks();
-        for rank in 0..n {
-            let mut sum = p.input(rank, rank).copy_to(p.output(rank, rank));
-            for distance in 1..n {
-                let mut part = p.input((rank + distance) % n, rank);
-                // Several parts land in scratch side by side, and are then summed in one pass.
-                if n > 2 {
-                    part = part.copy_to(p.scratch(rank, distance - 1));
-                }
-                sum = sum.reduce(part);
-            }
-            for distance in 1..n {
-                sum.copy_to(p.output((rank + distance) % n, rank));
-            }
-        }
-    }
-
-    /// Each rank sums every rank's whole input: one hop, for small messages.
-    #[collective(AllReduce, ranks = [2, 4, 8], any_placement, bit_identical)]
-    pub fn allreduce_oneshot(p: &Program) {
-        let n = p.ranks();
-        if n == 2 && !p.in_place() {
-            // a ⊕ b and b ⊕ a are the same bits, so each may add the other's input as it arrives.
-            for rank in 0..2 {
-                p.input(rank, 0).copy_to(p.output(rank, 0)).reduce(p.input(1 - rank, 0));
-            }
-            return;
-        }
-        for rank in 0..n {
-            for peer in 0..n {
-                p.input(peer, 0).copy_to(p.scratch(rank, peer));
-            }
-        }
-        for rank in 0..n {
-            let mut sum = p.scratch(rank, 0);
-            for peer in 1..n {
-                sum = sum.reduce(p.scratch(rank, peer));
-            }
-            sum.copy_to(p.output(rank, 0));
         }
     }
 

@@ -5,12 +5,14 @@
 mod allgather;
 mod allreduce;
 mod nodes;
+mod rank_order;
 mod reducescatter;
 mod rooted;
 
 pub use allgather::*;
 pub use allreduce::*;
 pub use nodes::*;
+pub use rank_order::*;
 pub use reducescatter::*;
 pub use rooted::*;
 
@@ -24,6 +26,8 @@ pub const ALL: &[DslAlgorithm] = &[
     allreduce_halving_doubling::algorithm(),
     allreduce_double_tree::algorithm(),
     allreduce_hierarchical::algorithm(),
+    allreduce_star::algorithm(),
+    allreduce_chain::algorithm(),
     allgather_ring::algorithm(),
     allgather_allpairs::algorithm(),
     allgather_recursive_doubling::algorithm(),
@@ -31,6 +35,7 @@ pub const ALL: &[DslAlgorithm] = &[
     reducescatter_ring::algorithm(),
     reducescatter_allpairs::algorithm(),
     reducescatter_recursive_halving::algorithm(),
+    reducescatter_chain::algorithm(),
     alltoall_direct::algorithm(),
     alltoall_two_step::algorithm(),
     alltoall_three_step::algorithm(),
@@ -39,6 +44,9 @@ pub const ALL: &[DslAlgorithm] = &[
     broadcast_allpairs::algorithm(),
     reduce_chain::algorithm(),
     reduce_binomial::algorithm(),
+    reduce_star::algorithm(),
+    reduce_allpairs::algorithm(),
+    reduce_ordered_chain::algorithm(),
     gather_direct::algorithm(),
     scatter_direct::algorithm(),
 ];

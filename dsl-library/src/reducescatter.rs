@@ -23,22 +23,6 @@ mod algorithms {
         }
     }
 
-    /// Each rank gets its share straight from every other, and sums them in one pass.
-    #[collective(ReduceScatter, ranks = [2, 4, 8], any_placement)]
-    pub fn reducescatter_allpairs(p: &Program) {
-        for owner in 0..p.ranks() {
-            let mut sum = p.input(owner, owner).copy_to(p.output(owner, 0));
-            for distance in 1..p.ranks() {
-                let part = p.input(p.ahead(owner, distance), owner);
-                sum = sum.reduce(if p.ranks() > 2 {
-                    part.copy_to(p.new_scratch(owner, 1))
-                } else {
-                    part
-                });
-            }
-        }
-    }
-
     /// Pairs of ranks swap and sum ever smaller halves, at half the distance each time.
     #[collective(ReduceScatter, ranks = [2, 4, 8], any_placement)]
     pub fn reducescatter_recursive_halving(p: &Program) {

@@ -47,8 +47,9 @@ fn variant(value: impl std::fmt::Debug) -> Ident {
 }
 
 fn declaration(declaration: Declaration<'_>, root: &TokenStream) -> TokenStream {
-    let Declaration { name, instances, min_bytes, bit_identical, .. } = declaration;
-    let collective = variant(declaration.collective);
+    let Declaration { name, instances, min_bytes, bit_identical, batch_invariant, .. } =
+        declaration;
+    let (collective, rounding) = (variant(declaration.collective), variant(declaration.rounding));
     let (placement, protocol) = (variant(declaration.placement), variant(declaration.protocol));
     let max_bytes = declaration.max_bytes.map_or(quote!(None), |most| quote!(Some(#most)));
     let tags = declaration.tags.iter().map(|(name, value)| quote!((#name, #value)));
@@ -66,6 +67,8 @@ fn declaration(declaration: Declaration<'_>, root: &TokenStream) -> TokenStream 
             max_bytes: ::core::option::Option::#max_bytes,
             tags: &[#(#tags),*],
             bit_identical: #bit_identical,
+            batch_invariant: #batch_invariant,
+            rounding: #root::Rounding::#rounding,
             parameters: &[#(#parameters),*],
         }
     }

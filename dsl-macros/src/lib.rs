@@ -35,6 +35,8 @@ use proc_macro::TokenStream;
 /// | `tags(latency, version = 2)` | Labels for selectors | |
 /// | `export = [rccl, azure, msccl, mscclpp]` | Runtimes whose limits it must keep | |
 /// | `bit_identical` | All ranks must round alike | |
+/// | `batch_invariant` | All elements must be reduced in one order | |
+/// | `wide_partials` | Partial results travel unrounded | rounded on links |
 /// | `crate = path` | Where `ringsmith` is, if it is not a direct dependency | |
 ///
 /// A mistake in any listed variant fails the build. The function stays as it is, and gains

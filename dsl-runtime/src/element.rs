@@ -2,25 +2,76 @@
 
 use std::num::NonZeroU64;
 
+use bytemuck::{CheckedBitPattern, NoUninit, Zeroable};
 use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
 use ringsmith_compiler::{DataType, Error, Operator, Plan};
+pub(crate) use sealed::Erased;
 
-/// A type that buffers can hold: `i8`, `u8`, `i32`, `u32`, `i64`, `u64`, `f32`, `f64`, and the floats
+/// A type that buffers can hold: the integers of 8 to 64 bits, `bool`, `f32`, `f64`, and the floats
 /// of [`half`] and [`float8`]. It is sealed.
 pub trait Element:
-    bytemuck::Pod + DeviceRepr + ValidAsZeroBits + Send + Sync + sealed::Sealed
+    NoUninit
+    + Zeroable
+    + CheckedBitPattern
+    + DeviceRepr
+    + ValidAsZeroBits
+    + Send
+    + Sync
+    + sealed::Sealed
 {
     /// Its name at run time.
     const DATA_TYPE: DataType;
 }
 
-mod sealed {
-    pub trait Sealed {}
+pub(crate) mod sealed {
+    /// Elements whose type is forgotten. Only `bool`s cannot take any bytes.
+    pub enum Erased<'a> {
+        Bytes(&'a mut [u8]),
+        Bools(&'a mut [bool]),
+    }
+
+    pub trait Sealed: Sized {
+        fn erase(elements: &mut [Self]) -> Erased<'_>;
+
+        /// Empty unless they were of this type.
+        fn restore<'a>(erased: &'a mut Erased<'_>) -> &'a mut [Self];
+    }
 }
 
-macro_rules! elements {
+impl Erased<'_> {
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Bools(bools) => bools.len(),
+        }
+    }
+
+    /// Lets `fill` write them as bytes. Any but 0 makes a `bool` true.
+    pub(crate) fn fill<R>(self, fill: impl FnOnce(&mut [u8]) -> R) -> R {
+        match self {
+            Self::Bytes(bytes) => fill(bytes),
+            Self::Bools(bools) => {
+                let mut bytes = bytemuck::cast_slice(bools).to_vec();
+                let outcome = fill(&mut bytes);
+                bools.iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte != 0);
+                outcome
+            }
+        }
+    }
+}
+
+macro_rules! numbers {
     ($($type:ty => $name:ident),+ $(,)?) => {$(
-        impl sealed::Sealed for $type {}
+        impl sealed::Sealed for $type {
+            fn erase(elements: &mut [Self]) -> Erased<'_> {
+                Erased::Bytes(bytemuck::cast_slice_mut(elements))
+            }
+
+            fn restore<'a>(erased: &'a mut Erased<'_>) -> &'a mut [Self] {
+                let Erased::Bytes(bytes) = erased else { return &mut [] };
+                bytemuck::try_cast_slice_mut(bytes).unwrap_or_default()
+            }
+        }
 
         impl Element for $type {
             const DATA_TYPE: DataType = DataType::$name;
@@ -28,10 +79,24 @@ macro_rules! elements {
     )+};
 }
 
-elements! {
-    i8 => I8, u8 => U8, i32 => I32, u32 => U32, i64 => I64, u64 => U64,
+numbers! {
+    i8 => I8, u8 => U8, i16 => I16, u16 => U16, i32 => I32, u32 => U32, i64 => I64, u64 => U64,
     half::f16 => F16, half::bf16 => Bf16, f32 => F32, f64 => F64,
     float8::F8E4M3 => F8E4M3, float8::F8E5M2 => F8E5M2,
+}
+
+impl sealed::Sealed for bool {
+    fn erase(elements: &mut [Self]) -> Erased<'_> {
+        Erased::Bools(elements)
+    }
+
+    fn restore<'a>(erased: &'a mut Erased<'_>) -> &'a mut [Self] {
+        if let Erased::Bools(bools) = erased { bools } else { &mut [] }
+    }
+}
+
+impl Element for bool {
+    const DATA_TYPE: DataType = DataType::Bool;
 }
 
 /// Evaluates `$body` with `$T` as the Rust type of a `DataType`. The body gives a `Result`.
@@ -40,6 +105,7 @@ elements! {
 macro_rules! with_element_type {
     ($data_type:expr, $T:ident => $body:expr) => {
         $crate::with_element_type!(@arms $data_type, $T, $body, I8 i8, U8 u8, I32 i32, U32 u32, I64 i64,
+            I16 i16, U16 u16, Bool bool,
             U64 u64, F16 $crate::half::f16, Bf16 $crate::half::bf16, F32 f32, F64 f64,
             F8E4M3 $crate::float8::F8E4M3, F8E5M2 $crate::float8::F8E5M2)
     };
@@ -56,7 +122,9 @@ macro_rules! with_element_type {
 
 /// The ⊕ of a call. Collectives that only move data ignore it.
 ///
-/// Every ⊕ is rounded to `T` in the plan's order, and integers wrap.
+/// The 16-bit and 8-bit floats are accumulated in `f32`, and rounded where the plan says. Integer sums
+/// and products wrap. For `bool`, `Sum` and `Max` are a logical or, and `Prod` and `Min` a logical and.
+/// A call is refused if its operator does not [apply to](Operator::applies_to) `T`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReduceOp<T> {
@@ -68,10 +136,16 @@ pub enum ReduceOp<T> {
     Min,
     /// The greatest value: +0 is above −0, and a NaN wins.
     Max,
-    /// The sum, divided once by the number of ranks. Integers round towards zero.
+    /// The mean, which never overflows. That of integers is exact, and rounded towards zero.
     Avg,
     /// The sum of inputs that are each multiplied once by this scalar.
     PreMulSum(T),
+    /// Bitwise and.
+    BitAnd,
+    /// Bitwise or.
+    BitOr,
+    /// Bitwise exclusive or.
+    BitXor,
 }
 
 /// The call's form of `operator`.
@@ -82,6 +156,9 @@ pub fn op_for<T>(operator: Operator, scalar: T) -> ReduceOp<T> {
         Operator::Max => ReduceOp::Max,
         Operator::Avg => ReduceOp::Avg,
         Operator::PreMulSum => ReduceOp::PreMulSum(scalar),
+        Operator::BitAnd => ReduceOp::BitAnd,
+        Operator::BitOr => ReduceOp::BitOr,
+        Operator::BitXor => ReduceOp::BitXor,
         _ => ReduceOp::Sum,
     }
 }
@@ -101,6 +178,7 @@ impl Reduction {
     /// A plan that only moves data ignores the operator, and so its scalar too.
     pub(crate) fn as_applied_by(self, plan: &Plan) -> Result<Self, Error> {
         let operator = plan.effective_operator(self.operator)?;
+        operator.check(self.data_type)?;
         Ok(if operator == self.operator {
             self
         } else {
@@ -118,6 +196,9 @@ impl<T: Element> From<ReduceOp<T>> for Reduction {
             ReduceOp::Min => Operator::Min,
             ReduceOp::Max => Operator::Max,
             ReduceOp::Avg => Operator::Avg,
+            ReduceOp::BitAnd => Operator::BitAnd,
+            ReduceOp::BitOr => Operator::BitOr,
+            ReduceOp::BitXor => Operator::BitXor,
             ReduceOp::PreMulSum(factor) => {
                 scalar[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&factor));
                 Operator::PreMulSum

@@ -53,7 +53,9 @@ pub mod internal {
     pub use crate::element::op_for;
     pub use crate::fabric::assertions as libfabric_assertions;
     pub use crate::job::Cluster;
-    pub use crate::policy::{Gpus, Machine, Sound, tuning as usual_launch};
+    pub use crate::policy::{
+        Gpus, Machine, Sound, is_in_rank_order, keeps_rank_order_by_default, tuning as usual_launch,
+    };
     pub use crate::request::Series;
     pub use crate::selection::{CandidateName, Row, TUNING_VARIABLE};
     pub use crate::sequence::Sequence;

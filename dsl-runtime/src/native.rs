@@ -133,7 +133,8 @@ impl<'a, B: Backend> NativeCall<'a, B> {
     /// `InvalidArgument` unless its elements are `T`s.
     pub fn op<T: Element>(&self) -> Result<ReduceOp<T>, Error> {
         self.check_type::<T>()?;
-        let scalar = bytemuck::pod_read_unaligned(&self.reduction.scalar[..size_of::<T>()]);
+        let scalar =
+            bytemuck::checked::pod_read_unaligned(&self.reduction.scalar[..size_of::<T>()]);
         Ok(op_for(self.reduction.operator, scalar))
     }
 

@@ -27,6 +27,8 @@ struct Settings {
     lowering: Option<Lowering>,
     in_place: Option<bool>,
     registered: bool,
+    batch_invariance: Option<bool>,
+    wide_partials: bool,
     hints: BTreeMap<String, Vec<u64>>,
     blocks: Option<usize>,
     threads: Option<usize>,
@@ -80,6 +82,24 @@ impl Options {
         self.change(|settings| settings.registered = registered)
     }
 
+    /// Says whether the built-in algorithm that a call gets must add floats in rank order and round
+    /// them once, so that an element's bits depend on nothing but the ranks' values of it.
+    ///
+    /// By default it must on the CPUs of one host, and on GPUs that all reach each other. Your own
+    /// algorithms, selectors and tuning table still come first, and
+    /// [`explain`](crate::Communicator::explain) says what becomes of the property.
+    #[must_use]
+    pub fn with_batch_invariance(self, is_wanted: bool) -> Self {
+        self.change(|settings| settings.batch_invariance = Some(is_wanted))
+    }
+
+    /// Has partial results cross links unrounded, in any plan, so that each result is rounded once.
+    /// That doubles their traffic.
+    #[must_use]
+    pub fn with_wide_partials(self, is_wanted: bool) -> Self {
+        self.change(|settings| settings.wide_partials = is_wanted)
+    }
+
     /// Adds a hint for selectors, in place of any of that name.
     #[must_use]
     pub fn with_hint(self, name: &str, values: impl IntoIterator<Item = u64>) -> Self {
@@ -131,6 +151,16 @@ impl Options {
     #[inline]
     pub fn registered(&self) -> bool {
         self.0.as_ref().is_some_and(|settings| settings.registered)
+    }
+
+    /// Whether batch invariance has been asked for, or given up.
+    pub fn batch_invariance(&self) -> Option<bool> {
+        self.0.as_ref()?.batch_invariance
+    }
+
+    /// Whether partial results have been asked to travel wide.
+    pub fn wide_partials(&self) -> bool {
+        self.0.as_ref().is_some_and(|settings| settings.wide_partials)
     }
 
     /// Checks a rank's own placement against the declaration.

@@ -1,7 +1,7 @@
 //! What selection sees of a call.
 
 use ringsmith_compiler::internal::Shape;
-use ringsmith_compiler::{Collective, DataType, Error, Operator};
+use ringsmith_compiler::{Collective, DataType, Error, Operator, Plan, Rounding};
 
 use crate::candidate::Facts;
 use crate::options::{NO_OPTIONS, Options};
@@ -86,6 +86,21 @@ impl Request<'_> {
         Series { collective: self.collective, registered: self.registered, in_place: self.in_place }
     }
 
+    /// What the caller wants in place of a plan's own.
+    pub(crate) fn rounding(&self) -> Option<Rounding> {
+        self.options.wide_partials().then_some(Rounding::Results)
+    }
+
+    /// `plan` as this call runs it.
+    pub(crate) fn specialise<'p>(&self, plan: &'p Plan) -> &'p Plan {
+        plan.specialised(self.data_type, self.operator, self.rounding())
+    }
+
+    /// Whether two plans can give it different bits.
+    pub(crate) fn depends_on_order(&self) -> bool {
+        self.collective.reduces() && !self.operator.is_exact(self.data_type)
+    }
+
     /// The size of a rank's larger buffer, which is what size ranges are of.
     pub fn bytes(&self) -> u64 {
         use Collective::{AllGather, AllToAll, Gather, ReduceScatter, Scatter};
@@ -101,6 +116,7 @@ impl Request<'_> {
         if self.bytes() > isize::MAX as u64 {
             return Err(Error::invalid(format!("no buffer can hold a count of {}", self.count)));
         }
+        self.operator.check(self.data_type)?;
         let shape = Shape::new(self.collective, self.ranks, 1, self.in_place)?;
         if self.root == 0 { Ok(()) } else { shape.with_root(self.root).map(drop) }
     }

@@ -1,9 +1,10 @@
 //! A group's calls on given plans, checked before anything is written.
 
 use ringsmith_compiler::internal::Shape;
-use ringsmith_compiler::{Error, Operator, Plan};
+use ringsmith_compiler::{Error, Plan};
 
 use crate::call::shape_of;
+use crate::element::Reduction;
 
 /// Calls made back to back on the same buffers, each rank going on as soon as it can.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +26,7 @@ impl<'a> Sequence<'a> {
         ranks: usize,
         inputs: Option<usize>,
         outputs: usize,
-        operator: Operator,
+        reduction: Reduction,
     ) -> Result<Shape, Error> {
         let first = self.plans.first().ok_or_else(|| Error::invalid("there is no plan to run"))?;
         let call = shape_of(first, ranks, inputs.is_none())?;
@@ -34,7 +35,7 @@ impl<'a> Sequence<'a> {
         };
         for plan in self.plans {
             shape_of(plan, ranks, inputs.is_none())?;
-            plan.effective_operator(operator)?;
+            reduction.as_applied_by(plan)?;
             if buffers(plan) != buffers(first) {
                 let (name, collective) = (plan.name(), first.collective());
                 return Err(Error::invalid(format!(

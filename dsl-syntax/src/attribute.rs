@@ -28,6 +28,8 @@ const KEYS: &[&str] = &[
     "tags",
     "export",
     "bit_identical",
+    "batch_invariant",
+    "wide_partials",
     "crate",
 ];
 
@@ -140,7 +142,8 @@ impl Attribute {
         };
         let collective = self.collective;
         match &*key.to_string() {
-            "in_place" | "any_placement" | "any_root" | "bit_identical"
+            "in_place" | "any_placement" | "any_root" | "bit_identical" | "batch_invariant"
+            | "wide_partials"
                 if input.peek(Token![=]) =>
             {
                 return refuse(format!("`{key}` takes no value"));
@@ -158,7 +161,7 @@ impl Attribute {
             }
             "in_place" => self.placement = Placement::InPlace,
             "any_placement" => self.placement = Placement::Any,
-            "any_root" | "bit_identical" => {}
+            "any_root" | "bit_identical" | "batch_invariant" | "wide_partials" => {}
             "ranks" => self.ranks = parse_set(equals()?, parse_number)?,
             "export" => self.exports = parse_set(equals()?, parse_target)?,
             "instances" => self.instances = parse_number(equals()?)?.0,

@@ -3,7 +3,7 @@
 use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
 use ringsmith_compiler::internal::{Choices, Declaration, Parameter, Setup};
-use ringsmith_compiler::{Plan, Target};
+use ringsmith_compiler::{Plan, Rounding, Target};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
@@ -90,6 +90,11 @@ impl<'a> Function<'a> {
             max_bytes: self.max_bytes,
             tags: &self.tags,
             bit_identical: self.attribute.has("bit_identical"),
+            batch_invariant: self.attribute.has("batch_invariant"),
+            rounding: match self.attribute.has("wide_partials") {
+                true => Rounding::Results,
+                false => Rounding::Links,
+            },
             parameters: &self.parameters,
         }
     }

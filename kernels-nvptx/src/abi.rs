@@ -10,7 +10,8 @@ pub use crate::status::{Stall, Status, Wait};
 pub const VECTOR_BYTES: u64 = 16;
 /// Under Simple, a chunk takes a multiple of this in a FIFO, so that warps touch whole lines.
 pub const LINE_BYTES: u64 = 128;
-/// The entry kernel's register budget is set for two blocks of this size on a multiprocessor.
+/// The entry kernel's register budget is set for two blocks of this size on a multiprocessor, or for
+/// one where wide accumulators need that.
 /// A block has a power of two of threads, and at least a warp.
 pub const MAX_THREADS: u32 = 512;
 /// The most runs that one step reads.
@@ -41,8 +42,11 @@ pub struct Launch {
     pub share_bytes: u64,
     /// The part of a chunk that is contiguous in the caller's buffer.
     pub body_bytes: u64,
-    /// `body_bytes`, plus one vector if the share has a remainder.
-    pub chunk_bytes: u64,
+    /// Where in each chunk this launch starts. A chunk is its body, and one more vector if the share
+    /// has a remainder.
+    pub slice_start: u64,
+    /// How much of each chunk it moves, and so how long a chunk of scratch is.
+    pub slice_bytes: u64,
     /// How much of each chunk one pass over the steps moves. A multiple of [`LINE_BYTES`].
     pub tile_bytes: u64,
     /// The data a connection holds. A power of two.
@@ -175,6 +179,8 @@ pub mod operand {
 pub mod step_flags {
     /// Another block waits for it.
     pub const AWAITED: u32 = 1;
-    /// Its result is the finished reduction.
-    pub const COMPLETES: u32 = 2;
+    /// Where a mean's divisors start: that of what it receives, and that of its result.
+    pub const RECEIVED_DIVISOR_AT: u32 = 1;
+    /// Each has 15 bits.
+    pub const RESULT_DIVISOR_AT: u32 = 16;
 }

@@ -138,11 +138,18 @@ pub enum Space {
 impl Word {
     pub(crate) const CELL: u64 = 1 << 63;
     pub(crate) const RAW: u64 = 1 << 62;
+    /// It has 14 bits.
+    pub(crate) const DIVISOR_AT: u32 = 48;
 
     /// A chunk of `owner`.
     pub fn cell(owner: u8, space: Space, index: u32, is_raw: bool) -> Self {
         let high = u64::from(owner) | (space as u64) << 8;
         Self(Self::CELL | if is_raw { Self::RAW } else { 0 } | high << 32 | u64::from(index))
+    }
+
+    /// For a pass or a source: the divisor with which a mean holds its value.
+    pub fn with_divisor(self, divisor: u16) -> Self {
+        Self(self.0 | u64::from(divisor) << Self::DIVISOR_AT)
     }
 
     /// A pass's place, or a bit for each peer of a signal or a wait.

@@ -51,7 +51,7 @@ impl Format {
     }
 
     /// The nearest value, ties to even. What is too large becomes the largest finite value, but an
-    /// infinity stays one where the format has them.
+    /// infinity stays one where the format has them. Every NaN becomes the same one.
     #[inline(always)]
     pub fn narrow(self, value: f32) -> u8 {
         let (sign, magnitude) = (value.to_bits() >> 24 & 0x80, value.to_bits() & !(1 << 31));
@@ -62,6 +62,6 @@ impl Format {
         let rounded = if magnitude < self.rebias() + (1 << 23) { subnormal } else { normal };
         let stays_infinite = self.has_infinity && magnitude == F32_INFINITY;
         let limit = u32::from(self.largest) + u32::from(stays_infinite);
-        (sign | if magnitude > F32_INFINITY { NAN } else { rounded.min(limit) }) as u8
+        (if magnitude > F32_INFINITY { NAN } else { sign | rounded.min(limit) }) as u8
     }
 }

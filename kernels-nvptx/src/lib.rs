@@ -19,6 +19,8 @@ pub mod direct_abi;
 pub mod fp8;
 #[doc(hidden)]
 pub mod local_abi;
+#[doc(hidden)]
+pub mod mean;
 mod status;
 #[cfg(test)]
 mod tests;

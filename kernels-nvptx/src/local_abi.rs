@@ -5,6 +5,9 @@
 pub const PACK: &str = "local_pack";
 /// Does one ⊕ on packed memory. It takes a [`Combination`].
 pub const COMBINE: &str = "local_combine";
+/// Makes every byte of a buffer a valid `bool`. It takes an address and a length, and any grid of
+/// one dimension can run it.
+pub const CLEAN_BOOLS: &str = "local_clean_bools";
 
 /// The parameter of [`PACK`], which any grid of one dimension can run.
 ///
@@ -42,61 +45,50 @@ pub struct Packing {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Combination {
-    /// Addresses, each a multiple of a vector. Where `left` is 0, the result is `right`.
-    pub result: u64,
+    /// Where the address of `left` is 0, the result is `right`.
+    pub result: Side,
     /// What has been reduced so far.
-    pub left: u64,
+    pub left: Side,
     /// What is added to it.
-    pub right: u64,
-    /// Their length, a multiple of a vector.
+    pub right: Side,
+    /// The length of each one's elements, a multiple of a vector.
     pub bytes: u64,
-    /// The element type and operator, as the compiler's `arithmetic_code` numbers them.
-    pub arithmetic: u64,
+    /// The operators that it uses.
+    pub operators: Operators,
     /// Unless 0, `right` is first multiplied by the scalar.
     pub scales: u64,
     /// The scalar, in the low bytes.
     pub scalar: u64,
     /// Where to read it instead, unless 0.
     pub scalar_address: u64,
-    /// Unless 0, the number of ranks by which the result is divided.
+}
+
+/// An operand of a [`Combination`].
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Side {
+    /// A multiple of a vector.
+    pub address: u64,
+    /// That with which a mean holds it; or 0 if it is accumulators.
     pub divisor: u64,
+    /// How far apart the words of those are that belong to one word of elements.
+    pub stride: u64,
 }
 
-/// What can be done to two words of elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    /// Addition.
-    Sum,
-    /// Multiplication.
-    Prod,
-    /// The lesser.
-    Min,
-    /// The greater.
-    Max,
-    /// Division of each element on the left by the whole word on the right.
-    Divide,
-}
-
-/// An element type and an [`Operation`], as in [`Combination::arithmetic`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Arithmetic(pub u32);
-
-impl Arithmetic {
-    /// Packs a number for the type above its size, and that above the operation.
-    #[inline(always)]
-    pub fn new(type_number: u8, element_bytes: u8, operation: Operation) -> Self {
-        Self(u32::from(type_number) << 16 | u32::from(element_bytes) << 8).with(operation)
-    }
-
-    /// Another operation on the same type.
-    #[inline(always)]
-    pub fn with(self, operation: Operation) -> Self {
-        Self(self.0 & !0xff | operation as u32)
-    }
-
+/// An element type and an operator, as the numbers that the linker has given their functions.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Operators {
     /// The size of an element.
-    #[inline(always)]
-    pub fn element_bytes(self) -> u32 {
-        self.0 >> 8 & 0xff
-    }
+    pub element_bytes: u32,
+    /// How many elements an accumulator is as large as. With 1, nothing is widened or narrowed.
+    pub limbs: u32,
+    /// Two words of accumulators to one.
+    pub combine: u32,
+    /// A word of elements times a word of scalars.
+    pub scale: u32,
+    /// Elements to accumulators.
+    pub widen: u32,
+    /// Accumulators to elements.
+    pub narrow: u32,
 }

@@ -3,12 +3,15 @@
 
 use ringsmith::prelude::*;
 use ringsmith::selection::TuningTable;
-use ringsmith::{Lowering, algorithms};
+use ringsmith::{Lowering, Rounding, algorithms};
+use ringsmith_measure::Sample;
 use ringsmith_topology::{Topology, simulate};
 
 const ALLREDUCE: &str = include_str!("plan-1-allreduce.json");
 const REDUCE: &str = include_str!("plan-1-reduce.json");
 const CUSTOM: &str = include_str!("plan-1-custom.json");
+const ALL_PAIRS: &str = include_str!("plan-1-allpairs.json");
+const CHAIN: &str = include_str!("plan-2-chain.json");
 const CLUSTER: &str = include_str!("topology-1-cluster.txt");
 const TOPOLOGIES: [&str; 4] = [
     CLUSTER,
@@ -26,9 +29,59 @@ fn lines(text: &str) -> Vec<Vec<&str>> {
 
 #[test]
 fn plans_are_written_back_as_they_were() {
-    for sample in [ALLREDUCE, REDUCE, CUSTOM] {
-        assert_eq!(Plan::from_json(sample).unwrap().to_json(), sample);
+    assert_eq!(Plan::from_json(CHAIN).unwrap().to_json(), CHAIN);
+    assert_eq!(Plan::from_json(CHAIN).unwrap().rounding(), Rounding::Results);
+}
+
+#[test]
+fn a_version_1_plan_gains_only_its_rounding() {
+    for sample in [ALLREDUCE, REDUCE, CUSTOM, ALL_PAIRS] {
+        let written = Plan::from_json(sample).unwrap().to_json();
+        let added = written.replacen(r#""rounding":"operations","#, "", 1);
+        assert_eq!(added.replacen(r#""version":2"#, r#""version":1"#, 1), sample);
+        assert_eq!(Plan::from_json(&written).unwrap().rounding(), Rounding::Operations);
     }
+}
+
+/// Rank `r` of this plan adds the others' chunk `r` to its own, going round from `r + 1`.
+#[test]
+fn a_version_1_plan_rounds_after_every_operation() {
+    fn check<T: Sample + Into<f64> + PartialEq + std::fmt::Debug>() {
+        const CHUNK: usize = 64;
+        let (plan, mut rng) = (Plan::from_json(ALL_PAIRS).unwrap(), fastrand::Rng::with_seed(1));
+        let inputs = [(); 5].map(|()| [(); 5 * CHUNK].map(|()| T::from_f64(0.5 + 2.0 * rng.f64())));
+        let rounded = |value: f64| T::from_f64(value).into();
+        let scalar = T::from_f64(0.7);
+        let operators: [(_, f64, fn(f64, f64) -> f64); 3] = [
+            (ReduceOp::Sum, 1.0, |a, b| a + b),
+            (ReduceOp::Prod, 1.0, |a, b| a * b),
+            (ReduceOp::PreMulSum(scalar), scalar.into(), |a, b| a + b),
+        ];
+        for (op, factor, combine) in operators {
+            let expected: [T; 5 * CHUNK] = std::array::from_fn(|at| {
+                let terms =
+                    (0..5).map(|hop| rounded(factor * inputs[(at / CHUNK + hop) % 5][at].into()));
+                T::from_f64(terms.reduce(|a, b| rounded(combine(a, b))).unwrap())
+            });
+            for &lowering in Lowering::ALL {
+                let (mut group, mut outputs) = (HostGroup::new(5).unwrap(), inputs);
+                group.set_lowering(Some(lowering));
+                group.run(&plan, &inputs, &mut outputs, op).unwrap();
+                assert_eq!(outputs, [expected; 5], "{op:?} as {lowering}");
+            }
+        }
+    }
+    check::<ringsmith::half::bf16>();
+    check::<ringsmith::half::f16>();
+    check::<ringsmith::float8::F8E4M3>();
+    check::<f32>();
+}
+
+#[test]
+fn a_version_1_plans_mean_does_not_overflow() {
+    let (plan, mut outputs) = (Plan::from_json(ALL_PAIRS).unwrap(), [[0; 9]; 5]);
+    HostGroup::new(5).unwrap().run(&plan, &[[-100_i8; 9]; 5], &mut outputs, ReduceOp::Avg).unwrap();
+    assert_eq!(outputs, [[-100; 9]; 5]);
 }
 
 #[test]

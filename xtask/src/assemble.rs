@@ -1,23 +1,27 @@
 //! Assembles the built-ins with `ptxas`, and checks the machine code. No GPU is needed.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringsmith_compiler::internal::{Scope, direct_ptx_module, transfer_module};
-use ringsmith_compiler::{DataType, Lowering, Operator, Plan, Protocol};
+use ringsmith_compiler::{DataType, Lowering, Operator, Plan, Protocol, Rounding};
 use ringsmith_kernels::{direct_abi, local_abi, transfer_abi};
-use ringsmith_library::{allreduce_allpairs, allreduce_oneshot, allreduce_ring};
+use ringsmith_library::{
+    allreduce_allpairs, allreduce_double_tree, allreduce_oneshot, allreduce_ring, reduce_star,
+};
 
 use crate::sass::{self, Loop, WIDE};
 use crate::shell;
 
 const ARCHITECTURES: [&str; 3] = ["sm_80", "sm_90", "sm_100"];
 const MAX_REGISTERS: u32 = 64;
-/// The direct form's blocks are half as large.
-const MAX_DIRECT_REGISTERS: u32 = 128;
+/// The direct form's blocks are half as large, and most kernels with wide accumulators ask for half as many.
+const MAX_DOUBLED_REGISTERS: u32 = 128;
 /// 128-bit loads that a main loop must issue before its first store.
 const LOADS_IN_FLIGHT: usize = 4;
 /// When it fuses a minimum or maximum into one of these, `ptxas` can lose an operand's negation.
@@ -32,8 +36,8 @@ struct Module {
 enum Source {
     Plan(Plan, DataType, Operator),
     Direct(Plan, Lowering, (DataType, Operator), Scope),
-    /// An `f32` sum as the runtime selects it, whose main loop is measured.
-    Selected(Plan, Lowering, Scope),
+    /// A sum as the runtime selects it, whose main loop is measured.
+    Selected(Plan, Lowering, Scope, DataType),
     Transfers(Scope),
 }
 
@@ -63,12 +67,25 @@ pub(crate) fn check(filter: &str) -> Result<()> {
                     source: Source::Plan(plan.clone(), data_type, operator),
                     architecture: "sm_90",
                 };
-                modules.extend(Operator::ALL.iter().map(module));
+                modules
+                    .extend(Operator::ALL.iter().filter(|it| it.applies_to(data_type)).map(module));
             }
         }
     }
     modules.extend(direct_modules()?);
+    modules.extend(wide_modules()?);
     modules.retain(|module| module.name().contains(filter));
+    // Types of one size share much of their code.
+    let mut seen = HashSet::new();
+    modules.retain(|module| {
+        let is_new = |text: String| {
+            seen.insert((
+                BuildHasherDefault::<DefaultHasher>::new().hash_one(text),
+                module.architecture,
+            ))
+        };
+        matches!(module.source, Source::Selected(..)) || module.text().ok().is_none_or(is_new)
+    });
 
     let workers = std::thread::available_parallelism()?.get();
     let check_share = |worker: usize| {
@@ -122,20 +139,43 @@ fn direct_modules() -> Result<Vec<Module>> {
         }
         for ranks in [2, 4, 8] {
             let plan = usual.with(ranks).compile()?;
-            selected.extend([Scope::Gpu, Scope::System].map(|scope| Module {
-                source: Source::Selected(plan.clone(), lowering, scope),
+            let kinds = [
+                (Scope::Gpu, DataType::F32),
+                (Scope::System, DataType::F32),
+                (Scope::System, DataType::Bf16),
+            ];
+            selected.extend(kinds.map(|(scope, data_type)| Module {
+                source: Source::Selected(plan.clone(), lowering, scope, data_type),
                 architecture: "sm_90",
             }));
         }
         let plan = allreduce_allpairs::compile(8)?;
         for &data_type in DataType::ALL {
-            for &operator in Operator::ALL {
+            for &operator in Operator::ALL.iter().filter(|it| it.applies_to(data_type)) {
                 add(&plan, lowering, (data_type, operator), Scope::System, "sm_90");
             }
         }
     }
     modules.extend(selected);
     Ok(modules)
+}
+
+/// Steps and passes that keep accumulators in memory, for each way of laying those out.
+fn wide_modules() -> Result<Vec<Module>> {
+    use {DataType::*, Operator::*};
+    let tree = allreduce_double_tree::plan(8)?.with_rounding(Rounding::Results)?;
+    let mut sources = Vec::new();
+    for plan in [tree, reduce_star::compile(20)?] {
+        for (data_type, operator) in [(Bf16, Sum), (F8E4M3, Sum), (F32, Avg), (I64, Avg)] {
+            for protocol in [Protocol::Simple, Protocol::LL] {
+                sources.push(Source::Plan(plan.with_protocol(protocol)?, data_type, operator));
+            }
+            sources.extend([Lowering::Direct, Lowering::Packets].map(|lowering| {
+                Source::Direct(plan.clone(), lowering, (data_type, operator), Scope::System)
+            }));
+        }
+    }
+    Ok(sources.into_iter().map(|source| Module { source, architecture: "sm_90" }).collect())
 }
 
 impl Module {
@@ -145,29 +185,33 @@ impl Module {
             Source::Direct(plan, lowering, (data_type, operator), scope) => {
                 format!("{plan}, as `{lowering}`, {data_type} {operator}, {scope:?} scope")
             }
-            Source::Selected(plan, lowering, scope) => {
-                format!("{plan}, as selected for `{lowering}`, {scope:?} scope")
+            Source::Selected(plan, lowering, scope, data_type) => {
+                format!("{plan}, as selected for `{lowering}`, {data_type}, {scope:?} scope")
             }
             Source::Transfers(scope) => format!("transfers, {scope:?} scope"),
         };
         format!("{source}, {}", self.architecture)
     }
 
-    /// Returns how long `ptxas` took.
-    fn check(&self, folder: &Path) -> Result<Duration> {
-        std::fs::create_dir_all(folder)?;
-        let (ptx, cubin) = (folder.join("plan.ptx"), folder.join("plan.cubin"));
-        let text = match self.source {
+    fn text(&self) -> Result<String> {
+        Ok(match self.source {
             Source::Plan(ref plan, data_type, operator) => plan.to_ptx(data_type, operator)?,
             Source::Direct(ref plan, lowering, arithmetic, scope) => {
                 direct_ptx_module(plan, lowering, arithmetic, scope)?
             }
-            Source::Selected(ref plan, lowering, scope) => {
-                direct_ptx_module(plan, lowering, (DataType::F32, Operator::Sum), scope)?
+            Source::Selected(ref plan, lowering, scope, data_type) => {
+                direct_ptx_module(plan, lowering, (data_type, Operator::Sum), scope)?
             }
             Source::Transfers(scope) => transfer_module(scope)?,
-        };
-        std::fs::write(&ptx, text)?;
+        })
+    }
+
+    /// Returns how long `ptxas` took.
+    fn check(&self, folder: &Path) -> Result<Duration> {
+        std::fs::create_dir_all(folder)?;
+        let (ptx, cubin) = (folder.join("plan.ptx"), folder.join("plan.cubin"));
+        let text = self.text()?;
+        std::fs::write(&ptx, &text)?;
         let started = Instant::now();
         let mut ptxas = Command::new(tool("ptxas"));
         ptxas
@@ -178,7 +222,8 @@ impl Module {
         let report = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{report}");
         let is_direct = matches!(self.source, Source::Direct(..) | Source::Selected(..));
-        check_resources(&report, if is_direct { MAX_DIRECT_REGISTERS } else { MAX_REGISTERS })?;
+        let is_doubled = is_direct || text.contains(".minnctapersm 1");
+        check_resources(&report, if is_doubled { MAX_DOUBLED_REGISTERS } else { MAX_REGISTERS })?;
         let code = shell::output(Command::new(tool("nvdisasm")).arg("--print-code").arg(&cubin))?;
         // The `__internal` functions are NVIDIA's own, for division.
         for function in code.split("\n$").filter(|function| !function.starts_with("__internal")) {
@@ -190,7 +235,7 @@ impl Module {
         match self.source {
             Source::Plan(..) => check_steps(&code)?,
             Source::Direct(..) => check_passes(&code)?,
-            Source::Selected(ref plan, lowering, _) => {
+            Source::Selected(ref plan, lowering, ..) => {
                 check_passes(&code)?;
                 println!("{}: {}", self.name(), measure_reduction(&code, plan.ranks(), lowering)?);
             }
@@ -238,7 +283,12 @@ fn check_steps(code: &str) -> Result<()> {
     let steps = Vec::from_iter(sass::functions(code).filter(|(name, _)| is_step(name)));
     ensure!(!steps.is_empty(), "no step function was found");
     steps.into_iter().try_for_each(|(name, function)| {
-        let loads_wanted = if name.starts_with("simple_") { LOADS_IN_FLIGHT } else { 1 };
+        // A step that keeps accumulators in memory moves one vector of elements at a time.
+        let loads_wanted = if name.starts_with("simple_") && !name.contains("_wide") {
+            LOADS_IN_FLIGHT
+        } else {
+            1
+        };
         check_main_loop(name, function, loads_wanted)
     })
 }
@@ -248,7 +298,8 @@ fn check_passes(code: &str) -> Result<()> {
     let passes = sass::functions(code).filter_map(|(name, function)| {
         let (kind, rest) = name.split_once("_pass_read")?;
         let sources: usize = rest.split('_').next()?.parse().ok()?;
-        let most = direct_abi::LOADS_IN_FLIGHT;
+        let joins_four_limbs = rest.contains("_quadruple") && rest.contains("_wideread");
+        let most = direct_abi::LOADS_IN_FLIGHT >> u32::from(joins_four_limbs);
         let rows = if kind == "direct" { (most / sources.next_power_of_two()).max(1) } else { 1 };
         Some(check_main_loop(name, function, rows * sources.min(most)))
     });

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::executable::{Executable, ExecutableBlock, Instruction, Operand};
 use crate::ir::direct::Cell;
 use crate::ir::postcondition::promised_outputs;
+use crate::ir::rounding::{Encoding, Precision};
 use crate::ir::shape::Shape;
 use crate::ir::{Buffer, Channel, Draft, Rank};
 
@@ -18,7 +19,7 @@ pub(super) struct HeldId(u32);
 pub(super) enum Origin {
     Input(Cell),
     /// Of two values on the same rank.
-    Sum(HeldId, HeldId),
+    Sum(HeldId, HeldId, Encoding),
     /// The same value, on the rank that it was received from.
     Hop(HeldId),
 }
@@ -29,7 +30,7 @@ pub(super) struct Held {
     /// The start of its hops: the input or sum that it is a copy of.
     pub(super) value: HeldId,
     pub(super) place: u32,
-    pub(super) contributions: u32,
+    pub(super) encoding: Encoding,
     /// The output chunks that must hold it in the end.
     pub(super) results: Vec<Cell>,
     /// Whether any result depends on it.
@@ -43,6 +44,8 @@ pub(super) struct Held {
 pub(super) struct Flow {
     pub(super) shape: Shape,
     pub(super) keeps_places: bool,
+    /// The encoding of a sum in the middle of a pass.
+    pub(super) unrounded: Encoding,
     held: Vec<Held>,
     /// The pairs of ranks that the plan connects, both ways round.
     links: FxHashSet<(Rank, Rank)>,
@@ -57,9 +60,15 @@ impl std::ops::Index<HeldId> for Flow {
 }
 
 impl Flow {
-    pub(super) fn of(plan: &Draft, executable: &Executable) -> Self {
-        let shape = plan.shape;
-        let flow = Self { shape, keeps_places: true, held: Vec::new(), links: Default::default() };
+    pub(super) fn of(plan: &Draft, executable: &Executable, precision: Precision) -> Self {
+        let (shape, unrounded) = (plan.shape, precision.unrounded());
+        let flow = Self {
+            shape,
+            keeps_places: true,
+            unrounded,
+            held: Vec::new(),
+            links: Default::default(),
+        };
         let (cells, copies, in_flight) = Default::default();
         let mut run = Run { flow, cells, copies, in_flight };
         run.all_blocks(executable);
@@ -96,19 +105,17 @@ impl Flow {
 
     fn add(&mut self, rank: Rank, origin: Origin) -> HeldId {
         let id = HeldId(self.held.len() as u32);
-        let (value, place, contributions) = match origin {
-            Origin::Input(cell) => (id, self.place_of(cell), 1),
-            Origin::Sum(a, b) => {
-                (id, self[a].place, self[a].contributions.saturating_add(self[b].contributions))
-            }
-            Origin::Hop(from) => (self[from].value, self[from].place, self[from].contributions),
+        let (value, place, encoding) = match origin {
+            Origin::Input(cell) => (id, self.place_of(cell), Encoding::PLAIN),
+            Origin::Sum(a, _, encoding) => (id, self[a].place, encoding),
+            Origin::Hop(from) => (self[from].value, self[from].place, self[from].encoding),
         };
         self.held.push(Held {
             rank,
             origin,
             value,
             place,
-            contributions,
+            encoding,
             results: Vec::new(),
             is_live: false,
             uses: 0,
@@ -132,7 +139,7 @@ impl Flow {
             let ends_in = held.ends_in;
             match origin {
                 Origin::Hop(from) if is_live => self.held[from.0 as usize].is_live = true,
-                Origin::Sum(a, b) if is_live => {
+                Origin::Sum(a, b, _) if is_live => {
                     self.keeps_places &= self[a].place == self[b].place;
                     for part in [a, b] {
                         self.held[part.0 as usize].is_live = true;
@@ -199,11 +206,15 @@ impl Run {
                 index: operand.index + chunk,
             };
             let mut so_far = received.get(chunk as usize).map(|&sent| self.arrive(sent, rank));
-            for operand in &instruction.reads {
+            for (done, operand) in (1..).zip(&instruction.reads) {
                 let (flow, cell) = (&mut self.flow, cell(operand));
                 let read =
                     *self.cells.entry(cell).or_insert_with(|| flow.add(rank, Origin::Input(cell)));
-                so_far = Some(so_far.map_or(read, |left| flow.add(rank, Origin::Sum(left, read))));
+                let is_last = done == instruction.reads.len();
+                let encoding = if is_last { instruction.result } else { flow.unrounded };
+                so_far = Some(
+                    so_far.map_or(read, |left| flow.add(rank, Origin::Sum(left, read, encoding))),
+                );
             }
             self.cells.extend(instruction.writes.as_ref().map(cell).zip(so_far));
             if let Some(peer) = block.send_to.filter(|_| instruction.sends) {

@@ -14,6 +14,7 @@ mod signals;
 use crate::executable::Executable;
 use crate::ir::Draft;
 use crate::ir::direct::DirectDraft;
+use crate::ir::rounding::Precision;
 use crate::parse::parse_by_name;
 use crate::{Error, ErrorKind, Lowering};
 use flow::Flow;
@@ -28,12 +29,12 @@ parse_by_name!(Lowering, "lowering");
 /// writes the buffers of another.
 pub(crate) fn derive(
     plan: &Draft,
-    executable: &Executable,
+    (executable, precision): (&Executable, Precision),
     lowering: Lowering,
     only_reads: bool,
 ) -> Result<DirectDraft, Error> {
     check_size(plan)?;
-    let flow = Flow::of(plan, executable);
+    let flow = Flow::of(plan, executable, precision);
     let route = |pushes| Routes::of(&flow, lowering, pushes);
     let routes = match only_reads || lowering == Lowering::Packets {
         true => route(Pushes::Nothing),

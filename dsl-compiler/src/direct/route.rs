@@ -1,15 +1,16 @@
 //! Decides which rank computes each value, from where, and where it stores it.
 //!
-//! A sum stays on the rank that the plan gave it to, but takes in any sum that only it uses and whose
-//! sources it can reach. A value is stored only where it is a result, or where some rank could not
+//! A sum stays on the rank that the plan gave it to, but takes in any unrounded sum that only it uses
+//! and whose sources it can reach. A value is stored only where it is a result, or where some rank could not
 //! otherwise reach it. No rank touches one that the plan does not connect it to.
 
 use rustc_hash::FxHashMap;
 
-use super::flow::{Flow, HeldId, Origin};
+use super::flow::{Flow, Held, HeldId, Origin};
 use crate::Lowering;
 use crate::ir::Rank;
 use crate::ir::direct::{Cell, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES};
+use crate::ir::rounding::Encoding;
 
 /// What a rank may store in the buffers of another. The rest is read by the rank that needs it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -37,9 +38,11 @@ pub(super) struct Move {
 }
 
 /// Where a value is stored, once and for all.
+#[derive(Clone, Copy)]
 pub(super) struct Home {
     pub(super) rank: Rank,
     pub(super) kind: Kind,
+    pub(super) encoding: Encoding,
     /// `None` for an input.
     pub(super) writer: Option<MoveId>,
 }
@@ -79,17 +82,18 @@ impl Routes {
     }
 
     pub(super) fn add_move(&mut self, rank: Rank, value: HeldId, sources: Vec<HomeId>) -> MoveId {
-        self.loads[rank.index()] += sources.len();
+        let limbs = sources.iter().map(|home| self.homes[home.0].encoding.limbs());
+        self.loads[rank.index()] += limbs.sum::<usize>();
         self.moves.push(Move { rank, value, sources, destinations: Vec::new() });
         MoveId(self.moves.len() - 1)
     }
 
-    pub(super) fn add_home(&mut self, rank: Rank, kind: Kind, writer: Option<MoveId>) -> HomeId {
-        let home = HomeId(self.homes.len());
-        self.homes.push(Home { rank, kind, writer });
+    pub(super) fn add_home(&mut self, new: Home) -> HomeId {
+        let (home, Home { encoding, writer, .. }) = (HomeId(self.homes.len()), new);
+        self.homes.push(new);
         if let Some(writer) = writer.map(|writer| &mut self.moves[writer.0]) {
             writer.destinations.push(home);
-            self.loads[writer.rank.index()] += 1;
+            self.loads[writer.rank.index()] += encoding.limbs();
         }
         home
     }
@@ -111,11 +115,11 @@ impl Router<'_> {
         let held = &self.flow[id];
         match held.origin {
             Origin::Input(cell) => _ = self.add_home(id, Kind::Input(cell), None),
-            Origin::Sum(a, b) => {
+            Origin::Sum(a, b, _) => {
                 // a ⊕ b and b ⊕ a are the same bits, so either can be the one that is taken in.
-                let (mut sources, last) = match (self.take_in(a), b) {
+                let (mut sources, last) = match (self.take_in(a, b), b) {
                     (Some(sources), _) => (sources, b),
-                    (None, _) => match self.take_in(b) {
+                    (None, _) => match self.take_in(b, a) {
                         Some(sources) => (sources, a),
                         None => (vec![self.source_for(a)], b),
                     },
@@ -128,11 +132,14 @@ impl Router<'_> {
         held.results.iter().for_each(|&cell| _ = self.store(id, Kind::Result(cell)));
     }
 
-    /// The sources of `part`, if it is a sum that the rank which holds it can as well do itself.
-    fn take_in(&mut self, part: HeldId) -> Option<Vec<HomeId>> {
+    /// The sources of `part`, if it is a sum that the rank which holds it can as well do itself, in
+    /// the pass that adds `other`.
+    fn take_in(&mut self, part: HeldId, other: HeldId) -> Option<Vec<HomeId>> {
         let (flow, rank) = (self.flow, self.flow[part].rank);
         let (value, maker) = (flow[part].value, flow[flow[part].value].rank);
-        if !matches!(flow[value].origin, Origin::Sum(..)) || flow[value].uses > 1 {
+        let is_unrounded =
+            matches!(flow[value].origin, Origin::Sum(.., it) if it == flow.unrounded);
+        if !is_unrounded || flow[value].uses > 1 {
             return None;
         }
         let Routes { moves, homes, loads } = &mut self.routes;
@@ -142,8 +149,10 @@ impl Router<'_> {
         let can_move = self.lowering == Lowering::Direct
             && owners().all(|owner| flow.reaches(rank, owner))
             && owners().filter(|&owner| owner == maker).count() <= 1;
-        (sources.len() < MAX_PASS_SOURCES && (maker == rank || can_move)).then(|| {
-            loads[maker.index()] -= sources.len();
+        let limbs: usize = sources.iter().map(|home| homes[home.0].encoding.limbs()).sum();
+        let fits = limbs + flow[other].encoding.limbs() <= MAX_PASS_SOURCES;
+        (fits && (maker == rank || can_move)).then(|| {
+            loads[maker.index()] -= limbs;
             std::mem::take(sources)
         })
     }
@@ -208,8 +217,8 @@ impl Router<'_> {
         let latest = *self.movers.get(&self.key(id))?;
         // The last place is kept for a home from which further moves can read.
         let kept = usize::from(!is_for_itself && self.home_of(id).is_none());
-        (self.routes.moves[latest.0].destinations.len() + kept < MAX_PASS_DESTINATIONS)
-            .then_some(latest)
+        let most = MAX_PASS_DESTINATIONS / self.flow[id].encoding.limbs();
+        (self.routes.moves[latest.0].destinations.len() + kept < most).then_some(latest)
     }
 
     fn add_move(&mut self, id: HeldId, sources: Vec<HomeId>) -> MoveId {
@@ -220,7 +229,8 @@ impl Router<'_> {
     }
 
     fn add_home(&mut self, id: HeldId, kind: Kind, writer: Option<MoveId>) -> HomeId {
-        let home = self.routes.add_home(self.flow[id].rank, kind, writer);
+        let Held { rank, encoding, .. } = self.flow[id];
+        let home = self.routes.add_home(Home { rank, kind, encoding, writer });
         self.homes.entry(self.key(id)).or_insert(home);
         home
     }

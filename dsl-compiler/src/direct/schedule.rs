@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::flow::Flow;
-use super::route::{HomeId, Kind, Move, MoveId, Routes};
+use super::route::{Home, HomeId, Kind, Move, MoveId, Routes};
 use super::signals::{self, Scheduled};
 use crate::Lowering;
 use crate::ir::direct::{Cell, DirectDraft, DirectRank, Memory, Pass, PassSource, Stage};
@@ -41,8 +41,8 @@ pub(super) fn finish(flow: &Flow, routes: Routes, lowering: Lowering) -> DirectD
     }
 
     let extent = |memory| {
-        let cells = cells.iter().filter(|cell| cell.memory == memory);
-        cells.map(|cell| cell.index as usize + 1).max().unwrap_or(0)
+        let homes = cells.iter().zip(&routes.homes).filter(|(cell, _)| cell.memory == memory);
+        homes.map(|(cell, home)| cell.index as usize + home.encoding.limbs()).max().unwrap_or(0)
     };
     DirectDraft {
         shape: flow.shape,
@@ -54,19 +54,22 @@ pub(super) fn finish(flow: &Flow, routes: Routes, lowering: Lowering) -> DirectD
     }
 }
 
+/// `cells` has each home's first limb. The others follow it.
 fn to_pass(flow: &Flow, routes: &Routes, pass: &Move, cells: &[Cell]) -> Pass {
     let (value, scales) = (&flow[pass.value], flow.shape.collective().reduces());
-    let source = |home: &HomeId| PassSource {
-        cell: cells[home.0],
-        raw: scales && routes.homes[home.0].writer.is_none(),
+    let limbs = |home: &HomeId| {
+        let (first, limbs) = (cells[home.0], routes.homes[home.0].encoding.limbs() as u32);
+        (first.index..first.index + limbs).map(move |index| Cell { index, ..first })
+    };
+    let source = |home: &HomeId| {
+        let Home { writer, encoding, .. } = routes.homes[home.0];
+        limbs(home).map(move |cell| PassSource { cell, raw: scales && writer.is_none(), encoding })
     };
     Pass {
-        sources: pass.sources.iter().map(source).collect(),
-        destinations: pass.destinations.iter().map(|home| cells[home.0]).collect(),
+        sources: pass.sources.iter().flat_map(source).collect(),
+        destinations: pass.destinations.iter().flat_map(limbs).collect(),
         place: value.place,
-        completes: scales
-            && pass.sources.len() > 1
-            && value.contributions as usize == flow.shape.ranks(),
+        result: value.encoding,
     }
 }
 
@@ -119,7 +122,7 @@ impl Schedule {
     /// in a temporary.
     fn protect_inputs(&mut self) {
         for home in (0..self.routes.homes.len()).map(HomeId) {
-            let result = &self.routes.homes[home.0];
+            let result = self.routes.homes[home.0];
             let (Kind::Result(cell), Some(writer)) = (result.kind, result.writer) else { continue };
             let Some(input) = self.inputs.get(&cell) else { continue };
             let mut readers = self.readers[input.0].clone();
@@ -132,7 +135,7 @@ impl Schedule {
             self.routes.homes[home.0].kind = Kind::Temporary;
             let value = self.routes.moves[writer.0].value;
             let copy = self.routes.add_move(cell.rank, value, vec![home]);
-            self.routes.add_home(cell.rank, Kind::Result(cell), Some(copy));
+            self.routes.add_home(Home { writer: Some(copy), ..result });
             self.readers[home.0].push(copy);
             self.readers.push(Vec::new());
             readers.push(writer);
@@ -142,7 +145,7 @@ impl Schedule {
 
     /// The cell of each home.
     ///
-    /// A partial sum lodges where its rank will have the finished one, if nothing there is still
+    /// A rounded partial sum is kept where its rank will have the finished one, if nothing there is still
     /// needed. That takes no signal, since the finished sum is made from it.
     fn allocate(&self, flow: &Flow) -> Vec<Cell> {
         let Routes { moves, homes, .. } = &self.routes;
@@ -158,22 +161,23 @@ impl Schedule {
             let (rank, writer) = (homes[id.0].rank, homes[id.0].writer?);
             let value = moves[writer.0].value;
             let finished = Some(flow[value].ends_in).filter(|&finished| finished != value)?;
-            let cell = *results.get(&(finished, rank))?;
+            let cell =
+                *results.get(&(finished, rank)).filter(|_| !homes[id.0].encoding.is_wide())?;
             let readers = occupants.get(&cell).map_or(&[][..], |home| &self.readers[home.0]);
             readers.iter().all(|&reader| reader == writer).then(|| {
                 occupants.insert(cell, id);
                 cell
             })
         };
-        let mut fresh = |rank, memory| {
+        let mut fresh = |&Home { rank, encoding, .. }, memory| {
             let count = counts.entry((rank, memory)).or_insert(0);
-            *count += 1;
-            Cell { rank, memory, index: *count - 1 }
+            let index = std::mem::replace(count, *count + encoding.limbs() as u32);
+            Cell { rank, memory, index }
         };
         let cells = (0..).map(HomeId).zip(homes).map(|(id, home)| match home.kind {
             Kind::Input(cell) | Kind::Result(cell) => cell,
-            Kind::Temporary => lodging(id).unwrap_or_else(|| fresh(home.rank, Memory::Scratch)),
-            Kind::Packet => fresh(home.rank, Memory::Packets),
+            Kind::Temporary => lodging(id).unwrap_or_else(|| fresh(home, Memory::Scratch)),
+            Kind::Packet => fresh(home, Memory::Packets),
         });
         cells.collect()
     }

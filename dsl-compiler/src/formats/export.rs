@@ -1,8 +1,8 @@
 //! Writes a plan: in Ringsmith's own format, or for a named runtime and within its limits.
 
 use super::msccl::{self, Strictness};
-use super::{ExportedFile, Target, json, mscclpp};
-use crate::{Error, ErrorKind, Lowering, Plan};
+use super::{ExportedFile, Target, arithmetic, json, mscclpp};
+use crate::{DataType, Error, ErrorKind, Lowering, Operator, Plan};
 
 /// An export that is yet to be written, from [`Plan::export`].
 ///
@@ -25,6 +25,7 @@ pub struct Export<'a> {
     fixed_root: bool,
     lowering: Option<Lowering>,
     strictness: Strictness,
+    call: Option<(DataType, Operator)>,
 }
 
 impl Plan {
@@ -36,7 +37,7 @@ impl Plan {
     /// Starts an export that `target` will load.
     pub fn export(&self, target: Target) -> Export<'_> {
         let strictness = Strictness::ReshapeOrRefuse;
-        Export { plan: self, target, fixed_root: false, lowering: None, strictness }
+        Export { plan: self, target, fixed_root: false, lowering: None, strictness, call: None }
     }
 }
 
@@ -52,6 +53,12 @@ impl Export<'_> {
     /// offset in its allocation on every rank.
     pub fn lowering(self, lowering: Lowering) -> Self {
         Self { lowering: Some(lowering), ..self }
+    }
+
+    /// Says what calls will reduce, and how. The file is the same, but has a
+    /// [warning](ExportedFile::warnings) if the target would compute something else than Ringsmith does.
+    pub fn reduction(self, data_type: DataType, operator: Operator) -> Self {
+        Self { call: Some((data_type, operator)), ..self }
     }
 
     /// For a target built with larger limits: makes each one that the plan passes a
@@ -80,6 +87,12 @@ impl Export<'_> {
     /// [confirmed](Self::fixed_root). [`InvalidArgument`](ErrorKind::InvalidArgument) if its
     /// instances, written out, pass the limits of any plan.
     pub fn file(self) -> Result<ExportedFile, Error> {
+        let mut file = self.write()?;
+        file.warnings.extend(arithmetic::differences(self.plan, self.target, self.call));
+        Ok(file)
+    }
+
+    fn write(self) -> Result<ExportedFile, Error> {
         let Some(dialect) = self.target.dialect() else {
             self.check_root()?;
             let (text, note) = mscclpp::export(self.plan, self.lowering)?;

@@ -23,8 +23,8 @@ impl ExportedFile {
         self.text
     }
 
-    /// The limits of a default build of the target that the file passes. There are none without
-    /// [`ignore_limits`](crate::Export::ignore_limits).
+    /// Where the target's [arithmetic](crate::Export::reduction) is not the plan's; and, with
+    /// [`ignore_limits`](crate::Export::ignore_limits), the limits of a default build that the file passes.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

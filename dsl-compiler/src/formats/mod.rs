@@ -1,5 +1,6 @@
 //! Plans as text. Whatever is read is verified, and so is whatever is written for a loader.
 
+mod arithmetic;
 mod choices;
 mod export;
 mod exported;

@@ -7,6 +7,7 @@ use std::fmt;
 
 use super::ids::{Buffer, Rank};
 use super::lowering::Lowering;
+use super::rounding::Encoding;
 use super::shape::Shape;
 
 /// The most sources of one pass. A longer reduction takes several.
@@ -45,9 +46,12 @@ pub struct PassSource {
     pub cell: Cell,
     /// It is its owner's untouched input, so a pre-multiplied sum scales it as it is read.
     pub raw: bool,
+    /// A wide value is as many sources in a row as it has limbs.
+    pub encoding: Encoding,
 }
 
-/// Reduces its sources, left to right, and stores the result in every destination.
+/// Reduces its sources, left to right, and stores the result in every destination. Nothing is rounded
+/// before the end, unless the plan has no wide accumulator.
 ///
 /// A destination may also be a source, so all of an element's loads must come before its stores.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,8 +62,8 @@ pub struct Pass {
     pub destinations: Vec<Cell>,
     /// Which chunk of a share its value is, which says how much of a remainder it has.
     pub place: u32,
-    /// Its result is the finished reduction, so an average divides here.
-    pub completes: bool,
+    /// If that is wide, the destinations take its limbs in turn.
+    pub result: Encoding,
 }
 
 /// The end of another rank's stage, in the same tile and instance.

@@ -3,6 +3,7 @@
 use super::ids::{BlockId, Channel, Rank, Slot, StepRef};
 use super::metadata::Metadata;
 use super::postcondition::Postcondition;
+use super::rounding::Rounding;
 use super::shape::{Protocol, Shape};
 use crate::site::Site;
 
@@ -128,6 +129,7 @@ pub(crate) struct Draft {
     pub(crate) name: String,
     pub(crate) shape: Shape,
     pub(crate) protocol: Protocol,
+    pub(crate) rounding: Rounding,
     /// How many copies of every block run, each on its own part of the data and its own channels.
     pub(crate) instances: usize,
     /// Empty unless the collective is custom. MSCCL's files do not say what theirs compute.
@@ -158,9 +160,18 @@ impl Draft {
         let same_rank = |RankPlan { scratch, blocks }: &RankPlan, other: &RankPlan| {
             *scratch == other.scratch && all_match(blocks, &other.blocks, same_block)
         };
-        let Self { name, shape, protocol: _, instances: _, postcondition, metadata, ranks } = self;
-        (name, shape, postcondition, metadata)
-            == (&other.name, &other.shape, &other.postcondition, &other.metadata)
+        let Self {
+            name,
+            shape,
+            protocol: _,
+            instances: _,
+            rounding,
+            postcondition,
+            metadata,
+            ranks,
+        } = self;
+        (name, shape, rounding, postcondition, metadata)
+            == (&other.name, &other.shape, &other.rounding, &other.postcondition, &other.metadata)
             && all_match(ranks, &other.ranks, same_rank)
     }
 

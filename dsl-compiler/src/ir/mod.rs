@@ -9,6 +9,7 @@ mod ids;
 pub(crate) mod lowering;
 pub(crate) mod metadata;
 pub(crate) mod postcondition;
+pub(crate) mod rounding;
 pub(crate) mod shape;
 
 pub(crate) use draft::{Action, Block, Draft, RankPlan, Step};

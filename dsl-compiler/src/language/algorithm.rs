@@ -178,7 +178,7 @@ impl Variant {
     /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a setting cannot be used or
     ///   passes a limit.
     /// - [`Program`](crate::ErrorKind::Program) if the function breaks a rule of the language,
-    ///   panics, or cannot have its hints, `max_blocks` or `bit_identical`.
+    ///   panics, or cannot have its hints, `max_blocks`, `bit_identical` or `batch_invariant`.
     /// - [`Faulty`](crate::ErrorKind::Faulty) if it does not compute its collective.
     pub fn compile(&self) -> Result<Plan, Error> {
         program::record(self.setup(&self.choices)?, self.algorithm.0.body)?.compile()

@@ -1,7 +1,7 @@
 //! Plans from schedules that are data, such as a solver's output, with no macro involved.
 
 use super::{Choices, Declaration, Formula, Placement, Program, program};
-use crate::{Collective, Error, Plan, Protocol};
+use crate::{Collective, Error, Plan, Protocol, Rounding};
 
 /// The attribute of a `#[collective]` function as a value, from [`Plan::builder`].
 ///
@@ -29,6 +29,8 @@ pub struct PlanBuilder {
     max_bytes: Option<u64>,
     tags: Vec<(String, u64)>,
     bit_identical: bool,
+    batch_invariant: bool,
+    rounding: Rounding,
     choices: Choices,
 }
 
@@ -45,6 +47,8 @@ impl Plan {
             max_bytes: None,
             tags: Vec::new(),
             bit_identical: false,
+            batch_invariant: false,
+            rounding: Rounding::Links,
             choices: Choices::default(),
         }
     }
@@ -118,6 +122,16 @@ impl PlanBuilder {
         Self { bit_identical: true, ..self }
     }
 
+    /// Refuses the plan unless it [is batch-invariant](Plan::is_batch_invariant).
+    pub fn batch_invariant(self) -> Self {
+        Self { batch_invariant: true, ..self }
+    }
+
+    /// Has partial results travel wide, so that [only results are rounded](Rounding::Results).
+    pub fn wide_partials(self) -> Self {
+        Self { rounding: Rounding::Results, ..self }
+    }
+
     /// Runs `schedule`, then compiles and verifies what it did.
     ///
     /// # Errors
@@ -135,6 +149,8 @@ impl PlanBuilder {
             max_bytes: self.max_bytes,
             tags: &tags,
             bit_identical: self.bit_identical,
+            batch_invariant: self.batch_invariant,
+            rounding: self.rounding,
             parameters: &[],
         };
         let setup = declaration.setup(self.ranks, &self.choices, |formula, _| {

@@ -40,6 +40,9 @@ impl Recorder {
                 dataflow.explain_disagreement(pair.map(|(rank, chunk)| (rank, chunk / parts)))
             );
         }
+        if self.setup.batch_invariant {
+            plan.order().map_err(|variance| dataflow.explain_variance(variance, parts))?;
+        }
         let warning = unused::warning(shape, &self.operations, &postcondition);
         Ok(plan.with_warnings(Vec::from_iter(warning)))
     }
@@ -94,11 +97,12 @@ fn build(
     operations: &[Operation],
     postcondition: &Postcondition,
 ) -> Result<Plan, Error> {
-    let Setup { instances, protocol, max_blocks, .. } = *setup;
+    let Setup { instances, protocol, rounding, max_blocks, .. } = *setup;
     Plan::verify(Draft {
         name: setup.name.clone(),
         shape,
         protocol,
+        rounding,
         instances,
         postcondition: postcondition.clone(),
         metadata: setup.metadata.clone(),

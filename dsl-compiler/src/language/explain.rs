@@ -2,14 +2,17 @@
 //!
 //! The verifier has already refused the plan. This only chooses where the error points.
 
+use std::collections::BTreeSet;
+
 use super::contract::Contract;
 use crate::finding::{Origin, WrongOutput};
 use crate::ir::postcondition::Share;
 use crate::ir::shape::Shape;
 use crate::ir::{Buffer, Rank};
+use crate::list::list;
 use crate::passes::{ChunkTable, Operation, Run};
 use crate::site::Site;
-use crate::verify::Disagreement;
+use crate::verify::{Disagreement, Variance};
 use crate::{Error, ErrorKind, Finding};
 
 pub(super) struct Dataflow<'a> {
@@ -96,6 +99,43 @@ impl Dataflow<'_> {
         Error::program(site(second), message)
             .with_related(site(first), format!("{} is last written here", place(first)))
             .with_hint("reduce once and copy the result, or drop `bit_identical`")
+    }
+
+    /// The plan has each of the function's chunks cut into so many `parts`.
+    pub(super) fn explain_variance(&self, variance: &Variance, parts: u32) -> Error {
+        let [first, second] = variance.outputs.map(|(rank, chunk)| (rank, chunk / parts));
+        let place = |(rank, chunk)| format!("rank {rank}'s output chunk {chunk}");
+        let site = |(rank, chunk)| self.last_write(rank, chunk).unwrap_or_default();
+        let terms = variance.sum.iter().map(|it| Origin { chunk: it.chunk / parts, ..*it });
+        let ranks = BTreeSet::from_iter(variance.sum.iter().map(|origin| origin.rank));
+        let message = format!(
+            "{} is not reduced as {} is, so an element's bits would depend on where it lies",
+            place(second),
+            place(first)
+        );
+        Error::program(self.maker_of(&Vec::from_iter(terms)).unwrap_or(site(second)), message)
+            .with_related(site(first), format!("{} is last written here", place(first)))
+            .with_hint(format!(
+                "this sums ranks {}, which the other chunk does not, or rounds differently: \
+                 reduce all chunks alike, or drop `batch_invariant`",
+                list(ranks.iter(), ", ")
+            ))
+    }
+
+    /// The first operation that reduces just these input chunks.
+    fn maker_of(&self, terms: &[Origin]) -> Option<Site> {
+        let mut held = ChunkTable::<Option<usize>>::new(self.shape);
+        terms.iter().for_each(|it| *held.at(it.rank, Buffer::Input.at(it.chunk)) = Some(1));
+        let maker =
+            self.operations.iter().find(|&&Operation { src, dst, count, reduces, .. }| {
+                (0..count).any(|offset| {
+                    let brought = *held.at(src.rank, src.slot.plus(offset));
+                    let place = held.at(dst.rank, dst.slot.plus(offset));
+                    *place = if reduces { place.zip(brought).map(|(a, b)| a + b) } else { brought };
+                    reduces && *place == Some(terms.len())
+                })
+            });
+        maker.map(|operation| operation.site)
     }
 
     fn unwritten(&self, error: Error, wrong: &WrongOutput, requirement: Option<Site>) -> Error {

@@ -6,7 +6,7 @@ use crate::checks::{check_range, check_ranks_per_node};
 use crate::ir::metadata::Metadata;
 use crate::ir::shape::{MAX_INSTANCES, Shape};
 use crate::site::{Setting, Site};
-use crate::{Collective, Error, Protocol};
+use crate::{Collective, Error, Protocol, Rounding};
 
 /// Which placements the attribute asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +104,10 @@ pub struct Declaration<'a> {
     pub tags: &'a [(&'a str, u64)],
     /// Whether ranks that round differently are an error.
     pub bit_identical: bool,
+    /// Whether elements that are reduced in different orders are an error.
+    pub batch_invariant: bool,
+    /// Where partial results are rounded.
+    pub rounding: Rounding,
     /// The function's parameters after the first.
     pub parameters: &'a [Parameter<'a>],
 }
@@ -166,6 +170,10 @@ pub struct Setup {
     pub max_blocks: Option<usize>,
     /// Whether ranks that round differently are an error.
     pub bit_identical: bool,
+    /// Whether elements that are reduced in different orders are an error.
+    pub batch_invariant: bool,
+    /// Where partial results are rounded.
+    pub rounding: Rounding,
     /// When to use the plan.
     pub metadata: Metadata,
     /// The function's extra arguments; a `bool` is 0 or 1.
@@ -182,6 +190,8 @@ impl Setup {
             protocol: Protocol::Simple,
             max_blocks: None,
             bit_identical: false,
+            batch_invariant: false,
+            rounding: Rounding::Links,
             metadata: Metadata::default(),
             arguments: Vec::new(),
         }
@@ -249,7 +259,7 @@ impl Declaration<'_> {
         let shape = shape.with_chunks(value(None, Formula::Chunks, known)?.unwrap_or(1))?;
         let max_blocks = value(choices.max_blocks, Formula::MaxBlocks, known)?;
         let tags = self.tags.iter().map(|&(name, value)| (name.to_owned(), value)).collect();
-        let Self { min_bytes, max_bytes, bit_identical, .. } = *self;
+        let Self { min_bytes, max_bytes, bit_identical, batch_invariant, rounding, .. } = *self;
         let metadata = Metadata { ranks_per_node, min_bytes, max_bytes, tags };
         metadata.check(ranks)?;
         let (name, protocol) = (self.name.to_owned(), choices.protocol.unwrap_or(self.protocol));
@@ -260,6 +270,8 @@ impl Declaration<'_> {
             protocol,
             max_blocks,
             bit_identical,
+            batch_invariant,
+            rounding,
             metadata,
             arguments,
         })

@@ -14,13 +14,15 @@ pub(super) struct Frame {
     /// The second, which has an element for each rank.
     pub(super) by_rank: (&'static str, usize),
     pub(super) max_threads: u32,
+    /// How many such blocks a multiprocessor must hold.
+    pub(super) resident_blocks: u32,
 }
 
 impl Frame {
     /// Writes everything up to the kernel's opening brace.
     pub(super) fn open(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let Self { state: (state, state_size), launch_size, by_rank: (by_rank, size), .. } = self;
-        let bounds = launch_bounds(self.max_threads);
+        let bounds = launch_bounds(self.max_threads, self.resident_blocks);
         write!(
             out,
             "\
@@ -48,9 +50,9 @@ impl Frame {
     }
 }
 
-/// The directives that hold `ptxas` to the registers with which two such blocks fit.
-pub(super) fn launch_bounds(max_threads: u32) -> String {
-    format!(".maxntid {max_threads}, 1, 1\n.minnctapersm 2")
+/// The directives that hold `ptxas` to the registers with which so many such `blocks` fit.
+pub(super) fn launch_bounds(max_threads: u32, blocks: u32) -> String {
+    format!(".maxntid {max_threads}, 1, 1\n.minnctapersm {blocks}")
 }
 
 pub(super) fn write_table(

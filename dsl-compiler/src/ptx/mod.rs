@@ -4,10 +4,11 @@ pub(crate) mod direct;
 mod fifo;
 mod frame;
 mod link;
+mod operators;
 
 pub use fifo::module;
 pub use frame::KERNEL_NAME;
-pub use link::arithmetic_code;
+pub use operators::operators;
 
 use crate::{DataType, Error, Operator, Plan};
 
@@ -35,7 +36,7 @@ impl Plan {
     /// # Errors
     ///
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a custom collective is to average or
-    /// pre-multiply.
+    /// pre-multiply, or if the operator does not [apply to](Operator::applies_to) the type.
     pub fn to_ptx(&self, data_type: DataType, operator: Operator) -> Result<String, Error> {
         module(self, data_type, operator, Scope::System)
     }
@@ -44,5 +45,5 @@ impl Plan {
 /// The module that serves every plan and element type: sends and receives, the barrier, packing and
 /// combining.
 pub fn transfer_module(scope: Scope) -> Result<String, Error> {
-    link::link_transfers(scope)
+    link::link_transfers(scope, operators::switch()?)
 }

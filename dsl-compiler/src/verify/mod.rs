@@ -13,6 +13,7 @@
 //! Instances and tiles repeat the plan on disjoint elements, so one proof covers them all.
 //! A plan's [`direct`] forms are judged against it when they are first asked for, and
 //! [`in_place`] says whether an out-of-place plan can run on buffers that alias.
+//! [`rounding`] says how each value is held, and [`invariance`] whether all are reduced alike.
 //! Not proved: that a backend does what a step says.
 
 mod direct;
@@ -20,8 +21,10 @@ mod fifo;
 mod findings;
 mod graph;
 mod in_place;
+mod invariance;
 mod order;
 mod races;
+mod rounding;
 mod structure;
 mod symbols;
 mod values;
@@ -29,6 +32,9 @@ mod values;
 pub use direct::Direct;
 pub(crate) use direct::verify_direct;
 pub(crate) use in_place::tolerates_in_place;
+pub use invariance::ReductionOrder;
+pub(crate) use invariance::{Variance, order_of};
+pub(crate) use rounding::{Encodings, FoldEncoding};
 pub(crate) use values::{Disagreement, Stretch};
 
 use std::sync::OnceLock;

@@ -41,7 +41,7 @@ impl Symbols {
         Value(origin.rank.0 * self.shape.input_chunks() as u32 + origin.chunk)
     }
 
-    fn origin(&self, input: Value) -> Origin {
+    pub(super) fn origin(&self, input: Value) -> Origin {
         let chunks = self.shape.input_chunks() as u32;
         Origin { rank: Rank(input.0 / chunks), chunk: input.0 % chunks }
     }
@@ -54,6 +54,16 @@ impl Symbols {
 
     fn sum(&self, value: Value) -> Option<&Sum> {
         self.sums.get(value.0.checked_sub(self.inputs)? as usize)
+    }
+
+    /// The two sides of `value`, if it is a sum.
+    pub(super) fn parts(&self, value: Value) -> Option<[Value; 2]> {
+        self.sum(value).map(|sum| sum.parts)
+    }
+
+    /// Each after its parts.
+    pub(super) fn all_sums(&self) -> impl Iterator<Item = (Value, [Value; 2])> + '_ {
+        (self.inputs..).map(Value).zip(self.sums.iter().map(|sum| sum.parts))
     }
 
     pub(super) fn contributions(&self, value: Value) -> u32 {
@@ -110,7 +120,7 @@ impl Symbols {
     }
 
     /// Each contribution to `value`, as often as it is counted.
-    fn leaves(&self, value: Value) -> impl Iterator<Item = Origin> + '_ {
+    pub(super) fn leaves(&self, value: Value) -> impl Iterator<Item = Origin> + '_ {
         let mut pending = vec![value];
         std::iter::from_fn(move || {
             let mut part = pending.pop()?;

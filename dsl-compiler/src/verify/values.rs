@@ -8,7 +8,7 @@ use super::findings::Findings;
 use super::graph::{Graph, Node, NodeId};
 use super::symbols::{Symbols, Value};
 use crate::finding::{Fault, Origin, WrongOutput};
-use crate::ir::postcondition::Required;
+use crate::ir::postcondition::{Required, promised_outputs};
 use crate::ir::shape::Shape;
 use crate::ir::{Buffer, Draft, Rank};
 
@@ -20,9 +20,6 @@ pub(crate) struct Stretch {
     pub(crate) count: u32,
     /// Bit `k`: the step's `k`th read is of the rank's own input, which nothing has written yet.
     pub(crate) raw_reads: u32,
-    /// The step's last reduction brings the number of contributions to the number of ranks. Every
-    /// correct result passes through exactly one such step.
-    pub(crate) completes: bool,
 }
 
 /// Two output chunks, by rank and index, that reduce the same inputs in different orders.
@@ -34,17 +31,47 @@ struct Cell {
     writer: Option<NodeId>,
 }
 
-/// What a sound plan leaves in each cell of each rank.
-pub(super) fn left_by(graph: &Graph<'_>, order: &[NodeId]) -> (Symbols, Vec<Vec<Value>>) {
-    let (values, cells, _) = run(graph, order, &mut Findings::default());
-    (values, cells.iter().map(|cells| cells.iter().map(|cell| cell.value).collect()).collect())
+/// What a step does with one of its chunks.
+pub(super) struct Fold<'a> {
+    pub(super) node: NodeId,
+    /// The chunk's place in the step's run.
+    pub(super) position: u32,
+    /// What it receives, and then what it reads.
+    pub(super) terms: &'a [Value],
+    /// What each ⊕ gives.
+    pub(super) sums: &'a [Value],
+    /// As in a [`Stretch`].
+    raw_reads: u32,
 }
 
+/// A run of a sound plan.
+pub(super) struct Outcome {
+    pub(super) symbols: Symbols,
+    /// Each promised output chunk, by rank and index, and what it holds.
+    pub(super) results: Vec<(Rank, u32, Value)>,
+    /// Every sum that crosses a link.
+    pub(super) sent: Vec<Value>,
+}
+
+/// `plan` must be sound. `watch` sees each chunk of each step.
+pub(super) fn outcome(plan: &Draft, watch: impl FnMut(Fold<'_>)) -> Outcome {
+    let graph = Graph::new(plan, &mut Findings::default());
+    let order = graph.running_order(&mut Findings::default());
+    let (symbols, cells, mut sent) = run(&graph, &order, &mut Findings::default(), watch);
+    sent.retain(|&value| symbols.parts(value).is_some());
+    let results = promised_outputs(plan.shape, &plan.postcondition).map(|(rank, chunk)| {
+        (rank, chunk, cells[rank.index()][plan.shape.cell(rank, Buffer::Output.at(chunk))].value)
+    });
+    Outcome { symbols, results: results.collect(), sent }
+}
+
+/// Returns what each cell of each rank holds in the end, and what was sent.
 fn run(
     graph: &Graph<'_>,
     order: &[NodeId],
     findings: &mut Findings,
-) -> (Symbols, Vec<Vec<Cell>>, Stretches) {
+    mut watch: impl FnMut(Fold<'_>),
+) -> (Symbols, Vec<Vec<Cell>>, Vec<Value>) {
     let Draft { shape, ref ranks, .. } = *graph.draft;
     let mut values = Symbols::new(shape);
     let start = |rank: Rank| initial(shape, &values, rank, ranks[rank.index()].scratch);
@@ -52,7 +79,7 @@ fn run(
 
     // What every step has sent, and by node where that starts.
     let (mut sent, mut sent_at) = (Vec::new(), vec![0; order.len()]);
-    let mut stretches = Stretches::new(shape, order.len());
+    let (mut terms, mut sums) = (Vec::new(), Vec::new());
     for &node in order {
         let Node { step, rank, sender, sends, .. } = graph[node];
         let (cells, writes) = (&mut cells[rank.index()], step.action.writes());
@@ -60,7 +87,10 @@ fn run(
         for position in 0..step.count {
             let mut result =
                 sender.map(|sender| sent[(sent_at[sender.index()] + position) as usize]);
-            let (mut raw_reads, mut completes) = (0, false);
+            let mut raw_reads = 0;
+            terms.clear();
+            sums.clear();
+            terms.extend(result);
             for (read, slot) in step.action.reads().enumerate() {
                 let slot = slot.plus(position);
                 let Cell { mut value, writer } = cells[shape.cell(rank, slot)];
@@ -69,9 +99,10 @@ fn run(
                     value = Value::SPOILED;
                 }
                 raw_reads |= u32::from(writer.is_none()) << read;
+                terms.push(value);
                 if let Some(so_far) = result {
                     value = values.add(so_far, value);
-                    completes = values.contributions(value) as usize == shape.ranks();
+                    sums.push(value);
                 }
                 result = Some(value);
             }
@@ -82,10 +113,10 @@ fn run(
             if sends {
                 sent.push(value);
             }
-            stretches.add(position, Stretch { node: node.index(), count: 1, raw_reads, completes });
+            watch(Fold { node, position, terms: &terms, sums: &sums, raw_reads });
         }
     }
-    (values, cells, stretches)
+    (values, cells, sent)
 }
 
 pub(super) fn check(
@@ -94,7 +125,11 @@ pub(super) fn check(
     findings: &mut Findings,
 ) -> (Vec<Stretch>, Option<Disagreement>) {
     let Draft { shape, ref postcondition, .. } = *graph.draft;
-    let (mut values, cells, stretches) = run(graph, order, findings);
+    let mut stretches = Stretches::new(shape, order.len());
+    let (mut values, cells, _) =
+        run(graph, order, findings, |Fold { node, position, raw_reads, .. }| {
+            stretches.add(position, Stretch { node: node.index(), count: 1, raw_reads });
+        });
     let output =
         |rank: Rank, chunk| cells[rank.index()][shape.cell(rank, Buffer::Output.at(chunk))];
     for (rank, chunk, required) in Required::all(shape, postcondition) {
@@ -151,19 +186,19 @@ struct Stretches {
 
 impl Stretches {
     fn new(shape: Shape, nodes: usize) -> Self {
-        let empty = Stretch { node: 0, count: 0, raw_reads: 0, completes: false };
+        let empty = Stretch { node: 0, count: 0, raw_reads: 0 };
         Self { list: vec![empty; nodes], latest: 0, scales: shape.collective().reduces() }
     }
 
     /// `next` is the one chunk at `position` in its step.
     fn add(&mut self, position: u32, mut next: Stretch) {
         if !self.scales {
-            (next.raw_reads, next.completes) = (0, false);
+            next.raw_reads = 0;
         }
         let latest = &mut self.list[self.latest];
         if position == 0 {
             (self.latest, self.list[next.node]) = (next.node, next);
-        } else if (latest.raw_reads, latest.completes) == (next.raw_reads, next.completes) {
+        } else if latest.raw_reads == next.raw_reads {
             latest.count += 1;
         } else {
             self.latest = self.list.len();

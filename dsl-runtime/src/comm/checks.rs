@@ -43,7 +43,10 @@ impl What<'_> {
     ) -> Result<Call, Error> {
         let (plan, reduction) = match self {
             Self::Plan(plan) => (Some(plan.clone()), reduction.as_applied_by(plan)?),
-            Self::Unrooted(_) | Self::Rooted(..) => (None, reduction),
+            Self::Unrooted(_) | Self::Rooted(..) => {
+                reduction.operator.check(reduction.data_type)?;
+                (None, reduction)
+            }
         };
         Ok(Call { shape, count, reduction, input, output, plan, options: options.clone() })
     }

@@ -10,7 +10,7 @@ use cudarc::driver::sys::CUdevice_attribute::{
 use ringsmith_compiler::internal::{KERNEL_NAME, Scope, transfer_module};
 use ringsmith_compiler::{Error, ErrorKind, Lowering, Protocol};
 use ringsmith_kernels::abi::MAX_THREADS;
-use ringsmith_kernels::local_abi::{COMBINE, PACK};
+use ringsmith_kernels::local_abi::{CLEAN_BOOLS, COMBINE, PACK};
 use ringsmith_kernels::transfer_abi::{ADVANCE, AGREE, STAGE};
 use rustc_hash::FxHashMap;
 
@@ -50,6 +50,7 @@ pub(super) struct CommonKernels {
     pub(super) agree: Kernel,
     pub(super) pack: Kernel,
     pub(super) combine: Kernel,
+    pub(super) clean_bools: Kernel,
     /// The largest block of which a multiprocessor holds two.
     pub(super) threads: u32,
 }
@@ -129,6 +130,7 @@ impl Gpu {
             agree: find(AGREE)?,
             pack: find(PACK)?,
             combine: find(COMBINE)?,
+            clean_bools: find(CLEAN_BOOLS)?,
         });
         loaded.push((scope, kernels.clone()));
         Ok(kernels)

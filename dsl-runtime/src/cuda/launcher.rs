@@ -12,6 +12,7 @@ use ringsmith_kernels::transfer_abi::Work;
 
 use super::driver::{Kernel, Scheduling, Stream, WARP, parameter};
 use super::gpu::{CommonKernels, Resident};
+use crate::call::Region;
 
 /// Shows that the buffers of the calls at hand are on loan.
 ///
@@ -152,6 +153,18 @@ impl<'a> Launcher<'a> {
     pub(super) fn combine(self, combination: &Combination) -> Result<(), Error> {
         let grid = self.grid_for(combination.bytes);
         self.launch(&self.common.combine, grid, Scheduling::AnyOrder, &mut [parameter(combination)])
+    }
+
+    /// Leaves every byte of `region` 0 or 1.
+    pub(super) fn clean_bools(self, region: Region) -> Result<(), Error> {
+        let (address, bytes) = (region.address, region.bytes as u64);
+        let parameters = &mut [parameter(&address), parameter(&bytes)];
+        self.launch(
+            &self.common.clean_bools,
+            self.grid_for(bytes),
+            Scheduling::AnyOrder,
+            parameters,
+        )
     }
 
     /// One that keeps the GPU busy, unless there are too few `bytes`.

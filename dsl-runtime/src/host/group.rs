@@ -7,7 +7,7 @@ use ringsmith_compiler::{Error, ErrorKind, Lowering, Operator, Plan};
 
 use super::HostCommunicator;
 use crate::call::count_of;
-use crate::element::Reduction;
+use crate::element::{Erased, Reduction};
 use crate::policy::{self, Load, Machine};
 use crate::sequence::Sequence;
 use crate::sync::Team;
@@ -49,7 +49,7 @@ struct Part<'a> {
     communicator: &'a HostCommunicator,
     /// `None` in place, where the output is its one buffer.
     input: Option<&'a [u8]>,
-    output: &'a mut [u8],
+    output: Erased<'a>,
     outcome: Result<(), Error>,
 }
 
@@ -151,28 +151,29 @@ impl HostGroup {
             let message = format!("the group cannot be used again: {cause}");
             Error::new(ErrorKind::Aborted, message)
         })?;
-        let operator = Reduction::from(op).operator;
+        let reduction @ Reduction { operator, .. } = op.into();
         let shape =
-            sequence.check(self.ranks(), inputs.map(<[_]>::len), outputs.len(), operator)?;
+            sequence.check(self.ranks(), inputs.map(<[_]>::len), outputs.len(), reduction)?;
         let mut parts = emptied(std::mem::take(&mut self.parts));
         // `as_mut` is the caller's code, so it is asked once and that answer is checked and used.
         parts.extend(self.ranks.iter().zip(outputs).enumerate().map(
             |(rank, (communicator, output))| Part {
                 communicator,
                 input: inputs.map(|inputs| bytemuck::cast_slice(inputs[rank].as_ref())),
-                output: bytemuck::cast_slice_mut(output.as_mut()),
+                output: T::erase(output.as_mut()),
                 outcome: Ok(()),
             },
         ));
         let elements = |Part { input, output, .. }: &Part<'_>| {
             (
-                input.map_or(output.len(), <[u8]>::len) / size_of::<T>(),
-                output.len() / size_of::<T>(),
+                input.map_or(output.bytes(), <[u8]>::len) / size_of::<T>(),
+                output.bytes() / size_of::<T>(),
             )
         };
         let checked =
             count_of(shape, (0..).map(Rank).zip(parts.iter().map(elements))).and_then(|count| {
                 let suits = |plan: &&Plan| {
+                    let plan = plan.specialised(T::DATA_TYPE, operator, None);
                     self.lowering_for(plan, count * size_of::<T>(), operator).map(drop)
                 };
                 sequence.plans.iter().try_for_each(suits)
@@ -194,8 +195,8 @@ impl HostGroup {
 
 impl Part<'_> {
     fn run<T: Element>(&mut self, sequence: Sequence<'_>, options: &Options, op: ReduceOp<T>) {
-        let input = self.input.map(bytemuck::cast_slice::<u8, T>);
-        let output = bytemuck::cast_slice_mut::<u8, T>(self.output);
+        let input = self.input.map(bytemuck::checked::cast_slice::<u8, T>);
+        let output = T::restore(&mut self.output);
         let mut plans = (0..sequence.repeats).flat_map(|_| sequence.plans);
         self.outcome = plans.try_for_each(|plan| {
             let caller = self.communicator.with_options(options);

@@ -23,14 +23,14 @@ impl Plans {
         Ok(Self {
             fifos: FifoPlans::new(member),
             direct: DirectPlans::new(member)?,
-            arithmetic: Arithmetic::new(ReduceOp::<u8>::Sum.into(), member.ranks())?,
+            arithmetic: Arithmetic::new(ReduceOp::<u8>::Sum.into())?,
         })
     }
 
     /// This rank is about to announce `call`. Until all agree, it writes no buffer of any rank.
     #[inline(always)]
     pub(super) fn offer(&mut self, member: &Member, call: &PlanCall<'_>) -> Result<(), Error> {
-        self.arithmetic.set(call.reduction())?;
+        self.arithmetic.set(call.reduction(), call.plan().precision())?;
         if call.lowering() == Lowering::Fifo {
             return Ok(());
         }

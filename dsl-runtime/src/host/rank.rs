@@ -176,9 +176,11 @@ impl Blocks {
         let sender = sender.as_mut().filter(|_| instruction.sends);
         let mut receiver = receiver.as_mut().filter(|_| instruction.receives);
         let bytes = self.tile_bytes.min(buffers.layout.chunk_bytes - at.tile_offset);
+        let [received, sent] =
+            [instruction.received, instruction.result].map(|it| bytes * it.limbs());
         let incoming =
-            receiver.as_mut().map(|end| end.arrival(bytes).ok_or(Wait::Data)).transpose()?;
-        let room = sender.map(|end| end.room(bytes).ok_or(Wait::Room)).transpose()?;
+            receiver.as_mut().map(|end| end.arrival(received).ok_or(Wait::Data)).transpose()?;
+        let room = sender.map(|end| end.room(sent).ok_or(Wait::Room)).transpose()?;
         let piece = Piece {
             instruction,
             instance: at.instance,
@@ -188,11 +190,11 @@ impl Blocks {
             incoming,
             outgoing: room.as_ref().map(Room::span),
         };
-        stores.write(if instruction.sends { bytes } else { 0 }, |streams| {
+        stores.write(if instruction.sends { sent } else { 0 }, |streams| {
             piece.transfer(buffers, arithmetic, streams);
         });
         room.into_iter().for_each(Room::publish);
-        receiver.into_iter().for_each(|end| end.release(bytes));
+        receiver.into_iter().for_each(|end| end.release(received));
 
         *next = if at.chunk + 1 < instruction.count {
             Cursor { chunk: at.chunk + 1, ..at }

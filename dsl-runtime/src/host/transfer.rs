@@ -3,7 +3,7 @@
 use ringsmith_compiler::internal::{Buffer, Executable, Instruction, Layout, Operand, VECTOR};
 use ringsmith_kernels::abi::PADDING_BYTES;
 
-use super::memory::{Arithmetic, Fold, MAX_SOURCES, Operands, Span};
+use super::memory::{Arithmetic, Fold, MAX_LIMBS, MAX_SOURCES, Operands, Span};
 
 /// One rank's memory for one call.
 pub(super) struct Buffers<'a> {
@@ -27,6 +27,7 @@ pub(super) struct Piece<'a> {
     /// The tile's place in that chunk.
     pub(super) offset: usize,
     pub(super) bytes: usize,
+    /// Each has `bytes` for every limb.
     pub(super) incoming: Option<Span<'a>>,
     pub(super) outgoing: Option<Span<'a>>,
 }
@@ -38,6 +39,13 @@ struct Remainder<'a> {
 }
 
 impl<'a> Buffers<'a> {
+    /// The chunks that hold `operand`.
+    #[inline(always)]
+    fn limbs(&self, operand: Operand) -> impl Iterator<Item = Operand> {
+        let (limbs, stride) = (operand.encoding.limbs() as u32, self.executable.limb_stride as u32);
+        (0..limbs).map(move |limb| Operand { index: operand.index + limb * stride, ..operand })
+    }
+
     /// The operand's buffer, where its share starts in that, and the chunk's place in the share.
     #[inline(always)]
     fn locate(&self, piece: &Piece<'_>, operand: Operand) -> (Span<'a>, usize, usize) {
@@ -88,12 +96,12 @@ impl Piece<'_> {
         if body > 0 {
             let in_body = |operand| buffers.body(self, operand, self.offset, body);
             let mut operands = Operands::new();
-            let mut fold = operands.fold(body, self.instruction.completes);
-            self.read(&mut fold, self.incoming, |_, operand| in_body(operand));
-            if let Some(operand) = self.instruction.writes {
+            let mut fold = operands.fold(body, self.instruction.result);
+            self.read(&mut fold, buffers, (0, body), |_, operand| in_body(operand));
+            for operand in self.instruction.writes.into_iter().flat_map(|it| buffers.limbs(it)) {
                 fold.write(in_body(operand), buffers.streams && operand.buffer == Buffer::Output);
             }
-            self.outgoing.into_iter().for_each(|outgoing| fold.write(outgoing, streams));
+            self.limbs(self.outgoing, 0, body).for_each(|outgoing| fold.write(outgoing, streams));
             arithmetic.fold(&fold);
         }
         if body < self.bytes {
@@ -103,7 +111,7 @@ impl Piece<'_> {
 
     /// Moves the chunk's one last vector, which is at byte `at` of the piece.
     fn transfer_remainder(&self, buffers: &Buffers<'_>, arithmetic: &Arithmetic, at: usize) {
-        let (mut result, mut gathered) = ([0_u8; VECTOR], [0_u8; VECTOR * MAX_SOURCES]);
+        let (mut result, mut gathered) = ([0_u8; VECTOR * MAX_LIMBS], [0_u8; VECTOR * MAX_SOURCES]);
         let (result, gathered) = (Span::of_slice(&mut result), Span::of_slice(&mut gathered));
         let gather = |read: usize, operand| {
             let Remainder { present, padding } = buffers.remainder(self, operand);
@@ -113,31 +121,53 @@ impl Piece<'_> {
             vector
         };
         let mut operands = Operands::new();
-        let mut fold = operands.fold(VECTOR, self.instruction.completes);
-        self.read(&mut fold, self.incoming.map(|piece| piece.part(at, VECTOR)), gather);
-        fold.write(result, false);
+        let mut fold = operands.fold(VECTOR, self.instruction.result);
+        self.read(&mut fold, buffers, (at, VECTOR), gather);
+        let results =
+            (0..self.instruction.result.limbs()).map(|limb| result.part(limb * VECTOR, VECTOR));
+        results.clone().for_each(|result| fold.write(result, false));
         arithmetic.fold(&fold);
-        if let Some(outgoing) = self.outgoing {
-            outgoing.part(at, VECTOR).copy_from(result);
+        for (outgoing, result) in self.limbs(self.outgoing, at, VECTOR).zip(results.clone()) {
+            outgoing.copy_from(result);
         }
-        if let Some(operand) = self.instruction.writes {
+        let written = self.instruction.writes.into_iter().flat_map(|it| buffers.limbs(it));
+        for (operand, result) in written.zip(results) {
             let Remainder { present, padding } = buffers.remainder(self, operand);
             padding.copy_from(result);
             present.copy_from(result.part(0, present.len()));
         }
     }
 
-    /// Gives `fold` the instruction's sources. `source` says where each operand is, given its position.
+    /// So many `bytes` of each limb in a FIFO's piece, from `at` on.
+    #[inline(always)]
+    fn limbs<'f>(
+        &self,
+        piece: Option<Span<'f>>,
+        at: usize,
+        bytes: usize,
+    ) -> impl Iterator<Item = Span<'f>> {
+        let (mut rest, limb_bytes) = (piece, self.bytes);
+        std::iter::from_fn(move || {
+            let all = rest.filter(|rest| rest.len() > 0)?;
+            rest = Some(all.part(limb_bytes, all.len() - limb_bytes));
+            Some(all.part(at, bytes))
+        })
+    }
+
+    /// Gives `fold` the instruction's sources: `bytes` from `at` on of what it receives, and then what
+    /// `source` makes of each limb that it reads, given its position.
     #[inline(always)]
     fn read<'f>(
-        &self,
+        &'f self,
         fold: &mut Fold<'f>,
-        incoming: Option<Span<'f>>,
+        buffers: &Buffers<'_>,
+        (at, bytes): (usize, usize),
         source: impl Fn(usize, Operand) -> Span<'f>,
     ) {
-        incoming.into_iter().for_each(|incoming| fold.read(incoming, false));
-        for (position, &operand) in self.instruction.reads.iter().enumerate() {
-            fold.read(source(position, operand), operand.raw);
+        let Instruction { received, ref reads, .. } = *self.instruction;
+        self.limbs(self.incoming, at, bytes).for_each(|limb| fold.read(limb, false, received));
+        for (position, operand) in reads.iter().flat_map(|&it| buffers.limbs(it)).enumerate() {
+            fold.read(source(position, operand), operand.raw, operand.encoding);
         }
     }
 }

@@ -3,8 +3,9 @@
 use ringsmith_compiler::{Collective, DslAlgorithm, Error, Lowering, Plan, Variant};
 use ringsmith_library as library;
 
-use super::{Machine, cuda};
+use super::{Machine, cuda, wants_rank_order};
 use crate::candidate::Launch;
+use crate::request::Request;
 
 /// On one host, an algorithm keeps the nodes that its attribute gives it.
 pub(crate) fn variant(algorithm: DslAlgorithm, ranks: usize, ranks_per_node: usize) -> Variant {
@@ -34,24 +35,24 @@ pub fn tuning(
 }
 
 /// The built-in for a call on which the cost model has no opinion.
-pub(crate) fn algorithm(
-    machine: Machine,
-    collective: Collective,
-    ranks: usize,
-    bytes: usize,
-    is_registered: bool,
-    forced: Option<Lowering>,
-) -> Result<DslAlgorithm, Error> {
+pub(crate) fn algorithm(machine: Machine, request: &Request<'_>) -> Result<DslAlgorithm, Error> {
+    let Request { collective, ranks, registered, options, .. } = *request;
+    let call = (collective, ranks, request.bytes() as usize);
+    let in_rank_order = wants_rank_order(machine, request);
     let suited = match machine {
         Machine::Host { .. } => None,
-        Machine::Cuda(gpus) => {
-            cuda::algorithm(gpus, (collective, ranks, bytes), is_registered, forced)
+        Machine::Cuda(gpus) if in_rank_order => {
+            cuda::in_rank_order(gpus, call, registered, options)
         }
+        Machine::Cuda(gpus) => cuda::algorithm(gpus, call, registered, options.lowering()),
     };
     if let Some(algorithm) = suited {
         return Ok(algorithm);
     }
     Ok(match collective {
+        Collective::AllReduce if in_rank_order => library::allreduce_chain::algorithm(),
+        Collective::ReduceScatter if in_rank_order => library::reducescatter_chain::algorithm(),
+        Collective::Reduce if in_rank_order => library::reduce_ordered_chain::algorithm(),
         Collective::AllReduce => library::allreduce_ring::algorithm(),
         Collective::AllGather => library::allgather_ring::algorithm(),
         Collective::ReduceScatter => library::reducescatter_ring::algorithm(),

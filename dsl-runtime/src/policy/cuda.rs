@@ -8,9 +8,11 @@ use ringsmith_compiler::{Collective, DslAlgorithm, Lowering, Plan, Protocol};
 use ringsmith_kernels::direct_abi::{MAX_ITEMS, MAX_RANKS};
 use ringsmith_library as library;
 
+use super::invariance::keeps_rank_order;
 use super::load::{Load, Obstacle};
 use super::{Gpus, Sound};
 use crate::candidate::Launch;
+use crate::options::Options;
 
 /// Up to here, doubling the traffic costs less than two handshakes between GPUs.
 const PACKETS_BEFORE_DIRECT: usize = 64 << 10;
@@ -47,6 +49,41 @@ pub(super) fn lowerings(gpus: Gpus, plan: &Plan, load: Load) -> &'static [Loweri
     if is_worth_it { suited } else { &[] }
 }
 
+/// The lowering that a built-in is chosen for.
+fn expected_lowering(
+    gpus: Gpus,
+    (ranks, bytes): (usize, usize),
+    is_registered: bool,
+    forced: Option<Lowering>,
+) -> Lowering {
+    let suited = by_size(gpus, bytes, is_registered).first().filter(|_| ranks <= MAX_RANKS);
+    forced.or(suited.copied()).unwrap_or(Lowering::Fifo)
+}
+
+/// As [`algorithm`], but among those that reduce in rank order.
+pub(super) fn in_rank_order(
+    gpus: Gpus,
+    call @ (collective, ranks, bytes): (Collective, usize, usize),
+    is_registered: bool,
+    options: &Options,
+) -> Option<DslAlgorithm> {
+    let lowering = expected_lowering(gpus, (ranks, bytes), is_registered, options.lowering());
+    // Through FIFOs, all of these need a block for each peer.
+    if lowering == Lowering::Fifo && gpus.most_blocks(options.blocks()) < ranks {
+        return None;
+    }
+    let usual = algorithm(gpus, call, is_registered, options.lowering());
+    usual.filter(|&it| keeps_rank_order(it)).or(match collective {
+        Collective::AllReduce => Some(library::allreduce_allpairs::algorithm()),
+        Collective::ReduceScatter => Some(library::reducescatter_allpairs::algorithm()),
+        Collective::Reduce if bytes <= PACKETS_BEFORE_DIRECT => {
+            Some(library::reduce_star::algorithm())
+        }
+        Collective::Reduce => Some(library::reduce_allpairs::algorithm()),
+        _ => None,
+    })
+}
+
 /// `None` for the one with the fewest connections.
 pub(super) fn algorithm(
     gpus: Gpus,
@@ -54,8 +91,7 @@ pub(super) fn algorithm(
     is_registered: bool,
     forced: Option<Lowering>,
 ) -> Option<DslAlgorithm> {
-    let suited = by_size(gpus, bytes, is_registered).first().filter(|_| ranks <= MAX_RANKS);
-    let lowering = forced.or(suited.copied()).unwrap_or(Lowering::Fifo);
+    let lowering = expected_lowering(gpus, (ranks, bytes), is_registered, forced);
     let (oneshot_up_to, allpairs_up_to) = match lowering {
         // It reads each input and writes each output once, in one pass at any size.
         Lowering::Direct => (0, usize::MAX),

@@ -5,15 +5,17 @@
 
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
-use ringsmith_compiler::{Lowering, Operator, Plan};
+use ringsmith_compiler::internal::Precision;
+use ringsmith_compiler::{DataType, Lowering, Operator, Plan, Rounding};
 use ringsmith_library as library;
 use ringsmith_topology::{Cluster, Topology};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::invariance::keeps_rank_order;
 use super::{Load, Machine, PacketRoom, host};
 use crate::candidate::Candidate;
 use crate::job::Label;
-use crate::request::Series;
+use crate::request::{Request, Series};
 
 /// The most ranks of a job that is simulated as it is.
 const MOST_SIMULATED: usize = 12;
@@ -31,12 +33,26 @@ pub(crate) struct Class {
     series: Series,
     bytes: usize,
     forced: Option<Lowering>,
+    in_rank_order: bool,
+    /// What plans are specialised for, if it can make their partial results wide.
+    arithmetic: Option<(DataType, Operator, Option<Rounding>)>,
 }
 
 impl Class {
-    pub(crate) fn new(series: Series, bytes: u64, forced: Option<Lowering>) -> Self {
+    pub(crate) fn of(machine: Machine, request: &Request<'_>) -> Self {
+        let Request { data_type, operator, options, ranks, .. } = *request;
+        // Two ranks have no partial results.
+        let widens = ranks > 2 && Precision::of(Rounding::Results, data_type, operator).limbs() > 1;
+        Self {
+            in_rank_order: super::wants_rank_order(machine, request),
+            arithmetic: widens.then_some((data_type, operator, request.rounding())),
+            ..Self::new(request.series(), request.bytes(), options.lowering())
+        }
+    }
+
+    fn new(series: Series, bytes: u64, forced: Option<Lowering>) -> Self {
         let bytes = bytes.clamp(CLASS_BYTES[0], CLASS_BYTES[1]).next_power_of_two() as usize;
-        Self { series, bytes, forced }
+        Self { series, bytes, forced, in_rank_order: false, arithmetic: None }
     }
 }
 
@@ -86,7 +102,9 @@ impl Model {
     fn rank(&mut self, job: Job, class: Class) -> Ranking {
         let mut times = Vec::new();
         for (at, algorithm) in library::ALL.iter().enumerate() {
-            if algorithm.collective() != class.series.collective {
+            if algorithm.collective() != class.series.collective
+                || class.in_rank_order && !keeps_rank_order(*algorithm)
+            {
                 continue;
             }
             for &lowering in Lowering::ALL {
@@ -176,7 +194,10 @@ impl Model {
             super::plan_of(&variant.in_place(in_place)).ok()
         };
         let key = Variant { built_in, ranks, ranks_per_node, in_place };
-        self.plans.entry(key).or_insert_with(compile).clone()
+        let plan = self.plans.entry(key).or_insert_with(compile).as_ref()?;
+        let specialise =
+            |(data_type, operator, rounding)| plan.specialised(data_type, operator, rounding);
+        Some(class.arithmetic.map_or(plan, specialise).clone())
     }
 }
 
@@ -235,7 +256,6 @@ mod tests {
     use ringsmith_compiler::Collective;
 
     use super::*;
-    use crate::request::Request;
     use crate::selection::Chooser;
 
     /// The algorithm of an allreduce on ordinary buffers, with a core for each rank.

@@ -12,6 +12,9 @@ use crate::Request;
 pub struct Explanation {
     pub(super) chosen: Result<String, Error>,
     pub(super) lowering: Option<Lowering>,
+    pub(super) is_batch_invariant: bool,
+    /// If not, that goes without saying.
+    pub(super) depends_on_order: bool,
     /// By name, in the collection's order.
     pub(super) reasons: Vec<(String, String)>,
 }
@@ -31,6 +34,13 @@ impl Explanation {
         self.lowering
     }
 
+    /// Whether each element would get the same bits at any other count, offset, placement and
+    /// registration, with these options. It is false if your algorithms, selectors or tuning table
+    /// could give some such call another order of reduction, and for a native reduction of floats.
+    pub fn is_batch_invariant(&self) -> bool {
+        self.is_batch_invariant
+    }
+
     /// Each algorithm of the collective, and why it was or was not chosen. The reasons are for
     /// people, and their wording may change in any release.
     pub fn reasons(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -45,6 +55,10 @@ impl fmt::Display for Explanation {
             Err(error) => write!(f, "nothing runs: {error}")?,
         }
         self.lowering.map_or(Ok(()), |lowering| write!(f, " as `{lowering}`"))?;
+        if self.chosen.is_ok() && self.depends_on_order {
+            let not = if self.is_batch_invariant { "" } else { "not " };
+            write!(f, ", and the call is {not}batch-invariant")?;
+        }
         self.reasons().try_for_each(|(name, reason)| write!(f, "\n  {name}: {reason}"))
     }
 }

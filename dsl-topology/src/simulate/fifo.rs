@@ -100,6 +100,12 @@ fn pieces(instruction: &Instruction, most: u32) -> impl Iterator<Item = usize> {
     (0..count).step_by(most as usize).map(move |done| most.min(count - done) as usize)
 }
 
+/// How many chunks it sends and receives for each of its own.
+fn limbs_moved(instruction: &Instruction) -> [usize; 2] {
+    [instruction.chunks_sent(), instruction.chunks_received()]
+        .map(|all| (all / instruction.count) as usize)
+}
+
 fn connections(rank: Rank, block: &ExecutableBlock) -> [Option<Connection>; 2] {
     [
         block.send_to.map(|peer| (rank, peer, block.channel)),
@@ -125,10 +131,8 @@ impl Numbering {
         let mut next = self.last_pieces.last().map_or(0, |last| last.0 + 1);
         for instruction in &block.instructions {
             for chunks in pieces(instruction, piece_chunks) {
-                for (movers, moves) in
-                    self.movers.iter_mut().zip([instruction.sends, instruction.receives])
-                {
-                    movers.extend(std::iter::repeat_n(PieceId(next), usize::from(moves) * chunks));
+                for (movers, limbs) in self.movers.iter_mut().zip(limbs_moved(instruction)) {
+                    movers.extend(std::iter::repeat_n(PieceId(next), limbs * chunks));
                 }
                 next += 1;
             }
@@ -166,10 +170,12 @@ impl<'a> Lowerer<'a> {
                 let first = self.numbering.first_instructions[rank.index()][other.block.index()];
                 self.work.wait(self.numbering.last_pieces[first + other.step as usize], 0, 0.0);
             }
-            let private = instruction.reads.len() + usize::from(instruction.writes.is_some());
+            let operands = instruction.reads.iter().chain(&instruction.writes);
+            let private: usize = operands.map(|operand| operand.encoding.limbs()).sum();
+            let [sent, received] = limbs_moved(instruction);
             for chunks in pieces(instruction, self.piece_chunks) {
                 if receives {
-                    incoming.position += chunks;
+                    incoming.position += chunks * received;
                     self.work.wait(
                         incoming.peers[incoming.position - 1],
                         0,
@@ -177,10 +183,10 @@ impl<'a> Lowerer<'a> {
                     );
                 }
                 if sends {
-                    outgoing.position += chunks;
+                    outgoing.position += chunks * sent;
                     self.wait_for_room(&outgoing);
                 }
-                let kind = (chunks, private, receives, sends);
+                let kind = (chunks, private, received, sent);
                 latest.take_if(|(known, _)| *known != kind);
                 let (_, effort) =
                     latest.get_or_insert_with(|| (kind, self.effort(rank, kind, outgoing.route)));
@@ -203,13 +209,18 @@ impl<'a> Lowerer<'a> {
     fn effort(
         &mut self,
         rank: Rank,
-        (chunks, private, receives, sends): (usize, usize, bool, bool),
+        (chunks, private, received, sent): (usize, usize, usize, usize),
         route: Route,
     ) -> Effort {
         let carried = chunks as f64 * if self.is_ll { LL_INFLATION } else { 1.0 };
-        let crossing = carried * f64::from(u8::from(receives) + u8::from(sends));
+        let crossing = carried * (received + sent) as f64;
         let traffic = Traffic { private: (chunks * private) as f64, crossing };
-        self.work.effort(self.costs, rank, traffic, sends.then_some((route, carried)))
+        self.work.effort(
+            self.costs,
+            rank,
+            traffic,
+            (sent > 0).then_some((route, carried * sent as f64)),
+        )
     }
 
     fn overhead_us(&self, instruction: &Instruction) -> f64 {

@@ -1,16 +1,16 @@
-//! The operators, on 64-bit words of packed elements.
+//! How kernels compute: on 64-bit words of packed elements, and on accumulators that are wider.
 //!
-//! `ptxas` inlines no `.func`, and a call per word is too slow. So each operator is a function of
-//! its own that works on the registers `lhs`, `rhs` and `result`, and the linker pastes the body of
-//! the right one where a step has `RS_COMBINE`, `RS_SCALE` or `RS_DIVIDE`.
+//! `ptxas` inlines no `.func`, and a call per word is too slow. So each of the
+//! [`operators`](super::operators) works on the registers `lhs`, `rhs` and `result`, and the linker
+//! pastes the body of the right one where a step has `RS_COMBINE`, `RS_SCALE`, `RS_WIDEN` or `RS_NARROW`.
 
 use core::arch::asm;
+use core::array::from_fn;
 
-use super::isa::{Vector, load_element};
-use crate::fp8;
+use super::isa::{Vector, load_element, permute};
 
 macro_rules! pasted {
-    ($operator:literal, $lhs:expr, $rhs:expr) => {{
+    ($operator:literal, $lhs:expr, $rhs:expr $(, $name:ident = $value:expr)*) => {{
         let result: u64;
         // SAFETY: the pasted body uses only registers that it or this scope declares.
         unsafe {
@@ -19,19 +19,17 @@ macro_rules! pasted {
                 ".reg .b64 lhs, rhs, result;",
                 "mov.b64 lhs, {lhs};",
                 "mov.b64 rhs, {rhs};",
+                $(concat!(".reg .b32 ", stringify!($name), ";"),
+                concat!("mov.b32 ", stringify!($name), ", {};"),)*
                 $operator,
                 "mov.b64 {result}, result;",
                 "}}",
+                $(in(reg32) $value,)*
                 lhs = in(reg64) $lhs, rhs = in(reg64) $rhs, result = lateout(reg64) result,
                 options(nomem, nostack));
         }
         result
     }};
-}
-
-#[inline(always)]
-pub(super) fn combine(left: Vector, right: Vector) -> Vector {
-    [0, 1].map(|word| pasted!("RS_COMBINE", left[word], right[word]))
 }
 
 /// The call's scalar, from `address` unless that is 0, repeated to fill a word.
@@ -47,189 +45,151 @@ pub(super) fn scale(value: Vector, scalars: u64) -> Vector {
     value.map(|word| pasted!("RS_SCALE", word, scalars))
 }
 
-/// Divides by the number of ranks.
-#[inline(always)]
-pub(super) fn divide(value: Vector) -> Vector {
-    let ranks = u64::from(constant!(RANKS));
-    value.map(|word| pasted!("RS_DIVIDE", word, ranks))
-}
-
-/// Any operation on any type, by its [`Arithmetic`](crate::local_abi::Arithmetic). The linker pastes
-/// a switch over all the bodies here, so it is a real call.
+/// Any of the operators, by the number that the linker gives it. The linker pastes a switch over all
+/// their bodies here, so it is a real call.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub(super) extern "C" fn operate(arithmetic: u32, lhs: u64, rhs: u64) -> u64 {
-    let result;
-    // SAFETY: the pasted switch uses only registers that it or this scope declares.
-    unsafe {
-        asm!(
-            "{{",
-            ".reg .b32 arithmetic;",
-            ".reg .b64 lhs, rhs, result;",
-            "mov.b32 arithmetic, {arithmetic};",
-            "mov.b64 lhs, {lhs};",
-            "mov.b64 rhs, {rhs};",
-            "RS_SWITCH",
-            "mov.b64 {result}, result;",
-            "}}",
-            arithmetic = in(reg32) arithmetic, lhs = in(reg64) lhs, rhs = in(reg64) rhs,
-            result = lateout(reg64) result, options(nomem, nostack));
+pub(super) extern "C" fn operate(number: u32, lhs: u64, rhs: u64, divisor: u32) -> u64 {
+    pasted!("RS_SWITCH", lhs, rhs, number = number, divisor = divisor)
+}
+
+/// The accumulators of a vector, each as large as `LIMBS` elements. With one limb they are the
+/// elements themselves.
+#[derive(Clone, Copy)]
+pub(super) struct Total<const LIMBS: usize>([[u64; LIMBS]; 2]);
+
+impl<const LIMBS: usize> Total<LIMBS> {
+    pub(super) const EMPTY: Self = Self([[0; LIMBS]; 2]);
+
+    /// `divisor` is that with which a mean holds the elements.
+    #[inline(always)]
+    pub(super) fn widen(elements: Vector, divisor: u32) -> Self {
+        if LIMBS == 1 {
+            return Self(elements.map(|word| [word; LIMBS]));
+        }
+        let part =
+            |word: u64, part: usize| pasted!("RS_WIDEN", word, part as u64, divisor = divisor);
+        Self([from_fn(|at| part(elements[0], at)), from_fn(|at| part(elements[1], at))])
     }
-    result
-}
 
-/// Defines the function `TYPE_OPERATOR` for the linker to paste.
-macro_rules! operator {
-    ($type:ident, $operator:ident, $on_words:expr) => {
-        const _: () = {
-            #[unsafe(export_name = concat!(stringify!($type), "_", stringify!($operator)))]
-            extern "C" fn operator() {
-                let (lhs, rhs): (u64, u64);
-                // SAFETY: wherever the body is pasted, `pasted!` has declared these registers.
-        unsafe { asm!("mov.b64 {}, lhs;", out(reg64) lhs) };
-                // SAFETY: as above.
-        unsafe { asm!("mov.b64 {}, rhs;", out(reg64) rhs) };
-                let result: u64 = $on_words(lhs, rhs);
-                // SAFETY: as above.
-        unsafe { asm!("mov.b64 result, {};", in(reg64) result) };
-            }
-        };
-    };
-}
+    #[inline(always)]
+    pub(super) fn combine(self, other: Self) -> Self {
+        let part =
+            |word: usize, at: usize| pasted!("RS_COMBINE", self.0[word][at], other.0[word][at]);
+        Self([from_fn(|at| part(0, at)), from_fn(|at| part(1, at))])
+    }
 
-/// Applies `$function` to the elements of two words, which are `$bits` each.
-macro_rules! lanes {
-    ($bits:ty, $function:expr) => {
-        |lhs: u64, rhs: u64| {
-            (0..64 / <$bits>::BITS).fold(0_u64, |word, lane| {
-                let shift = lane * <$bits>::BITS;
-                let result: $bits = $function((lhs >> shift) as $bits, (rhs >> shift) as $bits);
-                word | (result as u64 & u64::MAX >> (64 - <$bits>::BITS)) << shift
-            })
+    /// Rounds them, and divides a mean.
+    #[inline(always)]
+    pub(super) fn narrow(self, divisor: u32) -> Vector {
+        [narrow_word(self.0[0], divisor), narrow_word(self.0[1], divisor)]
+    }
+
+    /// From the vectors that hold them in memory, of which the first has every lowest limb.
+    #[inline(always)]
+    pub(super) fn join(limbs: [Vector; LIMBS]) -> Self {
+        Self([join_word(limbs.map(|it| it[0])), join_word(limbs.map(|it| it[1]))])
+    }
+
+    /// What memory holds of them: their limbs if they stay wide, and else the elements in every place.
+    #[inline(always)]
+    pub(super) fn stored(self, divisor: u32) -> [Vector; LIMBS] {
+        if !has_wide_result::<LIMBS>() {
+            return [self.narrow(divisor); LIMBS];
         }
-    };
+        let (low, high) = (split_word(self.0[0]), split_word(self.0[1]));
+        from_fn(|limb| [low[limb], high[limb]])
+    }
 }
 
-/// Defines `TYPE_divide` from a function of an element's bits and the number of ranks.
-macro_rules! division {
-    ($type:ident, $bits:ty, $function:expr) => {
-        operator!($type, divide, |word: u64, ranks: u64| {
-            lanes!($bits, |element, _| $function(element, ranks as u32))(word, 0)
-        });
-    };
+/// Drops the first of `limbs`. Indexing them by a variable would put them in local memory.
+#[inline(always)]
+pub(super) fn pushed<const LIMBS: usize>(limbs: [Vector; LIMBS], last: Vector) -> [Vector; LIMBS] {
+    from_fn(|at| limbs.get(at + 1).copied().unwrap_or(last))
 }
 
-macro_rules! integers {
-    ($($type:ident in $wide:ty),+) => {$(
-        operator!($type, sum, lanes!($type, $type::wrapping_add));
-        operator!($type, prod, lanes!($type, $type::wrapping_mul));
-        operator!($type, min, lanes!($type, Ord::min));
-        operator!($type, max, lanes!($type, Ord::max));
-        division!($type, $type, |x, ranks| (x as $wide).checked_div(ranks as $wide).unwrap_or(0) as $type);
-    )+};
+/// Whether this copy of a step or a pass leaves its result unrounded.
+#[inline(always)]
+pub(super) fn has_wide_result<const LIMBS: usize>() -> bool {
+    LIMBS > 1 && constant!(WIDE_RESULT) != 0
 }
-
-integers!(i8 in i32, u8 in u32, i32 in i32, u32 in u32, i64 in i64, u64 in u64);
-
-/// One instruction with two operands. Naming the rounding keeps `ptxas` from fusing or flushing.
-macro_rules! instruction {
-    ($name:literal, $class:ident: $type:ty) => {
-        |a: $type, b: $type| {
-            let result: $type;
-            // SAFETY: arithmetic on registers.
-            unsafe {
-                asm!(concat!($name, " {}, {}, {};"), lateout($class) result, in($class) a, in($class) b,
-                    options(pure, nomem, nostack));
-            }
-            result
-        }
-    };
-}
-
-operator!(f32, sum, lanes!(u32, instruction!("add.rn.f32", reg32: u32)));
-operator!(f32, prod, lanes!(u32, instruction!("mul.rn.f32", reg32: u32)));
-operator!(f32, min, lanes!(u32, instruction!("min.NaN.f32", reg32: u32)));
-operator!(f32, max, lanes!(u32, instruction!("max.NaN.f32", reg32: u32)));
-division!(f32, u32, |bits, ranks| quotient(f32::from_bits(bits), ranks).to_bits());
 
 #[inline(always)]
-fn quotient(dividend: f32, ranks: u32) -> f32 {
-    instruction!("div.rn.f32", reg32: f32)(dividend, ranks as f32)
+fn narrow_word<const LIMBS: usize>(parts: [u64; LIMBS], divisor: u32) -> u64 {
+    match LIMBS {
+        1 => parts[0],
+        2 => narrow_pair(parts[0], parts[1 % LIMBS], divisor),
+        _ => {
+            narrow_pair(parts[0], parts[1 % LIMBS], divisor)
+                | narrow_pair(parts[2 % LIMBS], parts[3 % LIMBS], divisor) << 32
+        }
+    }
 }
 
-operator!(f64, sum, instruction!("add.rn.f64", reg64: u64));
-operator!(f64, prod, instruction!("mul.rn.f64", reg64: u64));
-operator!(f64, min, |a, b| unless_nan(a, b, instruction!("min.f64", reg64: u64)(a, b)));
-operator!(f64, max, |a, b| unless_nan(a, b, instruction!("max.f64", reg64: u64)(a, b)));
-division!(f64, u64, |bits, ranks| instruction!("div.rn.f64", reg64: u64)(
-    bits,
-    f64::from(ranks).to_bits()
-));
-
-/// `min.f64` and `max.f64` have no `.NaN` form.
 #[inline(always)]
-fn unless_nan(a: u64, b: u64, result: u64) -> u64 {
-    if f64::from_bits(a).is_nan() | f64::from_bits(b).is_nan() {
-        f64::NAN.to_bits()
+fn narrow_pair(first: u64, second: u64, divisor: u32) -> u64 {
+    pasted!("RS_NARROW", first, second, divisor = divisor)
+}
+
+/// How `prmt` interleaves two words' pieces of one size, and how it takes them apart again.
+#[derive(Clone, Copy)]
+struct Shuffle {
+    zip: [u32; 2],
+    unzip: [u32; 2],
+}
+
+impl Shuffle {
+    const BYTES: Self = Self { zip: [0x5140, 0x7362], unzip: [0x6420, 0x7531] };
+    const HALVES: Self = Self { zip: [0x5410, 0x7632], unzip: [0x5410, 0x7632] };
+    const WORDS: Self = Self { zip: [0x3210, 0x7654], unzip: [0x3210, 0x7654] };
+
+    /// For accumulators of two limbs. Those of 64-bit elements are their limbs as they are.
+    #[inline(always)]
+    fn of_elements() -> Option<Self> {
+        let size = constant!(ELEMENT_BYTES);
+        (size < 8).then_some(if size == 2 { Self::HALVES } else { Self::WORDS })
+    }
+
+    #[inline(always)]
+    fn zip(self, a: u64, b: u64) -> [u64; 2] {
+        let word = |a: u32, b: u32| both(permute(a, b, self.zip[0]), permute(a, b, self.zip[1]));
+        [word(a as u32, b as u32), word((a >> 32) as u32, (b >> 32) as u32)]
+    }
+
+    #[inline(always)]
+    fn unzip(self, a: u64, b: u64) -> [u64; 2] {
+        let half = |word: u64, selector| permute(word as u32, (word >> 32) as u32, selector);
+        self.unzip.map(|selector| both(half(a, selector), half(b, selector)))
+    }
+}
+
+#[inline(always)]
+fn both(low: u32, high: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+#[inline(always)]
+fn join_word<const LIMBS: usize>(limbs: [u64; LIMBS]) -> [u64; LIMBS] {
+    let limb = |at: usize| limbs[at % LIMBS];
+    let parts = if LIMBS == 4 {
+        let (low, high) =
+            (Shuffle::BYTES.zip(limb(0), limb(1)), Shuffle::BYTES.zip(limb(2), limb(3)));
+        [Shuffle::HALVES.zip(low[0], high[0]), Shuffle::HALVES.zip(low[1], high[1])]
     } else {
-        result
-    }
+        [Shuffle::of_elements().map_or([limb(0), limb(1)], |it| it.zip(limb(0), limb(1))); 2]
+    };
+    from_fn(|at| parts[at / 2][at % 2])
 }
-
-operator!(f16, sum, lanes!(u32, instruction!("add.rn.f16x2", reg32: u32)));
-operator!(f16, prod, lanes!(u32, instruction!("mul.rn.f16x2", reg32: u32)));
-operator!(f16, min, lanes!(u32, instruction!("min.NaN.f16x2", reg32: u32)));
-operator!(f16, max, lanes!(u32, instruction!("max.NaN.f16x2", reg32: u32)));
-division!(f16, u16, |bits: u16, ranks| {
-    let (wide, narrow): (f32, u16);
-    // SAFETY: conversions between registers.
-    unsafe {
-        asm!("cvt.f32.f16 {}, {};", out(reg32) wide, in(reg16) bits, options(pure, nomem, nostack));
-        asm!("cvt.rn.f16.f32 {}, {};", out(reg16) narrow, in(reg32) quotient(wide, ranks),
-            options(pure, nomem, nostack));
-    }
-    narrow
-});
-
-// sm_80 has no bf16 add or multiply, but a × 1 + b and a × b + −0 round once, just as they would.
-operator!(bf16, sum, lanes!(u32, |a, b| bf16x2_fma(a, 0x3f80_3f80, b)));
-operator!(bf16, prod, lanes!(u32, |a, b| bf16x2_fma(a, b, 0x8000_8000)));
-operator!(bf16, min, lanes!(u32, instruction!("min.NaN.bf16x2", reg32: u32)));
-operator!(bf16, max, lanes!(u32, instruction!("max.NaN.bf16x2", reg32: u32)));
-division!(bf16, u16, |bits: u16, ranks| {
-    let quotient = quotient(f32::from_bits(u32::from(bits) << 16), ranks);
-    let narrow: u16;
-    // SAFETY: a conversion between registers.
-    unsafe {
-        asm!("cvt.rn.bf16.f32 {}, {};", out(reg16) narrow, in(reg32) quotient, options(pure, nomem, nostack));
-    }
-    narrow
-});
 
 #[inline(always)]
-fn bf16x2_fma(a: u32, b: u32, c: u32) -> u32 {
-    let result;
-    // SAFETY: arithmetic on registers.
-    unsafe {
-        asm!("fma.rn.bf16x2 {}, {}, {}, {};", lateout(reg32) result, in(reg32) a, in(reg32) b,
-            in(reg32) c, options(pure, nomem, nostack));
-    }
-    result
-}
-
-macro_rules! eight_bit_floats {
-    ($($type:ident as $format:expr),+) => {$(
-        eight_bit_floats!(@in_f32 $type, $format, sum, "add.rn.f32");
-        eight_bit_floats!(@in_f32 $type, $format, prod, "mul.rn.f32");
-        eight_bit_floats!(@in_f32 $type, $format, min, "min.NaN.f32");
-        eight_bit_floats!(@in_f32 $type, $format, max, "max.NaN.f32");
-        division!($type, u8, |bits, ranks| $format.narrow(quotient($format.widen(bits), ranks)));
-    )+};
-    (@in_f32 $type:ident, $format:expr, $operator:ident, $instruction:literal) => {
-        operator!($type, $operator, lanes!(u8, |a, b| {
-            $format.narrow(instruction!($instruction, reg32: f32)($format.widen(a), $format.widen(b)))
-        }));
+fn split_word<const LIMBS: usize>(parts: [u64; LIMBS]) -> [u64; LIMBS] {
+    let part = |at: usize| parts[at % LIMBS];
+    let limbs = if LIMBS == 4 {
+        let (first, last) =
+            (Shuffle::HALVES.unzip(part(0), part(1)), Shuffle::HALVES.unzip(part(2), part(3)));
+        [Shuffle::BYTES.unzip(first[0], last[0]), Shuffle::BYTES.unzip(first[1], last[1])]
+    } else {
+        [Shuffle::of_elements().map_or([part(0), part(1)], |it| it.unzip(part(0), part(1))); 2]
     };
+    from_fn(|at| limbs[at / 2][at % 2])
 }
-
-eight_bit_floats!(f8e4m3 as fp8::E4M3, f8e5m2 as fp8::E5M2);

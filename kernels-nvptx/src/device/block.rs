@@ -74,7 +74,7 @@ extern "C" fn begin(sends: u32, receives: u32) {
         set_state!(links.recv.fifo, recv[0]);
         set_state!(links.recv.control, recv[1]);
         set_state!(links.recv.peer_control, recv[2]);
-        start_tile(0, sent, received, epoch);
+        start_tile(state!(launch.slice_start), sent, received, epoch);
         set_state!(room_until, drained + state!(launch.fifo_bytes));
         set_state!(sends, sends.into());
         set_state!(receives, receives.into());
@@ -82,16 +82,23 @@ extern "C" fn begin(sends: u32, receives: u32) {
         set_state!(scalars, scalars);
         let padding_bytes = u64::from(constant!(BUFFER_CHUNKS)) * PADDING_BYTES;
         set_state!(padding, state!(launch.padding) + copy * padding_bytes);
-        let scratch_bytes = u64::from(constant!(SCRATCH_CHUNKS)) * state!(launch.chunk_bytes);
-        set_state!(scratch, state!(launch.scratch) + copy_among(isa::instances()) * scratch_bytes);
+        let scratch_bytes = u64::from(constant!(SCRATCH_CHUNKS)) * state!(launch.slice_bytes);
+        // Offsets count from the start of a chunk, of which scratch has only the slice.
+        let scratch = state!(launch.scratch).wrapping_sub(state!(launch.slice_start));
+        set_state!(scratch, scratch + copy_among(isa::instances()) * scratch_bytes);
         is_over = sticky.gave_up::<Fifo>() || is_spare;
     }
     barrier_or_exit!(is_over, "state-ready");
 }
 
 #[inline(always)]
+fn slice_end() -> u64 {
+    state!(launch.slice_start) + state!(launch.slice_bytes)
+}
+
+#[inline(always)]
 fn start_tile(offset: u64, sent: u64, received: u64, epoch: u64) {
-    let bytes = (state!(launch.chunk_bytes) - offset).min(state!(launch.tile_bytes));
+    let bytes = (slice_end() - offset).min(state!(launch.tile_bytes));
     let unit = u64::from(constant!(FIFO_UNIT));
     set_state!(tile.offset, offset);
     set_state!(tile.bytes, bytes);
@@ -108,7 +115,7 @@ extern "C" fn next_tile() -> u32 {
     let sent = state!(tile.sent) + fifo_bytes(state!(sends) as u32);
     let received = state!(tile.received) + fifo_bytes(state!(receives) as u32);
     let epoch = state!(tile.epoch) + u64::from(constant!(STEPS));
-    if offset < state!(launch.chunk_bytes) {
+    if offset < slice_end() {
         barrier!("tile-over");
         if isa::thread() == 0 {
             start_tile(offset, sent, received, epoch);

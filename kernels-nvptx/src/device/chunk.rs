@@ -44,12 +44,19 @@ impl Chunk {
     #[inline(always)]
     pub(super) fn body(self) -> u64 {
         let (share, place) = self.share_and_place();
-        let in_scratch = state!(scratch) + u64::from(self.index()) * state!(launch.chunk_bytes);
+        let in_scratch = state!(scratch) + u64::from(self.index()) * state!(launch.slice_bytes);
         if self.is(operand::SCRATCH) {
             in_scratch
         } else {
             share + place * state!(launch.body_bytes)
         }
+    }
+
+    /// The address of a limb of a wide chunk, which is in scratch.
+    #[inline(always)]
+    pub(super) fn limb(self, limb: u32) -> u64 {
+        let index = self.index() + limb * constant!(LIMB_STRIDE);
+        state!(scratch) + u64::from(index) * state!(launch.slice_bytes)
     }
 
     /// The address of its vector at `offset`, if one 16-byte access reaches that.

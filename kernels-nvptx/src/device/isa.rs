@@ -198,6 +198,18 @@ pub(super) fn share_of(index: u32) -> u32 {
     share
 }
 
+/// Four of the bytes of `low` and `high`, each named by a digit of `selector`.
+#[inline(always)]
+pub(super) fn permute(low: u32, high: u32, selector: u32) -> u32 {
+    let bytes;
+    // SAFETY: arithmetic on registers.
+    unsafe {
+        asm!("prmt.b32 {}, {}, {}, {};", lateout(reg32) bytes, in(reg32) low, in(reg32) high,
+            in(reg32) selector, options(pure, nomem, nostack));
+    }
+    bytes
+}
+
 /// The upper half of a product.
 #[inline(always)]
 pub(super) fn multiply_high(left: u64, right: u64) -> u64 {

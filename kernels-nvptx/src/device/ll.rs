@@ -9,17 +9,22 @@
 //!
 //! Credits need no fence: a receiver returns one only after it has seen the words it frees.
 
-use super::arithmetic::combine;
+use super::arithmetic::{Total, pushed};
 use super::block::publish_progress;
 use super::fifo::gave_up_waiting;
 use super::flags::{all_have, flagged, unflagged};
 use super::isa::{self, Vector};
-use super::step::{Piece, Step, is_signaller, reads, receives, sends, step_function, writes};
+use super::step::{
+    Piece, Step, each_limb, is_signaller, reads, receives, receives_wide, sends, step_function,
+    writes,
+};
 use crate::abi::Wait;
 
 const FLAGS: u64 = 4;
 
-step_function!(ll_step, move_piece);
+step_function!(ll_step, move_piece::<1>);
+step_function!(ll_step_double, move_piece::<2>);
+step_function!(ll_step_quadruple, move_piece::<4>);
 
 #[inline(always)]
 fn fenced() -> bool {
@@ -27,7 +32,7 @@ fn fenced() -> bool {
 }
 
 #[inline(always)]
-fn move_piece(step: Step, skipped: u32) -> u32 {
+fn move_piece<const LIMBS: usize>(step: Step<LIMBS>, skipped: u32) -> u32 {
     let piece = step.piece(skipped);
     if piece.needs_credit() {
         let (word, goal) = (state!(links.send.control), piece.credit_needed());
@@ -60,36 +65,54 @@ fn move_piece(step: Step, skipped: u32) -> u32 {
 
 /// Returns nothing if the wait for data gave up.
 #[inline(always)]
-fn move_vector(piece: Piece, chunk: u32, byte: u32) -> Option<()> {
-    // Unless the transfer orders this read, it overlaps with the wait.
-    let reads_late = fenced() && receives();
-    let mut value = if reads() > 0 && !reads_late { piece.read(0, chunk, byte) } else { [0; 2] };
+fn move_vector<const LIMBS: usize>(piece: Piece<LIMBS>, chunk: u32, byte: u32) -> Option<()> {
+    // It overlaps with the wait, unless the transfer orders it or limbs need the registers meanwhile.
+    let reads_late = fenced() && receives() || receives_wide::<LIMBS>();
+    let mut total =
+        if reads() > 0 && !reads_late { piece.read(0, chunk, byte) } else { Total::EMPTY };
     if receives() {
-        let position = piece.receive_position(chunk) + u64::from(byte);
-        let received =
-            Line::at(state!(links.recv.fifo), position).receive(piece.step.instruction)?;
+        let received = receive(piece, chunk, byte)?;
         if fenced() {
             fence!("RS_SCOPE", "ll-acquire");
         }
         if reads() > 0 && reads_late {
-            value = piece.read(0, chunk, byte);
+            total = piece.read(0, chunk, byte);
         }
-        value = if reads() > 0 { piece.step.completed(combine(received, value)) } else { received };
+        total = if reads() > 0 { received.combine(total) } else { received };
     }
+    let stored = total.stored(piece.step.result_divisor());
     if writes() && fenced() {
-        piece.write(chunk, byte, value);
+        piece.write(chunk, byte, stored);
     }
     if sends() {
         if fenced() {
             fence!("RS_SCOPE", "ll-release");
         }
-        let position = piece.send_position(chunk) + u64::from(byte);
-        Line::at(state!(links.send.fifo), position).send(value);
+        each_limb(stored, |limb, value| {
+            let position = piece.send_position_of(chunk, limb) + u64::from(byte);
+            Line::at(state!(links.send.fifo), position).send(value);
+        });
     }
     if writes() && !fenced() {
-        piece.write(chunk, byte, value);
+        piece.write(chunk, byte, stored);
     }
     Some(())
+}
+
+#[inline(always)]
+fn receive<const LIMBS: usize>(piece: Piece<LIMBS>, chunk: u32, byte: u32) -> Option<Total<LIMBS>> {
+    let (mut limbs, mut limb) = ([[0; 2]; LIMBS], 0);
+    loop {
+        let position = piece.receive_position_of(chunk, limb) + u64::from(byte);
+        let value = Line::at(state!(links.recv.fifo), position).receive(piece.step.instruction)?;
+        if !receives_wide::<LIMBS>() {
+            return Some(Total::widen(value, piece.step.received_divisor()));
+        }
+        (limbs, limb) = (pushed(limbs, value), limb + 1);
+        if limb == LIMBS as u32 {
+            return Some(Total::join(limbs));
+        }
+    }
 }
 
 /// The four words that carry one vector. Two are in each half of the FIFO, so that a warp's

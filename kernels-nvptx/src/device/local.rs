@@ -3,7 +3,7 @@
 use super::arithmetic::{operate, repeated};
 use super::isa::{self, Vector, load_element, store_element};
 use crate::abi::VECTOR_BYTES;
-use crate::local_abi::{Arithmetic, Combination, Operation, Packing};
+use crate::local_abi::{Combination, Operators, Packing, Side};
 
 /// Vectors that a thread loads before it stores any.
 const IN_FLIGHT: usize = 4;
@@ -84,30 +84,85 @@ fn copy_elements<const SIZE: u32>(from: u64, to: u64, bytes: u64) {
 /// A thread takes a word at a time.
 #[unsafe(no_mangle)]
 extern "ptx-kernel" fn local_combine(combination: Combination) {
-    let Combination { result, left, right, scales, scalar_address, divisor, .. } = combination;
-    let arithmetic = Arithmetic(combination.arithmetic as u32);
+    let Combination { result, left, right, operators, scales, scalar_address, .. } = combination;
     let scalar = || combination.scalar;
-    let scalars = match arithmetic.element_bytes() {
+    let scalars = match operators.element_bytes {
         _ if scales == 0 => 0,
         1 => repeated::<1>(scalar, scalar_address),
         2 => repeated::<2>(scalar, scalar_address),
         4 => repeated::<4>(scalar, scalar_address),
         _ => repeated::<8>(scalar, scalar_address),
     };
-    let threads = u64::from(isa::threads());
-    let mut at = 8 * (u64::from(isa::block()) * threads + u64::from(isa::thread()));
+    let mut at = 8 * first_item();
     while at < combination.bytes {
-        let mut value = load!("global", right + at);
-        if scales != 0 {
-            value = operate(arithmetic.with(Operation::Prod).0, value, scalars);
+        // A copy must keep a NaN's bits, so it does not go through the accumulators.
+        let is_copy = left.address == 0 && result.divisor != 0;
+        let operators = if is_copy { Operators { limbs: 1, ..operators } } else { operators };
+        let (mut part, mut previous, mut narrowed) = (0, 0, 0);
+        while part < operators.limbs {
+            let mut total =
+                accumulators(right, (at, part), (scales != 0).then_some(scalars), operators);
+            if left.address != 0 {
+                total = operate(
+                    operators.combine,
+                    accumulators(left, (at, part), None, operators),
+                    total,
+                    0,
+                );
+            }
+            if result.divisor == 0 {
+                store!("global", result.address + u64::from(part) * result.stride + at, total);
+            } else if operators.limbs == 1 {
+                narrowed = total;
+            } else if part % 2 == 1 {
+                let elements = operate(operators.narrow, previous, total, result.divisor as u32);
+                narrowed |= elements.wrapping_shl(part / 2 * 32);
+            }
+            (part, previous) = (part + 1, total);
         }
-        if left != 0 {
-            value = operate(arithmetic.0, load!("global", left + at), value);
+        if result.divisor != 0 {
+            store!("global", result.address + at, narrowed);
         }
-        if divisor != 0 {
-            value = operate(arithmetic.with(Operation::Divide).0, value, divisor);
-        }
-        store!("global", result + at, value);
-        at += 8 * threads * u64::from(read_u32!("%nctaid.x"));
+        at += 8 * all_threads();
     }
+}
+
+/// One part of the accumulators of the word that is `at` bytes into a side's elements.
+#[inline(always)]
+fn accumulators(
+    side: Side,
+    (at, part): (u64, u32),
+    scalars: Option<u64>,
+    operators: Operators,
+) -> u64 {
+    if side.divisor == 0 {
+        return load!("global", side.address + u64::from(part) * side.stride + at);
+    }
+    let word = load!("global", side.address + at);
+    let word = scalars.map_or(word, |scalars| operate(operators.scale, word, scalars, 0));
+    match operators.limbs {
+        1 => word,
+        _ => operate(operators.widen, word, part.into(), side.divisor as u32),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "ptx-kernel" fn local_clean_bools(address: u64, bytes: u64) {
+    let mut at = first_item();
+    while at < bytes {
+        if load_element::<1>(address + at) > 1 {
+            store_element::<1>(address + at, 1);
+        }
+        at += all_threads();
+    }
+}
+
+#[inline(always)]
+fn first_item() -> u64 {
+    u64::from(isa::block()) * u64::from(isa::threads()) + u64::from(isa::thread())
+}
+
+#[inline(always)]
+fn all_threads() -> u64 {
+    u64::from(isa::threads()) * u64::from(read_u32!("%nctaid.x"))
 }

@@ -38,6 +38,7 @@ mod fifo;
 mod flags;
 mod ll;
 mod local;
+mod operators;
 mod simple;
 mod step;
 mod transfers;

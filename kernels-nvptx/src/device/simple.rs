@@ -3,32 +3,38 @@
 //! One thread acquires the peer's position, the block moves a piece with plain accesses, and one
 //! thread releases the new positions. Barriers extend both ends to the whole block.
 
-use super::arithmetic::combine;
+use super::arithmetic::{Total, has_wide_result};
 use super::block::publish_progress;
 use super::fifo::gave_up_waiting;
 use super::isa::{self, Vector};
 use super::state;
 use super::step::{
-    Piece, Step, is_signaller, reads, receives, scaled, sends, step_function, writes,
+    Piece, Step, each_limb, is_signaller, reads, reads_wide, receives, receives_wide, scaled,
+    sends, step_function, writes,
 };
 use crate::abi::{VECTOR_BYTES, Wait};
 
-/// Vectors that a thread loads from each source before it uses any.
-const IN_FLIGHT: usize = 4;
 const WARP: u32 = 32;
 const VECTOR: u32 = VECTOR_BYTES as u32;
+
+step_function!(simple_step, move_piece::<1, 4>);
+step_function!(simple_step_double, move_piece::<2, 4>);
+step_function!(simple_step_quadruple, move_piece::<4, 2>);
+
 /// What a warp moves in one turn of the main loop. Being contiguous, it needs one address register.
-const STRIPE: u32 = IN_FLIGHT as u32 * WARP * VECTOR;
-
-step_function!(simple_step, move_piece);
-
 #[inline(always)]
-fn move_piece(step: Step, skipped: u32) -> u32 {
+const fn stripe(rows: usize) -> u32 {
+    rows as u32 * WARP * VECTOR
+}
+
+/// A thread loads `ROWS` vectors from each source before it uses any: as many as its registers hold.
+#[inline(always)]
+fn move_piece<const LIMBS: usize, const ROWS: usize>(step: Step<LIMBS>, skipped: u32) -> u32 {
     // With more warps, these three jobs and the last piece's fence all overlap.
     let job = |warp: u32| isa::thread() == (warp * WARP) & (isa::threads() - 1);
     let mut gave_up = false;
     if job(0) {
-        describe(step.piece(skipped));
+        describe(step.piece(skipped), stripe(ROWS));
     }
     if sends() && job(1) {
         gave_up = gave_up_on_room(step.piece(skipped));
@@ -38,7 +44,7 @@ fn move_piece(step: Step, skipped: u32) -> u32 {
     }
     barrier_or_exit!(gave_up, "simple-piece-ready");
 
-    move_bulk(step);
+    move_bulk::<LIMBS, ROWS>(step);
     // The last threads take the rest first, since they have had the least of the bulk.
     let mut item =
         state!(piece.bulk_bytes) as u32 / VECTOR + (isa::thread() ^ (isa::threads() - WARP));
@@ -55,7 +61,7 @@ fn move_piece(step: Step, skipped: u32) -> u32 {
 }
 
 #[inline(always)]
-fn gave_up_on_data(piece: Piece) -> bool {
+fn gave_up_on_data<const LIMBS: usize>(piece: Piece<LIMBS>) -> bool {
     let (word, goal) = (state!(links.recv.control), piece.receive_position(piece.chunks));
     gave_up_waiting(Wait::Data, piece.step.instruction, || {
         load!("acquire.RS_SCOPE.global", word, "simple-data-poll") >= goal
@@ -63,7 +69,7 @@ fn gave_up_on_data(piece: Piece) -> bool {
 }
 
 #[inline(always)]
-fn gave_up_on_room(piece: Piece) -> bool {
+fn gave_up_on_room<const LIMBS: usize>(piece: Piece<LIMBS>) -> bool {
     piece.needs_credit() && {
         let (word, goal) = (state!(links.send.control), piece.credit_needed());
         gave_up_waiting(Wait::Room, piece.step.instruction, || {
@@ -73,7 +79,7 @@ fn gave_up_on_room(piece: Piece) -> bool {
 }
 
 #[inline(always)]
-fn signal(piece: Piece) {
+fn signal<const LIMBS: usize>(piece: Piece<LIMBS>) {
     let (sent, received) =
         (piece.send_position(piece.chunks), piece.receive_position(piece.chunks));
     let (receiver, sender) = (state!(links.send.peer_control), state!(links.recv.peer_control));
@@ -92,31 +98,34 @@ fn signal(piece: Piece) {
 }
 
 #[inline(always)]
-fn incoming(piece: Piece, chunk: u32) -> u64 {
-    state!(links.recv.fifo) + (piece.receive_position(chunk) & (state!(launch.fifo_bytes) - 1))
+fn incoming<const LIMBS: usize>(piece: Piece<LIMBS>, chunk: u32, limb: u32) -> u64 {
+    state!(links.recv.fifo)
+        + (piece.receive_position_of(chunk, limb) & (state!(launch.fifo_bytes) - 1))
 }
 
 #[inline(always)]
-fn outgoing(piece: Piece, chunk: u32) -> u64 {
-    state!(links.send.fifo) + (piece.send_position(chunk) & (state!(launch.fifo_bytes) - 1))
+fn outgoing<const LIMBS: usize>(piece: Piece<LIMBS>, chunk: u32, limb: u32) -> u64 {
+    state!(links.send.fifo)
+        + (piece.send_position_of(chunk, limb) & (state!(launch.fifo_bytes) - 1))
 }
 
-/// Fills in the block's `piece`. The main loop takes whole stripes of a lone, aligned chunk's body.
+/// Fills in the block's `piece`. The main loop takes whole stripes of a lone, aligned chunk's body,
+/// if memory holds all its terms and its result as elements.
 #[inline(always)]
-fn describe(piece: Piece) {
+fn describe<const LIMBS: usize>(piece: Piece<LIMBS>, stripe: u32) {
     set_state!(piece.items, piece.items().into());
     let offset = state!(tile.offset);
     let body = (state!(launch.body_bytes) - offset).min(state!(tile.bytes)) as u32;
     // With a vector for each thread, one load in flight is all there is.
-    if piece.chunks > 1 || body <= isa::threads() * VECTOR {
+    if has_limbs::<LIMBS>() || piece.chunks > 1 || body <= isa::threads() * VECTOR {
         return set_state!(piece.bulk_bytes, 0);
     }
     let mut addresses = 0;
     if receives() {
-        set_state!(piece.incoming, incoming(piece, 0));
+        set_state!(piece.incoming, incoming(piece, 0, 0));
     }
     if sends() {
-        set_state!(piece.outgoing, outgoing(piece, 0));
+        set_state!(piece.outgoing, outgoing(piece, 0, 0));
     }
     if writes() {
         addresses = piece.destination().body() + offset;
@@ -130,36 +139,56 @@ fn describe(piece: Piece) {
         read += 1;
     }
     let aligned = addresses.is_multiple_of(VECTOR_BYTES);
-    set_state!(piece.bulk_bytes, if aligned { (body / STRIPE * STRIPE).into() } else { 0 });
+    set_state!(piece.bulk_bytes, if aligned { (body / stripe * stripe).into() } else { 0 });
 }
 
 #[inline(always)]
-fn move_bulk(step: Step) {
-    let mut at = isa::thread() / WARP * STRIPE + isa::thread() % WARP * VECTOR;
-    while at < state!(piece.bulk_bytes) as u32 {
+fn has_limbs<const LIMBS: usize>() -> bool {
+    receives_wide::<LIMBS>() | reads_wide::<LIMBS>() | has_wide_result::<LIMBS>()
+}
+
+/// An array of `body` for each of up to four rows, in code that is never a loop or a call.
+macro_rules! each_row {
+    (|$row:ident| $body:expr, $empty:expr) => {{
+        let mut rows = [$empty; ROWS];
+        each_row!(@rows rows, $row, $body, 0 1 2 3);
+        rows
+    }};
+    (@rows $rows:ident, $row:ident, $body:expr, $($number:literal)+) => {$(
+        if let Some(place) = $rows.get_mut($number) {
+            let $row: usize = $number;
+            *place = $body;
+        }
+    )+};
+}
+
+#[inline(always)]
+fn move_bulk<const LIMBS: usize, const ROWS: usize>(step: Step<LIMBS>) {
+    let mut at = isa::thread() / WARP * stripe(ROWS) + isa::thread() % WARP * VECTOR;
+    while !has_limbs::<LIMBS>() && at < state!(piece.bulk_bytes) as u32 {
         let address =
             |base: u64, k: usize| base + u64::from(at) + k as u64 * u64::from(WARP * VECTOR);
-        let load = |base: u64| core::array::from_fn(|k| load_vector!("global", address(base, k)));
+        let load = |base: u64| each_row!(|k| load_vector!("global", address(base, k)), [0; 2]);
         let read = |read: u32| {
             load(state::source_address(read)).map(|value| scaled(step.source(read), value))
         };
-        let mut values: [Vector; IN_FLIGHT];
+        let mut totals: [Total<LIMBS>; ROWS];
         if receives() {
-            values = load(state!(piece.incoming));
+            totals = widen(load(state!(piece.incoming)), step.received_divisor());
             if reads() > 0 {
-                values = reduce(values, read(0));
+                totals = reduce(totals, read(0), step.source_divisor(0));
             }
         } else {
-            values = read(0);
+            totals = widen(read(0), step.source_divisor(0));
         }
         let mut next = 1;
         while next < reads() {
-            values = reduce(values, read(next));
+            totals = reduce(totals, read(next), step.source_divisor(next));
             next += 1;
         }
-        values = values.map(|value| step.completed(value));
+        let values = each_row!(|k| totals[k].narrow(step.result_divisor()), [0; 2]);
         let store = |base: u64| {
-            (0..IN_FLIGHT).for_each(|k| store_vector!("global", address(base, k), values[k]))
+            (0..ROWS).for_each(|k| store_vector!("global", address(base, k), values[k]))
         };
         if sends() {
             store(state!(piece.outgoing));
@@ -167,33 +196,51 @@ fn move_bulk(step: Step) {
         if writes() {
             store(state!(piece.destination));
         }
-        at += isa::threads() / WARP * STRIPE;
+        at += isa::threads() / WARP * stripe(ROWS);
     }
 }
 
 #[inline(always)]
-fn reduce(left: [Vector; IN_FLIGHT], right: [Vector; IN_FLIGHT]) -> [Vector; IN_FLIGHT] {
-    core::array::from_fn(|k| combine(left[k], right[k]))
+fn widen<const LIMBS: usize, const ROWS: usize>(
+    rows: [Vector; ROWS],
+    divisor: u32,
+) -> [Total<LIMBS>; ROWS] {
+    each_row!(|k| Total::widen(rows[k], divisor), Total::EMPTY)
 }
 
 #[inline(always)]
-fn move_vector(piece: Piece, item: u32) {
+fn reduce<const LIMBS: usize, const ROWS: usize>(
+    left: [Total<LIMBS>; ROWS],
+    right: [Vector; ROWS],
+    divisor: u32,
+) -> [Total<LIMBS>; ROWS] {
+    each_row!(|k| left[k].combine(Total::widen(right[k], divisor)), Total::EMPTY)
+}
+
+#[inline(always)]
+fn move_vector<const LIMBS: usize>(piece: Piece<LIMBS>, item: u32) {
     let (chunk, byte) = piece.item(item);
-    let mut value = [0; 2];
-    if receives() {
-        value = load_vector!("global", incoming(piece, chunk) + u64::from(byte));
+    let mut total = Total::EMPTY;
+    let arrived =
+        |limb| load_vector!("global", incoming(piece, chunk, limb as u32) + u64::from(byte));
+    if receives_wide::<LIMBS>() {
+        total = Total::join(core::array::from_fn(arrived));
+    } else if receives() {
+        total = Total::widen(arrived(0), piece.step.received_divisor());
     }
     let mut read = 0;
     while read < reads() {
         let local = piece.read(read, chunk, byte);
-        value = if receives() || read > 0 { combine(value, local) } else { local };
+        total = if receives() || read > 0 { total.combine(local) } else { local };
         read += 1;
     }
-    value = piece.step.completed(value);
+    let stored = total.stored(piece.step.result_divisor());
     if sends() {
-        store_vector!("global", outgoing(piece, chunk) + u64::from(byte), value);
+        each_limb(stored, |limb, value| {
+            store_vector!("global", outgoing(piece, chunk, limb) + u64::from(byte), value);
+        });
     }
     if writes() {
-        piece.write(chunk, byte, value);
+        piece.write(chunk, byte, stored);
     }
 }

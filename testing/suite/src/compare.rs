@@ -4,9 +4,7 @@ use std::ops::{Deref, Range};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringsmith::cudarc::driver::{CudaSlice, CudaViewMut};
-use ringsmith::{
-    CudaGroup, CudaRegistered, DataType, Element, HostGroup, Lowering, Plan, ReduceOp,
-};
+use ringsmith::{CudaGroup, CudaRegistered, Element, HostGroup, Lowering, Plan, ReduceOp};
 use ringsmith_measure::{Sample, upload, upload_registered};
 use ringsmith_runtime::internal::{Sequence, Tuning};
 
@@ -110,7 +108,11 @@ impl Backends {
     pub(crate) fn noise<T: Sample>(&mut self, length: usize, skew: usize) -> Vec<Vec<T>> {
         let mut buffers = vec![vec![T::zeroed(); length + skew + 2 * CANARY]; self.host.ranks()];
         for buffer in &mut buffers {
-            self.rng.fill(bytemuck::cast_slice_mut(buffer));
+            buffer.fill_with(|| {
+                let bits = self.rng.u64(..);
+                bytemuck::checked::try_pod_read_unaligned(&bits.to_le_bytes()[..size_of::<T>()])
+                    .unwrap_or(T::from_f64((bits % 2) as f64))
+            });
             // Random bits rarely give floats that are near enough to round when added, or special.
             let special = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 1.0];
             for element in buffer.iter_mut().take(1 << 20) {
@@ -173,7 +175,7 @@ pub(crate) fn download<T: Element>(buffer: &CudaSlice<T>) -> Result<Vec<T>> {
     Ok(values)
 }
 
-/// Bit for bit, except that any NaN equals any other.
+/// Bit for bit, NaNs included.
 pub(crate) fn ensure_same<T: Element>(found: &[T], expected: &[T]) -> Result<()> {
     ensure!(found.len() == expected.len(), "{} elements, not {}", found.len(), expected.len());
     if bytemuck::cast_slice::<T, u8>(found) == bytemuck::cast_slice::<T, u8>(expected) {
@@ -182,8 +184,8 @@ pub(crate) fn ensure_same<T: Element>(found: &[T], expected: &[T]) -> Result<()>
     for (index, (found, expected)) in
         found.iter().map(bits).zip(expected.iter().map(bits)).enumerate()
     {
-        if found != expected && !(is_nan(T::DATA_TYPE, found) && is_nan(T::DATA_TYPE, expected)) {
-            bail!("element {index} is {found:#x} on the device and {expected:#x} on the host");
+        if found != expected {
+            bail!("element {index} is {found:#x}, not {expected:#x}");
         }
     }
     Ok(())
@@ -191,17 +193,4 @@ pub(crate) fn ensure_same<T: Element>(found: &[T], expected: &[T]) -> Result<()>
 
 fn bits<T: Element>(element: &T) -> u64 {
     bytemuck::bytes_of(element).iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
-}
-
-fn is_nan(data_type: DataType, bits: u64) -> bool {
-    let last_number = match data_type {
-        DataType::F8E4M3 => 0x7e,
-        DataType::F8E5M2 => 0x7c,
-        DataType::F16 => 0x7c00,
-        DataType::Bf16 => 0x7f80,
-        DataType::F32 => f32::INFINITY.to_bits().into(),
-        DataType::F64 => f64::INFINITY.to_bits(),
-        _ => return false,
-    };
-    bits & !(1 << (8 * data_type.size() - 1)) > last_number
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use ringsmith::algorithms::{self, allreduce_allpairs, allreduce_oneshot, allreduce_ring};
 use ringsmith::cudarc::driver::{CudaSlice, LaunchConfig};
 use ringsmith::cudarc::nvrtc::Ptx;
+use ringsmith::half::bf16;
 use ringsmith::prelude::*;
 use ringsmith::{DataType, DslAlgorithm, ErrorKind, Lowering, Operator, PreMulSumOnDevice};
 use ringsmith_measure::{Sample, upload};
@@ -129,7 +130,7 @@ fn arithmetic<T: Sample>(rig: &Rig, protocol: Protocol) -> Result<()> {
     algorithms.extend((protocol == Protocol::Simple).then_some(allreduce_allpairs::algorithm()));
     for algorithm in algorithms {
         let plan = algorithm.with(3).in_place(true).protocol(protocol).compile()?;
-        for &operator in Operator::ALL {
+        for &operator in Operator::ALL.iter().filter(|it| it.applies_to(T::DATA_TYPE)) {
             let count = if rig.small { 3 * 1100 / size_of::<T>() } else { 300_000 } + 5;
             for size in [Size { count, skew: 0 }, Size { count: 101, skew: 1 }] {
                 let op = op_for(operator, T::from_f64(3.3));
@@ -166,6 +167,8 @@ fn random_programs(rig: &Rig, protocol: Protocol) -> Result<()> {
         for count in [5, 2503] {
             backends.compare(&plan, Size { count, skew: 0 }, op)?;
         }
+        let op = op_for(random::operator(&plan, seed), bf16::from_f32(0.7));
+        backends.compare(&plan, Size { count: 301, skew: 0 }, op)?;
     }
     Ok(())
 }

@@ -6,11 +6,13 @@ mod case;
 mod comm;
 mod compare;
 pub mod counts;
+pub mod defaults;
 mod group;
 mod lowered;
 pub mod plans;
 pub mod random;
 mod rig;
+mod wide;
 
 pub use case::{Case, Outcome};
 pub use comm::CountingAllocator;
@@ -18,5 +20,5 @@ pub use rig::{Rig, SELF_CHECK};
 
 /// Every case. Each makes its own groups, so they can run in any order or side by side.
 pub fn cases() -> Vec<Case> {
-    [group::cases(), lowered::cases(), comm::cases()].into_iter().flatten().collect()
+    [group::cases(), lowered::cases(), wide::cases(), comm::cases()].into_iter().flatten().collect()
 }

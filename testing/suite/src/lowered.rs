@@ -93,7 +93,7 @@ fn built_in(rig: &Rig, algorithm: DslAlgorithm, lowering: Lowering) -> Result<()
 fn arithmetic<T: Sample>(rig: &Rig, lowering: Lowering) -> Result<()> {
     let mut backends = backends(rig, 3, lowering)?;
     let plan = allreduce_allpairs::with(3).in_place(true).compile()?;
-    for &operator in Operator::ALL {
+    for &operator in Operator::ALL.iter().filter(|it| it.applies_to(T::DATA_TYPE)) {
         let count = if rig.small { 3 * 160 / size_of::<T>() } else { 300_000 } + 5;
         for size in [Size { count, skew: 0 }, Size { count: 53, skew: 1 }] {
             backends.compare(&plan, size, op_for(operator, T::from_f64(3.3))).context(operator)?;

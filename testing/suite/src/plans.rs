@@ -55,3 +55,21 @@ pub fn swap(p: &Program) {
         p.input(rank, ..).copy_to(p.output(rank, ..)).reduce(p.input(1 - rank, ..));
     }
 }
+
+/// Rank 0 sends the sum of the first two inputs to the last rank. The others make that sum for
+/// themselves in the middle of a step, and must round it as rank 0 has to.
+#[collective(AllReduce, ranks = 4, bit_identical, batch_invariant)]
+pub fn twin_sums(p: &Program) {
+    let last = p.ranks() - 1;
+    let pair = p.input(0, 0).copy_to(p.new_scratch(0, 1)).reduce(p.input(1, 0));
+    for rank in 0..p.ranks() {
+        let fetched = |peer: usize| p.input(peer, 0).copy_to(p.new_scratch(rank, 1));
+        let mut parts: Vec<Chunk> = (2..p.ranks()).map(fetched).collect();
+        if rank == 0 || rank == last {
+            parts.insert(0, pair.copy_to(p.new_scratch(rank, 1)));
+        } else {
+            parts = [vec![fetched(0), fetched(1)], parts].concat();
+        }
+        parts[1..].iter().fold(parts[0], |sum, &part| sum.reduce(part)).copy_to(p.output(rank, 0));
+    }
+}

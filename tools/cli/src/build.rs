@@ -86,19 +86,18 @@ pub(crate) fn build(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
 }
 
 fn emit(plan: &Plan, arguments: &Arguments) -> Result<String, Error> {
-    let export = |target| match arguments.fixed_root {
-        true => plan.export(target).fixed_root(),
-        false => plan.export(target),
+    let Arithmetic { dtype, op } = arguments.arithmetic;
+    op.check(dtype)?;
+    let export = |target| {
+        let export = plan.export(target).reduction(dtype, op);
+        if arguments.fixed_root { export.fixed_root() } else { export }
     };
     match arguments.format() {
         Format::Json => Ok(plan.to_json() + "\n"),
-        Format::Ptx => {
-            let Arithmetic { dtype, op } = arguments.arithmetic;
-            match arguments.lowering.filter(|&it| it != Lowering::Fifo) {
-                Some(lowering) => direct_ptx_module(plan, lowering, (dtype, op), Scope::System),
-                None => plan.to_ptx(dtype, op),
-            }
-        }
+        Format::Ptx => match arguments.lowering.filter(|&it| it != Lowering::Fifo) {
+            Some(lowering) => direct_ptx_module(plan, lowering, (dtype, op), Scope::System),
+            None => plan.to_ptx(dtype, op),
+        },
         Format::MscclppJson => {
             let export =
                 arguments.lowering.into_iter().fold(export(Target::Mscclpp), Export::lowering);

@@ -11,7 +11,7 @@ use clap::ValueHint;
 use ringsmith::selection::{Collection, TuningTable};
 use ringsmith::{Collective, Communicator, CudaCommunicator, CudaGroup, HostCommunicator};
 use ringsmith_measure::{Buffers, Tuner};
-use ringsmith_runtime::internal::Series;
+use ringsmith_runtime::internal::{Series, keeps_rank_order_by_default};
 
 use crate::backend::{self, Backend};
 use crate::failure::{Failure, tell};
@@ -57,6 +57,9 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 2)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..))]
     passes: u8,
+    /// Whether reductions must add in rank order and round once [default: as they do without a table]
+    #[arg(long, value_name = "BOOL")]
+    batch_invariant: Option<bool>,
     /// Write no table, but time this one's choices, and the untuned ones, against the best
     #[arg(long, value_name = "TABLE", value_hint = ValueHint::FilePath, conflicts_with = "output")]
     audit: Option<PathBuf>,
@@ -120,6 +123,9 @@ impl Arguments {
         if let Some(path) = self.output.as_ref().filter(|_| ranks[0].rank() == 0) {
             output::check_writable(path)?;
         }
+        if ranks[0].rank() == 0 && self.is_batch_invariant(&ranks[0])? {
+            added::tell_unordered(&ranks[0], &algorithms)?;
+        }
         let mut outcomes = std::thread::scope(|scope| {
             let threads = Vec::from_iter(ranks.into_iter().map(|rank| {
                 scope.spawn(|| {
@@ -145,7 +151,9 @@ impl Arguments {
     ) -> Result<Option<String>, ringsmith::Error> {
         let exposes_any = communicator.request::<f32>(Collective::AllReduce, 1).registered;
         let series = &self.series(exposes_any);
-        let tuner = Tuner { communicator, series, sizes, passes: self.passes.into() };
+        let is_batch_invariant = self.is_batch_invariant(communicator)?;
+        let tuner =
+            Tuner { communicator, series, sizes, passes: self.passes.into(), is_batch_invariant };
         let mut progress = (communicator.rank() == 0).then(|| Progress::new(tuner.steps()));
         let step = &mut |series| progress.iter_mut().for_each(|progress| progress.step(series));
         let text = match audited {
@@ -153,6 +161,13 @@ impl Arguments {
             None => tuner.tune(step)?.to_string(),
         };
         Ok((communicator.rank() == 0).then_some(text))
+    }
+
+    fn is_batch_invariant<B: Buffers>(
+        &self,
+        job: &Communicator<B>,
+    ) -> Result<bool, ringsmith::Error> {
+        Ok(self.batch_invariant.unwrap_or(keeps_rank_order_by_default(job.machine()?)))
     }
 
     /// Where ranks can address any buffer of each other's, all count as registered.

@@ -52,7 +52,10 @@ fn the_schema_and_the_reader_refuse_the_same_forms() {
     let (check, plan) = (schema(), value(algorithms::allreduce_ring::plan(2).unwrap()));
     let step = "/ranks/0/blocks/0/steps/0";
     let changes = [
-        ("", "version", json!(2)),
+        ("", "version", json!(3)),
+        ("", "version", json!(1)),
+        ("", "rounding", json!("never")),
+        ("", "rounding", json!(null)),
         ("", "colour", json!("red")),
         ("", "collective", json!("broadcast")),
         ("", "collective", json!("custom")),

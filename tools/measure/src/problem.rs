@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use ringsmith_compiler::internal::{Rank, Shape, Share};
-use ringsmith_compiler::{Collective, Error, ErrorKind, Operator, Plan};
+use ringsmith_compiler::{Collective, DataType, Error, ErrorKind, Operator, Plan};
 use ringsmith_runtime::internal::op_for;
 use ringsmith_runtime::{Element, ReduceOp, float8, half};
 
@@ -40,6 +40,9 @@ macro_rules! samples {
 samples! {
     i8: 63, true, |x| x as i8;
     u8: 127, false, |x| x as u8;
+    i16: 1 << 13, true, |x| x as i16;
+    u16: 1 << 14, false, |x| x as u16;
+    bool: 1, false, |x| x != 0.0;
     i32: 1 << 29, true, |x| x as i32;
     u32: 1 << 30, false, |x| x as u32;
     i64: 1 << 40, true, |x| x as i64;
@@ -156,7 +159,8 @@ impl<T: Sample> Problem<T> {
     /// Outputs to pass to the call: noise, with the inputs placed in them if it is in place.
     pub fn outputs(&self, in_place: bool) -> Result<Vec<Vec<T>>, Error> {
         let own = self.count * self.shape.output_shares();
-        let noise = bytemuck::pod_read_unaligned(&[0x7b; 8][..size_of::<T>()]);
+        let noise = bytemuck::checked::try_pod_read_unaligned(&[0x7b; 8][..size_of::<T>()]);
+        let noise = noise.unwrap_or(T::from_f64(1.0));
         let output = |(rank, input): (usize, &Vec<T>)| {
             let length = if in_place { own.max(input.len()) } else { own };
             let mut output = filled(length, noise)?;
@@ -223,7 +227,17 @@ fn draw<T: Sample>(rng: &mut fastrand::Rng, operator: Operator, column: &mut [f6
         rng.i64(if T::SIGNED { -most } else { 0 }..=most) as f64
     };
     match operator {
-        Operator::Min | Operator::Max => column.fill_with(|| up_to(rng, T::EXACT_UP_TO)),
+        // Independent values would nearly always make these all zeros or all ones.
+        Operator::BitAnd | Operator::BitOr => {
+            column.fill(up_to(rng, T::EXACT_UP_TO));
+            column[rng.usize(..ranks)] = up_to(rng, T::EXACT_UP_TO);
+        }
+        Operator::Prod if T::DATA_TYPE == DataType::Bool => {
+            draw::<T>(rng, Operator::BitAnd, column)
+        }
+        Operator::Min | Operator::Max | Operator::BitXor => {
+            column.fill_with(|| up_to(rng, T::EXACT_UP_TO))
+        }
         Operator::Prod => {
             column.fill_with(|| if T::SIGNED && rng.bool() { -1.0 } else { 1.0 });
             for factor in [2.0, 2.0, 3.0] {
@@ -244,7 +258,11 @@ fn draw<T: Sample>(rng: &mut fastrand::Rng, operator: Operator, column: &mut [f6
 
 fn reduce(operator: Operator, column: &[f64]) -> f64 {
     let values = column.iter().copied();
+    let bits = values.clone().map(|value| value as i64);
     match operator {
+        Operator::BitAnd => bits.fold(-1, |all, value| all & value) as f64,
+        Operator::BitOr => bits.fold(0, |all, value| all | value) as f64,
+        Operator::BitXor => bits.fold(0, |all, value| all ^ value) as f64,
         Operator::Prod => values.product(),
         Operator::Min => values.fold(f64::INFINITY, f64::min),
         Operator::Max => values.fold(f64::NEG_INFINITY, f64::max),

@@ -14,7 +14,7 @@ use crate::ir::{
 };
 use crate::site::Site;
 use crate::text::{Text, excerpt, quoted};
-use crate::{Collective, Error, Plan};
+use crate::{Collective, Error, Plan, Rounding};
 
 pub(in crate::formats) fn read(text: Text<'_>) -> Result<Plan, Error> {
     let reader = Reader(text);
@@ -59,16 +59,17 @@ impl Reader<'_> {
             let cause = format!("`format` is {}, not {FORMAT:?}", quoted(format));
             return Err(self.malformed(self.find("format"), cause));
         }
-        if version != VERSION {
-            let cause =
-                format!("the plan has format version {version}; this Ringsmith reads {VERSION}");
+        if !(1..=VERSION).contains(&version) {
+            let cause = format!(
+                "the plan has format version {version}; this Ringsmith reads 1 to {VERSION}"
+            );
             return Err(self.0.malformed(self.find("version"), cause));
         }
         Ok(())
     }
 
     fn draft(self, plan: wire::Plan<'_>) -> Result<Draft, Error> {
-        let shape = self.shape(&plan)?;
+        let (shape, rounding) = (self.shape(&plan)?, self.rounding(&plan)?);
         let requires = plan.custom.map_or(Vec::new(), |custom| custom.requires);
         let share = |(rank, index)| Share { rank: Rank(rank), index };
         let mut postcondition = BTreeMap::new();
@@ -91,6 +92,7 @@ impl Reader<'_> {
             name: plan.name,
             shape,
             protocol: protocol.map_err(|cause| self.malformed(self.find("protocol"), cause))?,
+            rounding,
             instances: plan.instances,
             postcondition,
             metadata: Metadata {
@@ -101,6 +103,16 @@ impl Reader<'_> {
             },
             ranks: ranks.collect::<Result<_, Error>>()?,
         })
+    }
+
+    fn rounding(self, plan: &wire::Plan<'_>) -> Result<Rounding, Error> {
+        let refuse = |key, cause: &dyn Display| self.malformed(self.find(key), cause);
+        match (plan.version, &plan.rounding) {
+            (1, None) => Ok(Rounding::Operations),
+            (1, Some(_)) => Err(refuse("rounding", &"`rounding` needs format version 2")),
+            (_, None) => Err(refuse("version", &"`rounding` is missing")),
+            (_, Some(name)) => name.parse().map_err(|cause| refuse("rounding", &cause)),
+        }
     }
 
     fn shape(self, plan: &wire::Plan<'_>) -> Result<Shape, Error> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::ir::shape::{MAX_BUFFER_CHUNKS, MAX_CHANNELS};
 
 pub(super) const FORMAT: &str = "ringsmith-plan";
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 /// The fields that every version has.
 #[derive(Deserialize)]
@@ -32,6 +32,8 @@ pub(super) struct Plan<'a> {
     pub(super) in_place: bool,
     pub(super) instances: usize,
     pub(super) protocol: String,
+    /// Version 1 does not have it, and later ones must.
+    pub(super) rounding: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) ranks_per_node: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]

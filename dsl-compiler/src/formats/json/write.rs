@@ -37,6 +37,7 @@ pub(in crate::formats) fn write(draft: &Draft) -> String {
         in_place: shape.in_place(),
         instances: draft.instances,
         protocol: draft.protocol.to_string(),
+        rounding: Some(draft.rounding.to_string()),
         ranks_per_node: metadata.ranks_per_node,
         min_bytes: Some(metadata.min_bytes).filter(|&least| least > 0),
         max_bytes: metadata.max_bytes,

@@ -6,6 +6,7 @@ use crate::finding::StepAt;
 use crate::formats::choices::Choices;
 use crate::formats::screen;
 use crate::ir::metadata::Metadata;
+use crate::ir::rounding::Rounding;
 use crate::ir::shape::{MAX_SOURCES, Shape};
 use crate::ir::{Action, Block, BlockId, Draft, Rank, RankPlan, Slot, Step, StepRef};
 use crate::site::{Setting, Site};
@@ -167,6 +168,7 @@ impl Document {
             name: self.algo.name.clone().unwrap_or_else(|| "imported".to_owned()),
             shape,
             protocol: self.algo.protocol,
+            rounding: Rounding::Links,
             instances: 1,
             postcondition: Default::default(),
             metadata: self.metadata(shape),

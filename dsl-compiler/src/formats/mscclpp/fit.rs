@@ -8,6 +8,7 @@
 
 use crate::ir::Rank;
 use crate::ir::direct::{Cell, DirectDraft, Memory, Pass, PassSource};
+use crate::ir::rounding::Encoding;
 
 /// After the first. Twice this many fill a block's list of remote buffers.
 const MAX_FURTHER_OPERANDS: usize = 8;
@@ -54,13 +55,14 @@ impl Splitter<'_> {
             let (reader, sources) =
                 (first.cell.rank, self.rest.sources.drain(..=readable).collect());
             let partial = self.lodging();
-            let piece =
-                Pass { sources, destinations: vec![partial], completes: false, ..self.rest };
+            let piece = Pass { sources, destinations: vec![partial], ..self.rest };
             self.pieces.push((reader, piece));
             if self.rest.sources.is_empty() {
                 self.rest.destinations.retain(|&cell| cell != partial);
             }
-            self.rest.sources.insert(0, PassSource { cell: partial, raw: false });
+            self.rest
+                .sources
+                .insert(0, PassSource { cell: partial, raw: false, encoding: Encoding::PLAIN });
         }
     }
 
@@ -74,8 +76,8 @@ impl Splitter<'_> {
             let destinations = kept.into_iter().chain(sent).collect();
             self.pieces.push((self.rank, Pass { destinations, ..self.rest.clone() }));
             if let Some(cell) = kept {
-                self.rest.sources = vec![PassSource { cell, raw: false }];
-                self.rest.completes = false;
+                self.rest.sources =
+                    vec![PassSource { cell, raw: false, encoding: Encoding::PLAIN }];
             }
         }
     }

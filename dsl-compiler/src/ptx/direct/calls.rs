@@ -8,6 +8,7 @@ use ringsmith_kernels::direct_abi::{Point, Space, Word};
 use crate::ir::Rank;
 use crate::ir::direct::{Cell, DirectDraft, DirectRank, Handshake, Memory, Pass};
 use crate::ptx::Scope;
+use crate::ptx::operators::Arithmetic;
 use crate::{Lowering, Operator};
 
 /// The constants that make one copy of a pass function.
@@ -20,7 +21,10 @@ pub(super) struct PassKind {
     pub(super) slot_destinations: usize,
     pub(super) has_scratch: bool,
     pub(super) scales: bool,
-    pub(super) divides: bool,
+    pub(super) arithmetic: Arithmetic,
+    /// A bit for each source that is a limb of accumulators.
+    pub(super) wide_sources: usize,
+    pub(super) has_wide_result: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +40,12 @@ pub(super) enum Function {
 
 impl Function {
     /// The primitive that it is a copy of.
-    pub(super) fn template(self) -> &'static str {
+    pub(super) fn template(self) -> String {
+        let suffix = if let Self::Pass(kind) = self { kind.arithmetic.suffix() } else { "" };
+        format!("{}{suffix}", self.stem())
+    }
+
+    fn stem(self) -> &'static str {
         match self {
             Self::Compare => "packet_compare",
             Self::End => "direct_end",
@@ -51,15 +60,16 @@ impl Function {
 
 impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.template())?;
+        f.write_str(self.stem())?;
         let Self::Pass(kind) = self else { return Ok(()) };
-        write!(f, "_read{}_write{}", kind.sources, kind.destinations)?;
+        write!(f, "_read{}_write{}{}", kind.sources, kind.destinations, kind.arithmetic.suffix())?;
         let parts = [
             (kind.slot_sources != 0, &*format!("recv{:x}", kind.slot_sources)),
             (kind.slot_destinations != 0, &format!("send{:x}", kind.slot_destinations)),
             (kind.has_scratch, "scratch"),
             (kind.scales, "scale"),
-            (kind.divides, "divide"),
+            (kind.wide_sources != 0, &format!("wideread{:x}", kind.wide_sources)),
+            (kind.has_wide_result, "wideresult"),
         ];
         parts.iter().filter(|part| part.0).try_for_each(|part| write!(f, "_{}", part.1))
     }
@@ -88,14 +98,14 @@ pub(super) struct Calls {
 
 impl Calls {
     /// `form` must have no more ranks than a set of them holds.
-    pub(super) fn new(form: &DirectDraft, operator: Operator, scope: Scope) -> Self {
+    pub(super) fn new(form: &DirectDraft, arithmetic: Arithmetic, scope: Scope) -> Self {
         // One grid starts after all its ranks' earlier work, and ends before any of their later.
         let [has_offers, has_extra_block] = [Lowering::Direct, Lowering::Packets]
             .map(|lowering| scope == Scope::System && form.lowering == lowering);
         let mut this =
             Self { routines: BTreeMap::new(), rows: Vec::new(), has_offers, has_extra_block };
         for (rank, part) in form.ranks.iter().enumerate() {
-            let mut row = Row { words: Vec::new(), operator };
+            let mut row = Row { words: Vec::new(), arithmetic };
             let routine = row.routine(part, has_offers);
             *this.routines.entry(routine).or_default() |= 1 << rank;
             this.rows.push(row.words);
@@ -128,7 +138,7 @@ pub(super) fn most_words(part: &DirectRank) -> usize {
 
 struct Row {
     words: Vec<Word>,
-    operator: Operator,
+    arithmetic: Arithmetic,
 }
 
 fn set_of(ranks: impl IntoIterator<Item = Rank>) -> u32 {
@@ -170,27 +180,38 @@ impl Row {
     }
 
     fn pass(&mut self, point: Point, pass: &Pass) -> Call {
-        let Pass { sources, destinations, place, completes } = pass;
+        let Pass { sources, destinations, place, result } = pass;
         let at = self.words.len();
-        self.words.push(Word::at(point, *place));
-        let read = sources.iter().map(|source| (source.cell, source.raw));
-        for (cell, is_raw) in read.chain(destinations.iter().map(|&cell| (cell, false))) {
+        self.words.push(Word::at(point, *place).with_divisor(result.divisor()));
+        let read =
+            sources.iter().map(|source| (source.cell, source.raw, source.encoding.divisor()));
+        for (cell, is_raw, divisor) in read.chain(destinations.iter().map(|&cell| (cell, false, 0)))
+        {
             let space = match cell.memory {
                 Memory::Input => Space::Input,
                 Memory::Output => Space::Output,
                 Memory::Scratch => Space::Scratch,
                 Memory::Packets => Space::Packets,
             };
-            self.words.push(Word::cell(cell.rank.0 as u8, space, cell.index, is_raw));
+            self.words.push(
+                Word::cell(cell.rank.0 as u8, space, cell.index, is_raw).with_divisor(divisor),
+            );
         }
+        let encodings = Vec::from_iter(sources.iter().map(|source| source.encoding));
         let kind = PassKind {
             sources: sources.len(),
             destinations: destinations.len(),
             slot_sources: slots_among(sources.iter().map(|source| source.cell)),
             slot_destinations: slots_among(destinations.iter().copied()),
             has_scratch: pass.cells().any(|cell| cell.memory == Memory::Scratch),
-            scales: self.operator == Operator::PreMulSum && sources.iter().any(|source| source.raw),
-            divides: self.operator == Operator::Avg && *completes,
+            scales: self.arithmetic.operator == Operator::PreMulSum
+                && sources.iter().any(|source| source.raw),
+            arithmetic: self.arithmetic.narrowest_for(&encodings, *result),
+            wide_sources: (0..)
+                .zip(&encodings)
+                .map(|(at, it)| usize::from(it.is_wide()) << at)
+                .sum(),
+            has_wide_result: result.is_wide(),
         };
         (Function::Pass(kind), at)
     }

@@ -26,6 +26,7 @@ pub(super) fn write(out: &mut Formatter<'_>, calls: &Calls) -> fmt::Result {
         launch_size: size_of::<Launch>(),
         by_rank: ("memories", memories_size),
         max_threads: MAX_THREADS,
+        resident_blocks: 2,
     };
     frame.open(out)?;
     let ranks = offset_of!(Launch, ranks);

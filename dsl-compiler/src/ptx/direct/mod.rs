@@ -8,7 +8,8 @@ use std::fmt;
 use ringsmith_kernels::direct_abi::{LOADS_IN_FLIGHT, MAX_DESTINATIONS, MAX_RANKS, MAX_ROW_WORDS};
 
 use super::Scope;
-use super::link::{Constants, Linker, operator_bodies};
+use super::link::{Constants, Linker};
+use super::operators::Arithmetic;
 use crate::ir::direct::{DirectDraft, MAX_PASS_DESTINATIONS};
 use crate::{DataType, Error, ErrorKind, Lowering, Operator, Plan};
 use calls::{Calls, Function, PassKind};
@@ -33,12 +34,14 @@ pub fn module(
     scope: Scope,
 ) -> Result<String, Error> {
     let operator = plan.effective_operator(operator)?;
+    operator.check(data_type)?;
+    let plan = plan.specialised(data_type, operator, None);
     let form: &DirectDraft = plan.direct(lowering)?;
     if let Some(reason) = obstacle(form) {
         let message = format!("`{}` is too large: {reason}", plan.name());
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
-    let calls = Calls::new(form, operator, scope);
+    let calls = Calls::new(form, Arithmetic::new(data_type, operator, plan.precision()), scope);
     let (shape, functions) = (form.shape, calls.functions());
     let mut linker = Linker::default();
     for &function in &functions {
@@ -52,9 +55,10 @@ pub fn module(
             ("ELEMENT_BITS", 8 * data_type.size()),
         ]);
         if let Function::Pass(kind) = function {
-            add_pass_constants(&mut constants, kind, data_type);
-            let used = [kind.sources > 1, kind.scales, kind.divides];
-            constants.add_texts(operator_bodies(data_type, operator, used)?);
+            add_pass_constants(&mut constants, kind);
+            let has_elements = kind.wide_sources.count_ones() as usize != kind.sources;
+            let used = [kind.sources > 1, kind.scales, has_elements, !kind.has_wide_result];
+            constants.add_texts(kind.arithmetic.bodies(used)?);
         } else {
             constants.add_numbers([
                 ("SIGNALS", functions.contains(&Function::Signal).into()),
@@ -63,27 +67,35 @@ pub fn module(
                 ("SCALES", (operator == Operator::PreMulSum).into()),
             ]);
         }
-        linker.add(function.template(), &function.to_string(), &constants)?;
+        linker.add(&function.template(), &function.to_string(), &constants)?;
     }
     Ok(linker.finish(fmt::from_fn(|out| entry::write(out, &calls))))
 }
 
-fn add_pass_constants(constants: &mut Constants, kind: PassKind, data_type: DataType) {
+fn add_pass_constants(constants: &mut Constants, kind: PassKind) {
+    let Arithmetic { data_type, limbs, .. } = kind.arithmetic;
+    let limb_sources = (0..kind.sources).filter(|at| kind.wide_sources >> at & 1 == 1);
     // A packet takes twice the registers. `ptxas` spills a full batch of them if it unpacks bytes,
-    // or cannot see which sources they are.
-    let is_crowded =
-        kind.slot_sources != 0 && (data_type.size() == 1 || kind.sources > LOADS_IN_FLIGHT);
-    let batch = kind.sources.next_power_of_two().min(LOADS_IN_FLIGHT >> u32::from(is_crowded));
+    // or cannot see which sources they are; and a full batch of anything beside four limbs.
+    let is_crowded = kind.slot_sources != 0
+        && (data_type.size() == 1 || kind.sources > LOADS_IN_FLIGHT)
+        || limbs == 4 && kind.wide_sources != 0;
+    let loads = LOADS_IN_FLIGHT >> u32::from(is_crowded);
+    let batch = kind.sources.next_power_of_two().min(loads);
     constants.add_numbers([
         ("SOURCES", kind.sources),
         ("DESTINATIONS", kind.destinations),
         ("BATCH_SHIFT", batch.ilog2() as usize),
+        ("ROWS", loads / batch),
         ("BATCHED", (kind.sources > batch).into()),
         ("SLOT_SOURCES", kind.slot_sources),
         ("SLOT_DESTINATIONS", kind.slot_destinations),
         ("OWN_DESTINATIONS", !kind.slot_destinations % (1 << kind.destinations)),
         ("HAS_SCRATCH", kind.has_scratch.into()),
         ("SCALES", kind.scales.into()),
-        ("DIVIDES", kind.divides.into()),
+        ("WIDE_SOURCES", kind.wide_sources),
+        ("LAST_LIMBS", limb_sources.skip(limbs - 1).step_by(limbs).map(|at| 1 << at).sum()),
+        ("FIRST_TERM_END", kind.wide_sources % 2 * (limbs - 1)),
+        ("WIDE_RESULT", kind.has_wide_result.into()),
     ]);
 }

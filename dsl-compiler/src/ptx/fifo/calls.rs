@@ -7,8 +7,10 @@ use ringsmith_kernels::abi::{operand, step_flags};
 
 use crate::executable::{ExecutableBlock, Instruction, Operand};
 use crate::ir::Buffer;
+use crate::ir::rounding::Encoding;
 use crate::ptx::Scope;
-use crate::{Plan, Protocol};
+use crate::ptx::operators::Arithmetic;
+use crate::{Operator, Plan, Protocol};
 
 /// The constants that make one copy of a step function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +21,26 @@ pub(super) struct StepKind {
     pub(super) reads: usize,
     pub(super) writes: bool,
     pub(super) sends: bool,
+    pub(super) arithmetic: Arithmetic,
+    /// Whether accumulators are what it receives, among what it reads, and what it leaves.
+    pub(super) receives_wide: bool,
+    pub(super) reads_wide: bool,
+    pub(super) has_wide_result: bool,
+}
+
+impl StepKind {
+    /// Of wide accumulators, only a plain reduction of 16-bit floats fits the usual registers.
+    fn needs_more_registers(self) -> bool {
+        let Arithmetic { limbs, operator, .. } = self.arithmetic;
+        let moves_limbs = self.receives_wide || self.reads_wide || self.has_wide_result;
+        let scales = matches!(operator, Operator::Avg | Operator::PreMulSum);
+        moves_limbs || limbs > 2 || limbs == 2 && scales
+    }
+
+    /// The primitive that it is a copy of.
+    pub(super) fn template(self) -> String {
+        format!("{}_step{}", if self.ll { "ll" } else { "simple" }, self.arithmetic.suffix())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,12 +68,16 @@ impl fmt::Display for Function {
             Self::Step(kind) => kind,
         };
         f.write_str(if kind.ll { "ll" } else { "simple" })?;
+        f.write_str(kind.arithmetic.suffix())?;
         let parts = [
             (kind.fenced, "fenced"),
             (kind.receives, "recv"),
             (kind.reads > 0, &format!("read{}", kind.reads)),
             (kind.writes, "write"),
             (kind.sends, "send"),
+            (kind.receives_wide, "widerecv"),
+            (kind.reads_wide, "wideread"),
+            (kind.has_wide_result, "wideresult"),
         ];
         parts.iter().filter(|part| part.0).try_for_each(|part| write!(f, "_{}", part.1))
     }
@@ -79,7 +105,7 @@ pub(super) struct Calls {
 type Members = Vec<(usize, Vec<Vec<u32>>)>;
 
 impl Calls {
-    pub(super) fn new(plan: &Plan) -> Self {
+    pub(super) fn new(plan: &Plan, arithmetic: Arithmetic) -> Self {
         let executable = plan.executable();
         let blocks_per_rank = executable.blocks_per_rank();
         let directory = vec![0; 2 * blocks_per_rank * plan.ranks()];
@@ -89,7 +115,9 @@ impl Calls {
             for (id, block) in blocks.iter().enumerate().filter(|(_, b)| !b.instructions.is_empty())
             {
                 let (functions, arguments) =
-                    block_calls(block, plan.protocol(), &mut table).into_iter().unzip();
+                    block_calls(block, (plan.protocol(), arithmetic), &mut table)
+                        .into_iter()
+                        .unzip();
                 alike.entry(functions).or_default().push((rank * blocks_per_rank + id, arguments));
             }
         }
@@ -104,6 +132,12 @@ impl Calls {
         let called = self.routines.iter().flatten().map(|(function, _)| *function);
         let compares = (scope == Scope::System).then_some(Function::CompareCalls);
         called.chain([Function::LoadElements, Function::StoreElements]).chain(compares).collect()
+    }
+
+    /// Whether `ptxas` would spill unless a thread has twice the usual registers.
+    pub(super) fn needs_more_registers(&self) -> bool {
+        let mut functions = self.routines.iter().flatten().map(|(function, _)| function);
+        functions.any(|it| matches!(it, Function::Step(kind) if kind.needs_more_registers()))
     }
 
     /// The table's state space. Constant memory is faster, but holds only 64 KiB.
@@ -155,7 +189,7 @@ impl Table {
 
 fn block_calls(
     block: &ExecutableBlock,
-    protocol: Protocol,
+    (protocol, arithmetic): (Protocol, Arithmetic),
     table: &mut Table,
 ) -> Vec<(Function, Vec<u32>)> {
     let mut calls = vec![(Function::Begin, vec![block.chunks_sent(), block.chunks_received()])];
@@ -167,31 +201,50 @@ fn block_calls(
             let list = table.intern([after.len() as u32].into_iter().chain(pairs).collect());
             calls.push((Function::AwaitSteps, vec![position, list]));
         }
+        let kind = step_kind(instruction, protocol, arithmetic);
+        let divisor = |encoding: Encoding| u32::from(encoding.divisor());
         let source = match reads[..] {
             [] => 0,
+            _ if kind.arithmetic.limbs > 1 => table
+                .intern(reads.iter().flat_map(|&it| [encode(it), divisor(it.encoding)]).collect()),
             [only] => encode(only),
             _ => table.intern(reads.iter().copied().map(encode).collect()),
         };
-        let flags = if instruction.awaited { step_flags::AWAITED } else { 0 }
-            | if instruction.completes { step_flags::COMPLETES } else { 0 };
+        let mut flags = if instruction.awaited { step_flags::AWAITED } else { 0 };
+        if kind.arithmetic.limbs > 1 {
+            flags |= divisor(instruction.received) << step_flags::RECEIVED_DIVISOR_AT
+                | divisor(instruction.result) << step_flags::RESULT_DIVISOR_AT;
+        }
         let arguments =
             vec![position, count, flags, source, writes.map_or(0, encode), sent, received];
-        calls.push((Function::Step(step_kind(instruction, protocol)), arguments));
-        sent += if instruction.sends { count } else { 0 };
-        received += if instruction.receives { count } else { 0 };
+        calls.push((Function::Step(kind), arguments));
+        sent += instruction.chunks_sent();
+        received += instruction.chunks_received();
     }
     calls.push((Function::NextTile, Vec::new()));
     calls
 }
 
-fn step_kind(instruction: &Instruction, protocol: Protocol) -> StepKind {
+fn step_kind(instruction: &Instruction, protocol: Protocol, arithmetic: Arithmetic) -> StepKind {
     let Instruction { receives, sends, fenced, .. } = *instruction;
     let ll = protocol != Protocol::Simple && (receives || sends);
     let (reads, writes) = (instruction.reads.len(), instruction.writes.is_some());
-    StepKind { ll, fenced: ll && fenced, receives, reads, writes, sends }
+    StepKind {
+        ll,
+        fenced: ll && fenced,
+        receives,
+        reads,
+        writes,
+        sends,
+        arithmetic: arithmetic
+            .narrowest_for(&Vec::from_iter(instruction.terms()), instruction.result),
+        receives_wide: instruction.received.is_wide(),
+        reads_wide: instruction.reads.iter().any(|read| read.encoding.is_wide()),
+        has_wide_result: instruction.result.is_wide(),
+    }
 }
 
-fn encode(Operand { buffer, index, raw }: Operand) -> u32 {
+fn encode(Operand { buffer, index, raw, .. }: Operand) -> u32 {
     let buffer = match buffer {
         Buffer::Input => 0,
         Buffer::Output => operand::OUTPUT,

@@ -27,6 +27,7 @@ pub(super) fn write(
         launch_size,
         by_rank: ("ranks", rank_size * ranks.min(MAX_RANKS_PER_DEVICE)),
         max_threads: MAX_THREADS,
+        resident_blocks: if calls.needs_more_registers() { 1 } else { 2 },
     };
     frame.open(out)?;
     let rank = offset_of!(RankBuffers, rank);

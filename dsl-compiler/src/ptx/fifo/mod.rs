@@ -8,7 +8,8 @@ use std::fmt;
 use ringsmith_kernels::abi::{LINE_BYTES, VECTOR_BYTES};
 
 use super::Scope;
-use super::link::{Constants, Linker, operator_bodies};
+use super::link::{Constants, Linker};
+use super::operators::Arithmetic;
 use crate::{DataType, Error, Operator, Plan, Protocol};
 use calls::{Calls, Function, StepKind};
 
@@ -19,9 +20,13 @@ pub fn module(
     operator: Operator,
     scope: Scope,
 ) -> Result<String, Error> {
-    let calls = Calls::new(plan);
+    let operator = plan.effective_operator(operator)?;
+    operator.check(data_type)?;
+    let plan = plan.specialised(data_type, operator, None);
+    let arithmetic = Arithmetic::new(data_type, operator, plan.precision());
+    let calls = Calls::new(plan, arithmetic);
     let entry = fmt::from_fn(|out| entry::write(out, plan.ranks(), &calls, scope));
-    link(entry, &calls, &Target { plan, data_type, operator, scope })
+    link(entry, &calls, &Target { plan, arithmetic, scope })
 }
 
 fn link(entry: impl fmt::Display, calls: &Calls, target: &Target<'_>) -> Result<String, Error> {
@@ -29,19 +34,17 @@ fn link(entry: impl fmt::Display, calls: &Calls, target: &Target<'_>) -> Result<
     for function in calls.functions(target.scope) {
         let name = function.to_string();
         let (primitive, kind) = match function {
-            Function::Step(kind) if kind.ll => ("ll_step", Some(kind)),
-            Function::Step(kind) => ("simple_step", Some(kind)),
-            _ => (name.as_str(), None),
+            Function::Step(kind) => (kind.template(), Some(kind)),
+            _ => (name.clone(), None),
         };
-        linker.add(primitive, &name, &target.constants(calls, kind)?)?;
+        linker.add(&primitive, &name, &target.constants(calls, kind)?)?;
     }
     Ok(linker.finish(entry))
 }
 
 struct Target<'a> {
     plan: &'a Plan,
-    data_type: DataType,
-    operator: Operator,
+    arithmetic: Arithmetic,
     scope: Scope,
 }
 
@@ -49,8 +52,7 @@ impl Target<'_> {
     fn constants(&self, calls: &Calls, kind: Option<StepKind>) -> Result<Constants, Error> {
         let executable = self.plan.executable();
         let shape = executable.shape;
-        let operator = self.plan.effective_operator(self.operator)?;
-        let (scales, divides) = (operator == Operator::PreMulSum, operator == Operator::Avg);
+        let scales = self.arithmetic.operator == Operator::PreMulSum;
         let fifo_unit =
             if self.plan.protocol() == Protocol::Simple { LINE_BYTES } else { VECTOR_BYTES };
         let longest = executable.ranks.iter().flatten().map(|block| block.instructions.len()).max();
@@ -60,13 +62,14 @@ impl Target<'_> {
             ("CHUNKS", shape.chunks()),
             ("BUFFER_CHUNKS", shape.buffer_chunks()),
             ("SCRATCH_CHUNKS", executable.scratch_chunks),
+            ("LIMB_STRIDE", executable.limb_stride),
             ("STEPS", longest.unwrap_or(0)),
             ("FIFO_UNIT", fifo_unit as usize),
-            ("ELEMENT_BYTES", self.data_type.size()),
+            ("ELEMENT_BYTES", self.arithmetic.data_type.size()),
             ("SCALES", scales.into()),
         ]);
         constants.add_texts([("TABLE_SPACE", calls.table_space().to_owned())]);
-        if let Some(StepKind { fenced, receives, reads, writes, sends, .. }) = kind {
+        if let Some(kind @ StepKind { fenced, receives, reads, writes, sends, .. }) = kind {
             let combines = usize::from(receives) + reads > 1;
             constants.add_numbers([
                 ("FENCED", fenced.into()),
@@ -74,10 +77,12 @@ impl Target<'_> {
                 ("READS", reads),
                 ("WRITES", writes.into()),
                 ("SENDS", sends.into()),
-                ("DIVIDES", (divides && combines).into()),
+                ("RECEIVES_WIDE", kind.receives_wide.into()),
+                ("READS_WIDE", kind.reads_wide.into()),
+                ("WIDE_RESULT", kind.has_wide_result.into()),
             ]);
-            let used = [combines, scales && reads > 0, divides && combines];
-            constants.add_texts(operator_bodies(self.data_type, operator, used)?);
+            let used = [combines, reads > 0, combines, !kind.has_wide_result];
+            constants.add_texts(kind.arithmetic.bodies(used)?);
         }
         Ok(constants)
     }

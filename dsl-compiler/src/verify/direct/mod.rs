@@ -4,7 +4,8 @@
 //! 2. [`run`] runs the form on symbols, with a vector clock for each rank. It finds deadlocks, races
 //!    and any touch of a rank's memory outside that rank's own call, which is what lets calls of any
 //!    two forms follow each other. Packets need credits instead.
-//! 3. Every promised output must then be what the plan leaves there, reduced in the same order.
+//! 3. Every promised output must then be what the plan leaves there, reduced in the same order
+//!    and rounded in the same places.
 //!
 //! One tile is proved. Others repeat the stages on disjoint elements, between the same handshakes.
 
@@ -13,14 +14,13 @@ mod structure;
 
 use std::fmt;
 
-use super::findings::Findings;
-use super::graph::Graph;
 use super::in_place::Aliases;
+use super::rounding::encoder;
 use super::symbols::{Symbols, Value};
 use super::values;
 use crate::finding::FindingKind;
 use crate::ir::direct::{Cell, DirectDraft, Memory};
-use crate::ir::postcondition::promised_outputs;
+use crate::ir::rounding::Precision;
 use crate::ir::{Buffer, Draft};
 use crate::{Error, ErrorKind};
 
@@ -86,33 +86,43 @@ fn require(holds: bool, kind: FindingKind, otherwise: fmt::Arguments<'_>) -> Res
 }
 
 /// `plan` must have been verified. A fault is then the derivation's, and never its author's.
-pub(crate) fn verify_direct(plan: &Draft, form: DirectDraft) -> Result<Direct, Error> {
+pub(crate) fn verify_direct(
+    plan: &Draft,
+    precision: Precision,
+    form: DirectDraft,
+) -> Result<Direct, Error> {
     let most_stages = form.ranks.iter().map(|rank| rank.stages.len()).max().unwrap_or(0);
-    check(plan, &form).map(|()| Direct { form, most_stages }).map_err(|Fault(kind, message)| {
-        let message = format!("the direct form of `{}` is faulty ({kind}): {message}", plan.name);
-        Error::new(ErrorKind::Internal, message)
-    })
+    check(plan, precision, &form).map(|()| Direct { form, most_stages }).map_err(
+        |Fault(kind, message)| {
+            let message =
+                format!("the direct form of `{}` is faulty ({kind}): {message}", plan.name);
+            Error::new(ErrorKind::Internal, message)
+        },
+    )
 }
 
-fn check(plan: &Draft, form: &DirectDraft) -> Result<(), Fault> {
-    let shape = plan.shape;
-    let outputs = promised_outputs(shape, &plan.postcondition).map(|(rank, chunk)| {
+fn check(plan: &Draft, precision: Precision, form: &DirectDraft) -> Result<(), Fault> {
+    let (shape, mut outcome) = (plan.shape, values::outcome(plan, |_| ()));
+    let outputs = Vec::from_iter(outcome.results.iter().map(|&(rank, chunk, value)| {
         let slot = shape.unalias(rank, Buffer::Output.at(chunk));
-        (Cell { rank, memory: slot.buffer.into(), index: slot.index }, shape.cell(rank, slot))
-    });
-    let outputs = Vec::from_iter(outputs);
+        (Cell { rank, memory: slot.buffer.into(), index: slot.index }, value)
+    }));
     structure::check(plan, form, &outputs.iter().map(|&(cell, _)| cell).collect())?;
 
-    let graph = Graph::new(plan, &mut Findings::default());
-    let order = graph.running_order(&mut Findings::default());
-    let (mut symbols, planned) = values::left_by(&graph, &order);
-    let held = run::run(form, &mut symbols, &mut |_, _, _| ())?;
+    let run::Ending { held, claims } = run::run(form, &mut outcome.symbols, &mut |_, _, _| ())?;
+    let (symbols, encode) = (&outcome.symbols, encoder(&outcome, shape.ranks(), precision));
+    for (rank, value, claimed) in claims {
+        require(
+            encode(value) == claimed.unwrap_or(precision.unrounded()),
+            FindingKind::Result,
+            format_args!("rank {rank} would round or divide a sum where the plan does not"),
+        )?;
+    }
     let same_bits = symbols.same_bits();
     let canonical = |value| if value == Value::UNWRITTEN { value } else { same_bits(value) };
-    for (cell, number) in outputs {
-        let wanted = planned[cell.rank.index()][number];
+    for (cell, wanted) in outputs {
         let written = held.get(&cell).copied();
-        let value = written.unwrap_or_else(|| run::initial(form, &symbols, cell));
+        let value = written.unwrap_or_else(|| run::initial(form, symbols, cell));
         require(
             canonical(value) == canonical(wanted),
             FindingKind::Result,

@@ -10,7 +10,8 @@ use super::{Fault, require};
 use crate::Lowering;
 use crate::finding::FindingKind::{Deadlock, Race, Result as Wrong, Structure, Uninit};
 use crate::finding::Origin;
-use crate::ir::direct::{Cell, DirectDraft, Memory, Pass};
+use crate::ir::direct::{Cell, DirectDraft, Memory, Pass, PassSource};
+use crate::ir::rounding::Encoding;
 use crate::ir::{Buffer, Rank};
 use crate::verify::symbols::{Symbols, Value};
 
@@ -22,6 +23,8 @@ type Clock = Vec<u32>;
 #[derive(Clone)]
 struct Contents {
     value: Value,
+    /// Which of its limbs this is, or 0.
+    limb: usize,
     place: u32,
     /// The ranks that the value has been through. Only followed for packets.
     hands: Rc<BTreeSet<Rank>>,
@@ -50,17 +53,28 @@ struct Run<'a> {
     symbols: &'a mut Symbols,
     cells: FxHashMap<Cell, History>,
     runners: Vec<Runner>,
+    claims: Vec<Claim>,
     watch: &'a mut dyn FnMut(&Pass, Time, &[u32]),
 }
 
-/// What every cell that is written holds in the end. `watch` sees each pass with its rank's clock.
+/// How a rank takes a value to be held; `None` in the middle of a pass.
+pub(super) type Claim = (Rank, Value, Option<Encoding>);
+
+pub(super) struct Ending {
+    /// What every cell that is written holds.
+    pub(super) held: FxHashMap<Cell, Value>,
+    pub(super) claims: Vec<Claim>,
+}
+
+/// `watch` sees each pass with its rank's clock.
 pub(super) fn run(
     form: &DirectDraft,
     symbols: &mut Symbols,
     watch: &mut dyn FnMut(&Pass, Time, &[u32]),
-) -> Result<FxHashMap<Cell, Value>, Fault> {
+) -> Result<Ending, Fault> {
     let runners = form.shape.all_ranks().map(|rank| Runner::entered(form, rank)).collect();
-    let mut run = Run { form, symbols, cells: FxHashMap::default(), runners, watch };
+    let mut run =
+        Run { form, symbols, cells: FxHashMap::default(), runners, claims: Vec::new(), watch };
     let mut has_moved = true;
     while std::mem::take(&mut has_moved) {
         for rank in form.shape.all_ranks() {
@@ -83,7 +97,7 @@ pub(super) fn run(
         Lowering::Fifo => Err(Fault(Structure, "FIFOs have no direct form".into())),
     })?;
     let written = |(cell, history): (Cell, History)| Some((cell, history.written?.0.value));
-    Ok(run.cells.into_iter().filter_map(written).collect())
+    Ok(Ending { held: run.cells.into_iter().filter_map(written).collect(), claims: run.claims })
 }
 
 /// What `cell` holds at its rank's entry.
@@ -148,44 +162,64 @@ impl Run<'_> {
     }
 
     fn apply(&mut self, pass: &Pass, now @ (rank, _): Time) -> Result<(), Fault> {
-        let (shape, scales) = (self.form.shape, self.form.shape.collective().reduces());
         let (mut sum, mut hands) = (None, BTreeSet::from([rank]));
-        for source in &pass.sources {
-            let cell = source.cell;
-            let written = self.touch(cell, now, false)?.written.clone();
-            let value = match &written {
-                Some((contents, _)) => contents.value,
-                None => initial(self.form, self.symbols, cell),
-            };
-            require(value != Value::UNWRITTEN, Uninit, format_args!("rank {rank} reads {cell}"))?;
-            let is_in_place = |(contents, _): &(Contents, _)| contents.place == pass.place;
+        let mut sources = &pass.sources[..];
+        while let Some(&PassSource { encoding, .. }) = sources.first() {
+            let (limbs, rest) = sources.split_at(encoding.limbs().clamp(1, sources.len()));
+            let mut read = |(limb, source)| self.read(pass, source, limb, now, &mut hands);
+            let values: Vec<_> =
+                limbs.iter().enumerate().map(&mut read).collect::<Result<_, _>>()?;
             require(
-                source.raw == (scales && written.is_none())
-                    && (written.iter().all(is_in_place) || !self.form.keeps_places),
+                values == vec![values[0]; encoding.limbs()]
+                    && limbs.iter().all(|limb| limb.encoding == encoding),
                 Wrong,
-                format_args!("rank {rank} would scale or cut {cell} wrongly"),
+                format_args!("rank {rank} does not read all the limbs of {}", limbs[0].cell),
             )?;
-            if self.form.lowering == Lowering::Packets {
-                hands.extend(written.iter().flat_map(|(contents, _)| &*contents.hands));
+            self.claims.push((rank, values[0], Some(encoding)));
+            let total = sum.map_or(values[0], |left| self.symbols.add(left, values[0]));
+            if sum.is_some() && !rest.is_empty() {
+                self.claims.push((rank, total, None));
             }
-            sum = Some(sum.map_or(value, |left| self.symbols.add(left, value)));
+            (sum, sources) = (Some(total), rest);
         }
         let value = sum.unwrap_or(Value::SPOILED);
-        let is_finished = self.symbols.contributions(value) as usize == shape.ranks();
-        require(
-            pass.completes == (scales && pass.sources.len() > 1 && is_finished),
-            Wrong,
-            format_args!("rank {rank} would divide an average in the wrong pass"),
-        )?;
+        self.claims.push((rank, value, Some(pass.result)));
         if pass.place == 0 {
             self.runners[rank.index()].heard.extend(&hands);
         }
-        let contents = Contents { value, place: pass.place, hands: Rc::new(hands) };
-        for &cell in &pass.destinations {
+        let hands = Rc::new(hands);
+        for (&cell, limb) in pass.destinations.iter().zip((0..pass.result.limbs()).cycle()) {
+            let contents = Contents { value, limb, place: pass.place, hands: hands.clone() };
             *self.touch(cell, now, true)? =
-                History { written: Some((contents.clone(), now)), reads_since: Vec::new() };
+                History { written: Some((contents, now)), reads_since: Vec::new() };
         }
         Ok(())
+    }
+
+    /// The value of which `source` is the `limb`th limb. Adds those that it has been through to `hands`.
+    fn read(
+        &mut self,
+        pass: &Pass,
+        &PassSource { cell, raw, .. }: &PassSource,
+        limb: usize,
+        now @ (rank, _): Time,
+        hands: &mut BTreeSet<Rank>,
+    ) -> Result<Value, Fault> {
+        let written = self.touch(cell, now, false)?.written.clone().map(|(contents, _)| contents);
+        let value =
+            written.as_ref().map_or_else(|| initial(self.form, self.symbols, cell), |it| it.value);
+        require(value != Value::UNWRITTEN, Uninit, format_args!("rank {rank} reads {cell}"))?;
+        require(
+            raw == (self.form.shape.collective().reduces() && written.is_none())
+                && written.as_ref().map_or(0, |it| it.limb) == limb
+                && (written.iter().all(|it| it.place == pass.place) || !self.form.keeps_places),
+            Wrong,
+            format_args!("rank {rank} would scale or cut {cell} wrongly"),
+        )?;
+        if self.form.lowering == Lowering::Packets {
+            hands.extend(written.iter().flat_map(|contents| &*contents.hands));
+        }
+        Ok(value)
     }
 
     /// Checks that this access follows its owner's entry, and every access that it conflicts with.

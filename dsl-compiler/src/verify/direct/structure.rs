@@ -45,9 +45,10 @@ fn check_pass(
     pass: &Pass,
     outputs: &FxHashSet<Cell>,
 ) -> Result<(), Fault> {
-    let (shape, Pass { sources, destinations, place, .. }) = (form.shape, pass);
+    let (shape, Pass { sources, destinations, place, result }) = (form.shape, pass);
     let fits = (1..=MAX_PASS_SOURCES).contains(&sources.len())
         && (1..=MAX_PASS_DESTINATIONS).contains(&destinations.len())
+        && destinations.len().is_multiple_of(result.limbs())
         && (*place as usize) < shape.chunks();
     require(fits, Structure, format_args!("a pass of rank {rank} is outside the limits"))?;
     for cell in pass.cells() {
@@ -75,7 +76,8 @@ fn check_pass(
     for &cell in destinations {
         require(is_allowed(cell, true), Structure, format_args!("rank {rank} writes {cell}"))?;
         let is_own = matches!(cell.memory, Memory::Scratch | Memory::Packets);
-        require(is_own || outputs.contains(&cell), Clobber, format_args!("{cell} is no result"))?;
+        let is_result = outputs.contains(&cell) && !result.is_wide();
+        require(is_own || is_result, Clobber, format_args!("{cell} is no result"))?;
     }
     sources.iter().map(|source| source.cell).try_for_each(|cell| {
         require(is_allowed(cell, false), Structure, format_args!("rank {rank} reads {cell}"))

@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use ringsmith_compiler::internal::arithmetic_code;
+use ringsmith_compiler::internal::{Precision, operators};
 use ringsmith_compiler::{DataType, Error, ErrorKind, Lowering, Operator, Plan, Protocol};
 use ringsmith_kernels::direct_abi::MAX_RANKS;
-use ringsmith_kernels::local_abi::Combination;
+use ringsmith_kernels::local_abi::{Combination, Side};
 use ringsmith_library::{allreduce_allpairs, allreduce_ring, reduce_chain};
 
 use super::CudaExecutor;
@@ -90,16 +90,17 @@ fn check_common_kernels(executor: &CudaExecutor) -> Result<(), Error> {
     let (from, to) = (gpu.holding(&given)?, gpu.zeros(size_of_val(&given[..]))?);
     let (launcher, bytes) = (executor.site.launcher(&gpu.stream), size_of_val(&given[..]) as u64);
     launcher.copy_by_kernel(to.address(), from.address(), bytes)?;
+    let [from_side, to_side] =
+        [&from, &to].map(|it| Side { address: it.address(), divisor: 1, stride: 0 });
     launcher.combine(&Combination {
-        result: to.address(),
-        left: to.address(),
-        right: from.address(),
+        result: to_side,
+        left: to_side,
+        right: from_side,
         bytes,
-        arithmetic: arithmetic_code(DataType::U32, Operator::Sum),
+        operators: operators(DataType::U32, Operator::Sum, Precision::Element),
         scales: 1,
         scalar: 2,
         scalar_address: 0,
-        divisor: 0,
     })?;
     let mut found = vec![0_u32; given.len()];
     to.read(&gpu.stream, 0, &mut found)?;

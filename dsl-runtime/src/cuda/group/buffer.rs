@@ -11,7 +11,7 @@ use ringsmith_compiler::Error;
 
 use crate::cuda::comm::follow;
 use crate::cuda::driver::{Memory, Stream};
-use crate::element::Reduction;
+use crate::element::{Erased, Reduction};
 use crate::{CudaRegistered, Element, PreMulSumOnDevice, ReduceOp};
 use sealed::Lent;
 
@@ -47,7 +47,7 @@ pub trait CudaBufferMut<T>: sealed::Output<T> {}
 pub trait CudaOp<T>: sealed::Op<T> {}
 
 pub(super) mod sealed {
-    use super::{Arc, CudaSlice, CudaStream, Error, Memory, Reduction, Stream, SyncOnDrop};
+    use super::{Arc, CudaSlice, CudaStream, Erased, Error, Memory, Reduction, Stream, SyncOnDrop};
 
     /// Device memory that a kernel on the lending stream may use for as long as this lives.
     pub struct Lent<'a> {
@@ -57,7 +57,7 @@ pub(super) mod sealed {
 
     pub(super) enum Source<'a> {
         Device { _guard: SyncOnDrop<'a> },
-        Host { copy: Memory, stream: Stream, returns_to: &'a mut [u8] },
+        Host { copy: Memory, stream: Stream, returns_to: Erased<'a> },
     }
 
     pub trait Input<T> {
@@ -86,7 +86,9 @@ impl Lent<'_> {
     /// Copies a staged output back.
     pub(super) fn give_back(self) -> Result<(), Error> {
         match self.source {
-            Source::Host { copy, stream, returns_to } => copy.read(&stream, 0, returns_to),
+            Source::Host { copy, stream, returns_to } => {
+                returns_to.fill(|bytes| copy.read(&stream, 0, bytes))
+            }
             Source::Device { .. } => Ok(()),
         }
     }
@@ -146,7 +148,7 @@ impl<T: Element> sealed::Input<T> for Vec<T> {
         let (copy, stream) = upload(stream, self)?;
         Ok(Lent {
             address: copy.address(),
-            source: Source::Host { copy, stream, returns_to: &mut [] },
+            source: Source::Host { copy, stream, returns_to: Erased::Bytes(&mut []) },
         })
     }
 }
@@ -154,7 +156,7 @@ impl<T: Element> sealed::Input<T> for Vec<T> {
 impl<T: Element> sealed::Output<T> for Vec<T> {
     fn lend_mut<'a>(&'a mut self, stream: &'a Arc<CudaStream>) -> Result<Lent<'a>, Error> {
         let (copy, stream) = upload(stream, self)?;
-        let returns_to = bytemuck::cast_slice_mut(self);
+        let returns_to = T::erase(self);
         Ok(Lent { address: copy.address(), source: Source::Host { copy, stream, returns_to } })
     }
 }

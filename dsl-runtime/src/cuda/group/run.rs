@@ -45,12 +45,8 @@ impl CudaGroup {
     ) -> Result<Duration, Error> {
         self.check_usable()?;
         let reduction = op.reduction();
-        let shape = sequence.check(
-            self.ranks(),
-            inputs.map(<[_]>::len),
-            outputs.len(),
-            reduction.operator,
-        )?;
+        let shape =
+            sequence.check(self.ranks(), inputs.map(<[_]>::len), outputs.len(), reduction)?;
         let lengths = outputs.iter().enumerate().map(|(rank, output)| {
             (inputs.map_or(output.elements(), |inputs| inputs[rank].elements()), output.elements())
         });
@@ -95,8 +91,10 @@ impl CudaGroup {
         // A rank scales what it loads from a peer by its own scalar.
         let is_registered = self.peers_reach(shape, &inputs, &outputs) && scalars.len() <= 1;
         let load = Load::new(share_bytes, is_registered, reduction.operator);
-        let options =
-            |plan: &&Plan| Ok(Options::default().with_lowering(self.lowering_under(plan, load)?));
+        let options = |plan: &&Plan| {
+            let plan = plan.specialised(reduction.data_type, reduction.operator, None);
+            Ok(Options::default().with_lowering(self.lowering_under(plan, load)?))
+        };
         let options = sequence.plans.iter().map(options).collect::<Result<Vec<_>, Error>>()?;
 
         if is_registered && !self.gpus.is_one_grid {

@@ -1,5 +1,7 @@
 //! A plan's connections and tables, and its launches through FIFOs.
 
+use std::ops::Range;
+
 use ringsmith_compiler::internal::{Channel, ExecutableBlock, Layout, Pipeline, Rank, Tuning};
 use ringsmith_compiler::{Error, Lowering, Plan};
 use ringsmith_kernels::abi::{
@@ -159,11 +161,9 @@ fn fits(
     launching.calls.iter().enumerate().map(fit)
 }
 
-/// Whether the call is one kernel, with nothing before or after it.
-pub(super) fn is_one_launch(launching: Launching<'_>, workspace: &Workspace) -> bool {
-    let (plan, share_bytes) = (launching.kind.plan, launching.kind.call.share_bytes());
-    Layout::new(plan, share_bytes).scratch_bytes(plan) <= workspace.slice_bytes
-        && !fits(launching, |_| 0).any(|fit| fit.needs_copies())
+/// Whether the call needs no copies before or after its kernels.
+pub(super) fn is_placed_well(launching: Launching<'_>) -> bool {
+    !fits(launching, |_| 0).any(|fit| fit.needs_copies() || fit.staged_bytes > 0)
 }
 
 pub(super) fn launch(
@@ -188,7 +188,7 @@ pub(super) fn launch(
         fits.clone().try_for_each(|fit| fit.copy_in(launcher))?;
         kernel.launch(
             launching,
-            layout,
+            (layout, 0..layout.chunk_bytes),
             scratch,
             fits.clone().map(|fit| fit.buffers.map(|it| it.address)),
         )?;
@@ -196,7 +196,9 @@ pub(super) fn launch(
     }
 
     // Peers may cut the call elsewhere or not at all, so slices are whole tiles.
-    let (scratch_chunks, packed_chunks) = (plan.executable().scratch_chunks, Slice::chunks(plan));
+    let (is_placed_well, scratch_chunks) =
+        (is_placed_well(launching), plan.executable().scratch_chunks);
+    let packed_chunks = if is_placed_well { 0 } else { Slice::chunks(plan) };
     let tile_bytes = tables.pipeline.tile_bytes;
     let tile_of_all = (scratch_chunks + packed_chunks) * plan.instances() * tile_bytes;
     let tiles = (workspace.slice_bytes / tile_of_all).max(1);
@@ -204,17 +206,14 @@ pub(super) fn launch(
     let chunk = plan.instances() * tiles * tile_bytes;
     let packed =
         |z: usize| scratch + ((calls.len() * scratch_chunks + z * packed_chunks) * chunk) as u64;
-    let is_placed_well =
-        !fits(launching, |_| 0).any(|fit| fit.needs_copies() || fit.staged_bytes > 0);
     for slice in Slice::all(plan, layout, Arrangement::ByInstance, tiles * tile_bytes) {
-        let launching =
-            if slice.offset == 0 { launching } else { launching.with_role(Role::Silent) };
-        if is_placed_well && slice.offset + slice.bytes <= layout.body_bytes {
-            let buffers = fits(launching, |_| 0)
-                .map(|fit| fit.buffers.map(|it| it.address + slice.offset as u64));
+        let has_compared = slice.offset > 0 && launching.agreement.role == Role::Compares;
+        let launching = if has_compared { launching.with_role(Role::Silent) } else { launching };
+        if is_placed_well {
+            let buffers = fits(launching, |_| 0).map(|fit| fit.buffers.map(|it| it.address));
             kernel.launch(
                 launching,
-                Layout { chunk_bytes: slice.bytes, ..layout },
+                (layout, slice.offset..slice.offset + slice.bytes),
                 scratch,
                 buffers,
             )?;
@@ -223,7 +222,12 @@ pub(super) fn launch(
         let mut parts = calls.iter().enumerate();
         parts.clone().try_for_each(|(z, &part)| slice.pack(launcher, part, packed(z)))?;
         let buffers = (0..calls.len()).map(|z| slice.buffers(packed(z)));
-        kernel.launch(launching, Layout::new(plan, slice.share_bytes()), scratch, buffers)?;
+        kernel.launch(
+            launching,
+            (Layout::new(plan, slice.share_bytes()), 0..slice.bytes),
+            scratch,
+            buffers,
+        )?;
         parts.try_for_each(|(z, &part)| slice.unpack(launcher, part, packed(z)))?;
     }
     Ok(())
@@ -237,11 +241,11 @@ struct Kernel<'a> {
 }
 
 impl Kernel<'_> {
-    /// `buffers` are the input and output of each of the grid's ranks.
+    /// It moves a `slice` of every chunk. `buffers` are the input and output of each of the grid's ranks.
     fn launch(
         &self,
         launching: Launching<'_>,
-        layout: Layout,
+        (layout, slice): (Layout, Range<usize>),
         scratch: u64,
         buffers: impl Iterator<Item = [u64; 2]>,
     ) -> Result<(), Error> {
@@ -264,7 +268,8 @@ impl Kernel<'_> {
             scratch,
             share_bytes: layout.share_bytes as u64,
             body_bytes: layout.body_bytes as u64,
-            chunk_bytes: layout.chunk_bytes as u64,
+            slice_start: slice.start as u64,
+            slice_bytes: slice.len() as u64,
             tile_bytes: pipeline.tile_bytes as u64,
             fifo_bytes: pipeline.fifo_bytes as u64,
             piece_chunks: piece_chunks as u64,

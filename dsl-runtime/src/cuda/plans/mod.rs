@@ -233,8 +233,7 @@ impl Plans {
         if candidate.lowering != Lowering::Fifo {
             return form.launch(launching, workspace);
         }
-        let is_attempted =
-            fifo::is_one_launch(launching, workspace) && form.attempt(launching, workspace)?;
+        let is_attempted = fifo::is_placed_well(launching) && form.attempt(launching, workspace)?;
         let role = if is_attempted { Role::FallsBack } else { Role::Compares };
         fifo::launch(launching.with_role(role), prepared, workspace)
     }

@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 
 use ringsmith_compiler::internal::{
-    Buffer, Channel, Instruction, Layout, Operand, Rank, VECTOR, arithmetic_code,
+    Buffer, Channel, Encoding, Instruction, Layout, Operand, Rank, VECTOR, operators,
 };
 use ringsmith_compiler::{Error, ErrorKind, Operator, Plan};
-use ringsmith_kernels::local_abi::Combination;
+use ringsmith_kernels::local_abi::{Combination, Side};
 use rustc_hash::FxHashMap;
 
 use super::placement::{Arrangement, Slice};
@@ -20,20 +20,35 @@ use crate::cuda::mesh::{Mesh, Posted};
 /// The place of a chunk in a rank's workspace: the packed buffers, then scratch, then spare ones.
 type Cell = usize;
 
+/// A value in one cell, or in a cell for each of its limbs.
+#[derive(Clone, Copy)]
+struct Held {
+    cell: Cell,
+    encoding: Encoding,
+    /// How far apart the limbs' cells are.
+    stride: usize,
+}
+
+impl Held {
+    fn in_spare(cell: Cell, encoding: Encoding) -> Self {
+        Self { cell, encoding, stride: 1 }
+    }
+}
+
 /// `result = left ⊕ right`, on one rank.
 struct Operation {
     rank: Rank,
-    result: Cell,
-    left: Option<Cell>,
-    right: Cell,
+    result: Held,
+    left: Option<Held>,
+    right: Held,
     is_raw: bool,
-    completes: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Message {
     from: (Rank, Cell),
     to: (Rank, Cell),
+    cells: usize,
 }
 
 #[derive(Default)]
@@ -45,6 +60,8 @@ struct Round {
 /// A rank's cells for partial results and messages.
 #[derive(Clone)]
 struct Spares {
+    /// How many cells each has.
+    limbs: usize,
     end: Cell,
     free: Vec<Cell>,
 }
@@ -52,8 +69,8 @@ struct Spares {
 impl Spares {
     fn take(&mut self) -> Cell {
         self.free.pop().unwrap_or_else(|| {
-            self.end += 1;
-            self.end - 1
+            self.end += self.limbs;
+            self.end - self.limbs
         })
     }
 }
@@ -73,8 +90,11 @@ struct Scheduler<'a> {
 impl<'a> Scheduler<'a> {
     fn new(plan: &'a Plan) -> Self {
         let executable = plan.executable();
-        let spares =
-            Spares { end: Slice::chunks(plan) + executable.scratch_chunks, free: Vec::new() };
+        let spares = Spares {
+            limbs: plan.precision().limbs(),
+            end: Slice::chunks(plan) + executable.scratch_chunks,
+            free: Vec::new(),
+        };
         Self {
             plan,
             positions: executable.ranks.iter().map(|blocks| vec![(0, 0); blocks.len()]).collect(),
@@ -100,7 +120,7 @@ impl<'a> Scheduler<'a> {
             }
             let mut round =
                 Round { operations: std::mem::take(&mut self.operations), ..Round::default() };
-            for (channel, message @ Message { from, to }) in self.under_way.drain(..) {
+            for (channel, message @ Message { from, to, .. }) in self.under_way.drain(..) {
                 self.spares[from.0.index()].free.push(from.1);
                 self.arrived.entry((from.0, to.0, channel)).or_default().push_back(to.1);
                 round.messages.push(message);
@@ -147,7 +167,10 @@ impl<'a> Scheduler<'a> {
                 Some(peer) => {
                     // Messages land after all of the round's operations, so any free cell will do.
                     let to = (peer, self.spares[peer.index()].take());
-                    self.under_way.push((block.channel, Message { from: (rank, result), to }));
+                    self.under_way.push((
+                        block.channel,
+                        Message { from: (rank, result), to, cells: instruction.result.limbs() },
+                    ));
                 }
                 None => self.spares[rank.index()].free.push(result),
             }
@@ -166,38 +189,44 @@ impl<'a> Scheduler<'a> {
         chunk: u32,
         received: Option<Cell>,
     ) -> Cell {
-        let cell = |Operand { buffer, index, .. }: Operand| {
+        let held = |Operand { buffer, index, encoding, .. }: Operand| {
             let start = match buffer {
                 Buffer::Input => 0,
                 Buffer::Output => Slice::output_chunk(self.plan),
                 Buffer::Scratch => Slice::chunks(self.plan),
             };
-            start + (index + chunk) as usize
+            let stride = self.plan.executable().limb_stride;
+            Held { cell: start + (index + chunk) as usize, encoding, stride }
         };
-        let result = received.unwrap_or_else(|| self.spares[rank.index()].take());
-        let plain = |result, right| Operation {
-            rank,
-            result,
-            left: None,
-            right,
-            is_raw: false,
-            completes: false,
-        };
-        for (at, &read) in instruction.reads.iter().enumerate() {
-            let left = (at > 0 || received.is_some()).then_some(result);
-            let completes = instruction.completes && at + 1 == instruction.reads.len();
+        let (spares, unrounded) =
+            (&mut self.spares[rank.index()], self.plan.precision().unrounded());
+        let spare = if instruction.reads.is_empty() { received } else { None }
+            .unwrap_or_else(|| spares.take());
+        spares.free.extend(received.filter(|&cell| cell != spare));
+        let mut left = received.map(|cell| Held::in_spare(cell, instruction.received));
+        for (done, &read) in (1..).zip(&instruction.reads) {
+            let is_last = done == instruction.reads.len();
+            let result =
+                Held::in_spare(spare, if is_last { instruction.result } else { unrounded });
             self.operations.push(Operation {
+                rank,
+                result,
                 left,
+                right: held(read),
                 is_raw: read.raw,
-                completes,
-                ..plain(result, cell(read))
+            });
+            left = Some(result);
+        }
+        if let Some((written, right)) = instruction.writes.zip(left) {
+            self.operations.push(Operation {
+                rank,
+                result: held(written),
+                left: None,
+                right,
+                is_raw: false,
             });
         }
-        if instruction.completes && instruction.reads.is_empty() {
-            self.operations.push(Operation { completes: true, ..plain(result, result) });
-        }
-        self.operations.extend(instruction.writes.map(|written| plain(cell(written), result)));
-        result
+        spare
     }
 }
 
@@ -217,6 +246,7 @@ impl Plans {
             (self.workspace.slice_bytes / (cells * plan.instances() * VECTOR)).max(1) * VECTOR;
         let room = self.workspace.room(gpu, cells * plan.instances() * most)?;
         let operator = plan.effective_operator(reduction.operator)?;
+        let operators = operators(reduction.data_type, operator, plan.precision());
         let (scalar, scalar_address) = launching.scalar();
         let mut transfers = vec![Vec::new(); calls.len()];
         for slice in
@@ -229,26 +259,30 @@ impl Plans {
             for Round { operations, messages } in &rounds {
                 for (z, operation) in operations.iter().filter_map(|it| Some((z_of(it.rank)?, it)))
                 {
-                    let divides = operation.completes && operator == Operator::Avg;
+                    let side = |Held { cell, encoding, stride }| Side {
+                        address: address(z, cell),
+                        divisor: encoding.divisor().into(),
+                        stride: (stride * bytes) as u64,
+                    };
                     launcher.combine(&Combination {
-                        result: address(z, operation.result),
-                        left: operation.left.map_or(0, |cell| address(z, cell)),
-                        right: address(z, operation.right),
+                        result: side(operation.result),
+                        left: operation.left.map(side).unwrap_or_default(),
+                        right: side(operation.right),
                         bytes: bytes as u64,
-                        arithmetic: arithmetic_code(reduction.data_type, operator),
+                        operators,
                         scales: (operation.is_raw && operator == Operator::PreMulSum).into(),
                         scalar,
                         scalar_address,
-                        divisor: if divides { plan.ranks() as u64 } else { 0 },
                     })?;
                 }
                 for batch in messages.chunks(most_transfers / 2) {
                     transfers.iter_mut().for_each(Vec::clear);
-                    for (number, &Message { from, to }) in batch.iter().enumerate() {
+                    for (number, &Message { from, to, cells }) in batch.iter().enumerate() {
                         for ((rank, cell), peer, sends) in [(from, to.0, true), (to, from.0, false)]
                         {
                             if let Some(z) = z_of(rank) {
-                                let region = Region { address: address(z, cell), bytes };
+                                let region =
+                                    Region { address: address(z, cell), bytes: cells * bytes };
                                 transfers[z].push(Posted::of_bytes(number, peer, sends, region));
                             }
                         }

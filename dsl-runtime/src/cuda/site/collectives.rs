@@ -1,7 +1,7 @@
 //! Takes each rank's part of a collective call, and launches the call once all have come.
 
 use ringsmith_compiler::internal::Rank;
-use ringsmith_compiler::{Error, ErrorKind};
+use ringsmith_compiler::{DataType, Error, ErrorKind};
 use ringsmith_kernels::call_abi::Agreement;
 use smallvec::SmallVec;
 
@@ -249,7 +249,11 @@ impl Site {
                         mesh_for(meshes, Purpose::Parts)?,
                         most_transfers(&self.sites),
                     ),
-                }
+                }?;
+                // A call that fails can leave any bytes, which safe code could then read as `bool`s.
+                let mut of_bools =
+                    calls.iter().filter(|(_, it)| it.reduction.data_type == DataType::Bool);
+                of_bools.try_for_each(|(_, call)| launcher.clean_bools(call.output))
             },
         )
     }

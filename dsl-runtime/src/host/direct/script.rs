@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use ringsmith_compiler::internal::{Cell, Direct, Layout, Memory, Pass, Rank, StageEnd, VECTOR};
+use ringsmith_compiler::internal::{
+    Cell, Direct, Encoding, Layout, Memory, Pass, Rank, StageEnd, VECTOR,
+};
 use ringsmith_compiler::{Lowering, Plan};
 use smallvec::SmallVec;
 
@@ -24,7 +26,7 @@ pub(super) struct Run {
     pub(super) bytes: usize,
     /// If so, each tile does a part of it, and otherwise the last does it all.
     pub(super) is_body: bool,
-    pub(super) completes: bool,
+    pub(super) result: Encoding,
     /// A bit for each source that is raw.
     pub(super) raw: u32,
     /// A bit for each destination that is an output to stream, and for each that is a packet.
@@ -126,7 +128,7 @@ impl Script {
             bytes: (run.bytes - skipped).min(self.tile_bytes),
             raw: run.raw,
             streamed: run.streamed | if streams_packets { run.packets } else { 0 },
-            completes: run.completes,
+            result: run.result,
         }
     }
 
@@ -266,7 +268,7 @@ impl Writer<'_> {
         let Self { layout, instances, room, streams, .. } = *self;
         let chunks = self.form.shape.chunks();
         let in_chunks = instance * layout.chunk_bytes + remainder.map_or(0, |_| layout.body_bytes);
-        let operand = |cell: Cell| {
+        let operand = |cell: Cell, encoding| {
             let index = cell.index as usize;
             let body = (instance * chunks + index % chunks) * layout.body_bytes;
             let in_buffer = index / chunks * layout.share_bytes + remainder.unwrap_or(body);
@@ -281,13 +283,13 @@ impl Writer<'_> {
                     room.offset(cell) + flag_bytes(instances * layout.chunk_bytes) + in_chunks,
                 ),
             };
-            Operand { base, offset }
+            Operand { base, offset, encoding }
         };
         let operands = &mut self.script.operands;
         let first = operands.len();
-        operands.extend(pass.sources.iter().map(|source| operand(source.cell)));
+        operands.extend(pass.sources.iter().map(|source| operand(source.cell, source.encoding)));
         let middle = operands.len();
-        operands.extend(destinations.clone().map(operand));
+        operands.extend(destinations.clone().map(|cell| operand(cell, pass.result)));
         let those_in = |memory| bits(destinations.clone().map(|cell| cell.memory == memory));
         self.script.actions.push(Action::Fold(Run {
             raw: bits(pass.sources.iter().map(|source| source.raw)),
@@ -297,7 +299,7 @@ impl Writer<'_> {
             destinations: middle..operands.len(),
             bytes,
             is_body: remainder.is_none(),
-            completes: pass.completes,
+            result: pass.result,
         }));
     }
 }

@@ -1,6 +1,6 @@
 //! The memories that a direct form's operands are in, by number, and its passes over them.
 
-use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::internal::{Encoding, Rank};
 
 /// Names some memory that operands are in.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +48,7 @@ impl Base {
 pub(in crate::host) struct Operand {
     pub(in crate::host) base: Base,
     pub(in crate::host) offset: usize,
+    pub(in crate::host) encoding: Encoding,
 }
 
 /// A fold of `bytes` of each operand, after those that are `skipped`.
@@ -60,5 +61,5 @@ pub(in crate::host) struct Pass<'a> {
     /// A bit for each source that is raw, and for each destination that is streamed.
     pub(in crate::host) raw: u32,
     pub(in crate::host) streamed: u32,
-    pub(in crate::host) completes: bool,
+    pub(in crate::host) result: Encoding,
 }

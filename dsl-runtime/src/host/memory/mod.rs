@@ -22,7 +22,7 @@ mod plan_call;
 mod span;
 mod window;
 
-pub(super) use arithmetic::{Arithmetic, Fold, MAX_SOURCES, Operands};
+pub(super) use arithmetic::{Arithmetic, Fold, MAX_LIMBS, MAX_SOURCES, Operands};
 pub(super) use base::{Base, Operand, PACKETS, Pass};
 pub(super) use exchange::{Exchange, flag_bytes};
 pub(super) use fifo::{Fifo, FifoKey, Receiver, Room, Sender, fifo_tuning};

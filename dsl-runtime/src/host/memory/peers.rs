@@ -322,7 +322,7 @@ impl<'a> Access<'a> {
     #[inline(always)]
     pub(in crate::host) fn fold(&mut self, pass: &Pass<'_>, arithmetic: &Arithmetic) {
         let span = self.spans(pass);
-        let mut fold = self.operands.fold(pass.bytes, pass.completes);
+        let mut fold = self.operands.fold(pass.bytes, pass.result);
         fold.set([pass.sources, pass.destinations], span, [pass.raw, pass.streamed]);
         arithmetic.fold(&fold);
     }
@@ -345,11 +345,11 @@ impl<'a> Access<'a> {
         for offset in (0..pass.bytes).step_by(step) {
             let (skipped, bytes) = (pass.skipped + offset, step.min(pass.bytes - offset));
             let span = self.spans(&Pass { skipped, bytes, ..*pass });
-            let mut fold = self.operands.fold(bytes, pass.completes);
+            let mut fold = self.operands.fold(bytes, pass.result);
             for (number, source) in pass.sources.iter().enumerate() {
                 let is_raw = pass.raw >> number & 1 == 1;
                 let Some(rank) = elsewhere(source) else {
-                    fold.read(span(source), is_raw);
+                    fold.read(span(source), is_raw, source.encoding);
                     continue;
                 };
                 // A copy goes straight to its destination, and then onto itself, which does nothing.
@@ -357,7 +357,7 @@ impl<'a> Access<'a> {
                     if is_copy { span(&pass.destinations[0]) } else { copies.piece(number, bytes) };
                 let start = self.places[source.base.index()].region.address;
                 copies.memory().read(rank, start + (source.offset + skipped) as u64, near)?;
-                fold.read(near, is_raw);
+                fold.read(near, is_raw, source.encoding);
             }
             for (number, destination) in pass.destinations.iter().enumerate() {
                 fold.write(span(destination), pass.streamed >> number & 1 == 1);

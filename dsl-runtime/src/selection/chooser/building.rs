@@ -1,5 +1,6 @@
 //! Builds algorithms when they are first needed, with every launch that they may later be given.
 
+use ringsmith_compiler::internal::Precision;
 use ringsmith_compiler::{Error, Lowering, Plan};
 
 use super::Chooser;
@@ -18,7 +19,9 @@ impl<B: Backend> Chooser<B> {
         // It can be only if it fits, which it does wherever the placement is open.
         let in_place = request.in_place || description.buffer_mode == BufferMode::InPlace;
         match description.kind {
-            Kind::Dsl => Variant { entry, root: request.root, in_place },
+            Kind::Dsl => {
+                Variant { entry, root: request.root, in_place, precision: Precision::Element }
+            }
             Kind::Native => Variant::native(entry),
         }
     }
@@ -46,6 +49,15 @@ impl<B: Backend> Chooser<B> {
             }
             self.cache.keep_built(variant, built);
         }
+        let written = self.cache.prepared(variant)?.written.clone();
+        let Some(plan) = written.plan.as_ref().map(|plan| request.specialise(plan)) else {
+            return Some(written);
+        };
+        let variant = Variant { precision: plan.precision(), ..variant };
+        if self.cache.built(variant).is_none() {
+            let candidate = self.as_written(entry, Some(plan.clone()), plan.fingerprint());
+            self.cache.keep_built(variant, Ok(Prepared::new(candidate, None)));
+        }
         Some(self.cache.prepared(variant)?.written.clone())
     }
 
@@ -67,15 +79,18 @@ impl<B: Backend> Chooser<B> {
                 return Err(Error::invalid("what it built is not of the kind that it describes"));
             }
         };
-        let written = Candidate {
+        Ok(Prepared::new(self.as_written(entry, plan, identity), native))
+    }
+
+    fn as_written(&self, entry: usize, plan: Option<Plan>, identity: u64) -> Candidate {
+        Candidate {
             family: Family::Shared(plan.iter().cloned().collect()),
             plan,
             lowering: Lowering::Fifo,
-            label: Label::new(&description.name, identity),
+            label: Label::new(&self.description(entry).name, identity),
             entry: Some(entry),
             by: ChosenBy::Caller,
-        };
-        Ok(Prepared::new(written, native))
+        }
     }
 
     /// The algorithm whose `plan` has been [`written`](Self::written), run in this way.
@@ -86,7 +101,8 @@ impl<B: Backend> Chooser<B> {
         launch: Launch,
         request: &Request<'_>,
     ) -> Result<Option<Candidate>, Error> {
-        let (variant, algorithm) = (self.variant(entry, request), &self.collection.entries[entry]);
+        let variant = Variant { precision: plan.precision(), ..self.variant(entry, request) };
+        let algorithm = &self.collection.entries[entry];
         let Some(prepared) = self.cache.prepared(variant) else { return Ok(None) };
         let (Machine::Cuda(gpus), Lowering::Fifo) = (self.machine, lowering) else {
             return Ok(Some(Candidate { lowering, ..prepared.launched(launch)?.clone() }));

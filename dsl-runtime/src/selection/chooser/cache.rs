@@ -1,5 +1,6 @@
 //! The candidates that one rank has made, and when each is forgotten.
 
+use ringsmith_compiler::internal::Precision;
 use ringsmith_compiler::{Collective, DataType, Error, Lowering, Operator, Plan, Protocol};
 use rustc_hash::FxHashMap;
 
@@ -91,6 +92,8 @@ struct Key {
     registered: bool,
     forced: Option<Lowering>,
     blocks: Option<usize>,
+    batch_invariance: Option<bool>,
+    wide_partials: bool,
 }
 
 impl Key {
@@ -106,6 +109,8 @@ impl Key {
             registered: request.registered,
             forced: request.options.lowering(),
             blocks: request.options.blocks(),
+            batch_invariance: request.options.batch_invariance(),
+            wide_partials: request.options.wide_partials(),
         }
     }
 }
@@ -123,12 +128,14 @@ pub(super) struct Variant {
     pub(super) entry: usize,
     pub(super) root: usize,
     pub(super) in_place: bool,
+    /// The algorithm builds the one for `Element`, and the others are specialised from that.
+    pub(super) precision: Precision,
 }
 
 impl Variant {
     /// One value of a native algorithm serves all calls.
     pub(super) fn native(entry: usize) -> Self {
-        Self { entry, root: 0, in_place: false }
+        Self { entry, root: 0, in_place: false, precision: Precision::Element }
     }
 }
 

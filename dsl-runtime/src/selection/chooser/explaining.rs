@@ -15,8 +15,13 @@ impl<B: Backend> Chooser<B> {
         // One rank may ask alone, so nothing that is built here may decide a later call.
         let built = self.cache.variants();
         let chosen = options.check_placement(in_place).and_then(|()| self.decide(request));
+        let reasons = self.reasons(request, chosen.as_ref().ok());
+        let is_batch_invariant =
+            chosen.as_ref().is_ok_and(|it| self.is_batch_invariant(request, it));
         let explanation = Explanation {
-            reasons: self.reasons(request, chosen.as_ref().ok()),
+            reasons,
+            is_batch_invariant,
+            depends_on_order: request.depends_on_order(),
             lowering: chosen.as_ref().ok().filter(|it| it.plan.is_some()).map(|it| it.lowering),
             chosen: chosen.map(|it| self.name_of(&it).to_owned()),
         };

@@ -3,6 +3,7 @@
 mod building;
 mod cache;
 mod explaining;
+mod invariance;
 mod order;
 #[cfg(test)]
 mod tests;
@@ -65,6 +66,7 @@ impl<B: Backend> Chooser<B> {
     }
 
     fn adopt(&mut self, plan: &Plan, request: &Request<'_>) -> Result<Candidate, Error> {
+        let plan = request.specialise(plan);
         let lowering = self.lower(plan, request)?;
         let given = self.cache.given(plan)?;
         let written = Candidate::given(plan, lowering, given.label);
@@ -86,6 +88,7 @@ impl<B: Backend> Chooser<B> {
             return Ok(known.clone());
         }
         let candidate = self.decide(request)?;
+        self.warn_if_unordered(request, &candidate);
         self.cache.keep_choice(request, candidate.clone());
         Ok(candidate)
     }
@@ -171,7 +174,8 @@ impl<B: Backend> Chooser<B> {
     }
 
     fn entries_for(&self, request: &Request<'_>) -> impl Iterator<Item = usize> {
-        (0..self.collection.entries.len())
+        self.collection
+            .visible()
             .filter(|&entry| self.description(entry).collective == request.collective)
     }
 }

@@ -56,7 +56,7 @@ impl<B: Backend> Chooser<B> {
         Ok(None)
     }
 
-    fn fitting(&self, request: &Request<'_>) -> impl Iterator<Item = usize> {
+    pub(super) fn fitting(&self, request: &Request<'_>) -> impl Iterator<Item = usize> {
         self.entries_for(request).filter(|&entry| self.misfit(entry, request).is_none())
     }
 
@@ -122,7 +122,7 @@ impl<B: Backend> Chooser<B> {
     fn by_model(&mut self, request: &Request<'_>) -> Offer {
         // A job does not know how its GPUs are linked.
         let Machine::Host { .. } = self.machine else { return Ok(None) };
-        let class = Class::new(request.series(), request.bytes(), request.options.lowering());
+        let class = Class::of(self.machine, request);
         let ranking = policy::ranking(self.machine, request.ranks, class);
         // A collection starts with the built-ins.
         for &(entry, lowering) in &*ranking {
@@ -151,14 +151,13 @@ impl<B: Backend> Chooser<B> {
         }
     }
 
-    /// The built-in that rules give the size, or else any algorithm that fits.
+    /// The built-in that rules give the size, or else any algorithm that fits and may run.
     fn suited(&self, request: &Request<'_>) -> Result<Option<usize>, Error> {
-        let Request { collective, ranks, registered, options, .. } = *request;
-        let (bytes, forced) = (request.bytes() as usize, options.lowering());
-        let name =
-            policy::algorithm(self.machine, collective, ranks, bytes, registered, forced)?.name();
-        let suited = self.named(name, request).filter(|&it| self.misfit(it, request).is_none());
-        Ok(suited.or_else(|| self.fitting(request).next()))
+        let name = policy::algorithm(self.machine, request)?.name();
+        let suited = ringsmith_library::ALL.iter().position(|built_in| built_in.name() == name);
+        let suited = suited.filter(|&it| self.misfit(it, request).is_none());
+        let any_will_do = !policy::wants_rank_order(self.machine, request);
+        Ok(suited.or_else(|| self.fitting(request).next().filter(|_| any_will_do)))
     }
 
     /// The candidate, if the request can be served in just this way.

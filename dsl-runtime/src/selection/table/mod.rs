@@ -105,6 +105,12 @@ impl TuningTable {
         })
     }
 
+    /// Whether any row names `algorithm`.
+    pub(super) fn has(&self, algorithm: &Description) -> bool {
+        let its = (algorithm.collective, &algorithm.name);
+        self.rows.iter().any(|row| (row.series.collective, &row.candidate.algorithm) == its)
+    }
+
     /// Those of all rows that run `algorithm` through FIFOs.
     pub(super) fn launches_of(&self, algorithm: &Description) -> impl Iterator<Item = Launch> {
         let is_its = |row: &&Row| {

@@ -8,8 +8,8 @@
 //! Slots need no credits, since a call ends only after all ranks have finished the one before.
 
 use super::pass::{
-    Pass, Spot, batch, completed, each_destination, each_load, next_batch, packed_offset, sources,
-    tile_end,
+    Pass, Reduction, Spot, Stored, batch, each_destination, each_load, next_batch, packed_offset,
+    pass_functions, sources, tile_end,
 };
 use super::{gave_up_on_peer, state};
 use crate::abi::VECTOR_BYTES;
@@ -100,22 +100,25 @@ fn has_bit(set: u32, bit: u32) -> bool {
     set & 1 << bit != 0
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn packet_pass(at: u32, first: u32) {
-    let (pass, set, end) = (Pass(at), Set::current(), tile_end(first, launch!(items)));
+pass_functions!(run: packet_pass 1, packet_pass_double 2, packet_pass_quadruple 4);
+
+#[inline(always)]
+fn run<const LIMBS: usize>(pass: Pass, first: u32) {
+    let (set, end) = (Set::current(), tile_end(first, launch!(items)));
     let is_slot = |destination: u32| has_bit(constant!(SLOT_DESTINATIONS), destination);
     let mut item = first + isa::thread();
     while item < end {
         let spot = Spot::of(item, pass.header().value());
-        let value = completed(reduce(pass, set, item, spot));
+        let mut result = reduce::<LIMBS>(pass, set, item, spot);
         // Peers are waiting for the packets, so those go first.
         each_destination!(|number| if is_slot(number) {
-            set.send(pass.destination(number), item, value);
+            set.send(pass.destination(number), item, result.take());
         });
         let mut own = constant!(OWN_DESTINATIONS);
         while own != 0 {
-            write(pass.destination(own.ilog2()), spot, value);
-            own ^= 1 << own.ilog2();
+            let lowest = own & own.wrapping_neg();
+            write(pass.destination((lowest - 1).count_ones()), spot, result.take());
+            own ^= lowest;
         }
         item += isa::threads();
     }
@@ -128,8 +131,8 @@ extern "C" fn packet_pass(at: u32, first: u32) {
 
 /// Polls a batch of sources together. A thread that gives up ends: there are no more barriers.
 #[inline(always)]
-fn reduce(pass: Pass, set: Set, item: u32, spot: Spot) -> Vector {
-    let (mut skipped, mut value) = (0, [0; 2]);
+fn reduce<const LIMBS: usize>(pass: Pass, set: Set, item: u32, spot: Spot) -> Stored<LIMBS> {
+    let (mut skipped, mut reduction) = (0, Reduction::EMPTY);
     loop {
         let slots = (constant!(SLOT_SOURCES) >> skipped) % (1 << batch());
         let is_used = |load: u32| load < batch() && skipped + load < sources();
@@ -162,10 +165,10 @@ fn reduce(pass: Pass, set: Set, item: u32, spot: Spot) -> Vector {
             let words = words[load as usize];
             let arrived = [unflagged(words[0]), unflagged(words[1])];
             let held = if has_bit(slots, load) { arrived } else { words[0] };
-            value = pass.reduce(value, skipped + load, held);
+            reduction.add(pass, skipped + load, held);
         });
         if !next_batch(&mut skipped) {
-            return value;
+            return reduction.result(pass);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! What both kinds of pass share: their arguments, and where an item is in a cell.
 //!
-//! The linker makes a copy of a pass function for each number of sources and destinations.
+//! The linker makes a copy of a pass function for each number of sources and destinations. Each
+//! function is here for accumulators of one limb, of two and of four.
 
 use super::state;
 use crate::abi::VECTOR_BYTES;
-use crate::device::arithmetic::{combine, divide, scale};
+use crate::device::arithmetic::{Total, has_wide_result, pushed, scale};
 use crate::device::isa::{self, Vector};
 use crate::direct_abi::{Resolved, Word};
 
@@ -73,22 +74,72 @@ impl Pass {
     pub(super) fn destination(self, destination: u32) -> Resolved {
         self.source(sources() + destination)
     }
+}
 
-    /// The reduction up to and including `source`, from the one before it and what it holds.
+/// A pass's reduction of one item, so far.
+#[derive(Clone, Copy)]
+pub(super) struct Reduction<const LIMBS: usize> {
+    total: Total<LIMBS>,
+    /// The latest sources that were limbs.
+    limbs: [Vector; LIMBS],
+}
+
+impl<const LIMBS: usize> Reduction<LIMBS> {
+    pub(super) const EMPTY: Self = Self { total: Total::EMPTY, limbs: [[0; 2]; LIMBS] };
+
+    /// Takes in what `source` holds. The first term starts it afresh.
     #[inline(always)]
-    pub(super) fn reduce(self, so_far: Vector, source: u32, mut value: Vector) -> Vector {
-        if constant!(SCALES) != 0 && self.source(source).word.is_raw() {
-            value = scale(value, state::read(field!(scalars)));
-        }
-        if source == 0 { value } else { combine(so_far, value) }
+    pub(super) fn add(&mut self, pass: Pass, source: u32, mut value: Vector) {
+        let is_among = |set: u32| LIMBS > 1 && set != 0 && set >> source & 1 != 0;
+        let term = if is_among(constant!(WIDE_SOURCES)) {
+            self.limbs = pushed(self.limbs, value);
+            if !is_among(constant!(LAST_LIMBS)) {
+                return;
+            }
+            Total::join(self.limbs)
+        } else {
+            if constant!(SCALES) != 0 && pass.source(source).word.is_raw() {
+                value = scale(value, state::read(field!(scalars)));
+            }
+            Total::widen(value, pass.source(source).word.divisor())
+        };
+        let first_term_end = if LIMBS == 1 { 0 } else { constant!(FIRST_TERM_END) };
+        self.total = if source == first_term_end { term } else { self.total.combine(term) };
+    }
+
+    #[inline(always)]
+    pub(super) fn result(self, pass: Pass) -> Stored<LIMBS> {
+        Stored(self.total.stored(pass.header().divisor()))
     }
 }
 
-/// Divides a finished average.
-#[inline(always)]
-pub(super) fn completed(value: Vector) -> Vector {
-    if constant!(DIVIDES) != 0 { divide(value) } else { value }
+/// A result as memory holds it. The next destination takes the first of these.
+#[derive(Clone, Copy)]
+pub(super) struct Stored<const LIMBS: usize>([Vector; LIMBS]);
+
+impl<const LIMBS: usize> Stored<LIMBS> {
+    /// Destinations take the limbs of a wide one in turn.
+    #[inline(always)]
+    pub(super) fn take(&mut self) -> Vector {
+        let first = self.0[0];
+        if has_wide_result::<LIMBS>() {
+            self.0 = pushed(self.0, first);
+        }
+        first
+    }
 }
+
+/// Defines a pass function for each size of accumulator, from one that is generic in it.
+macro_rules! pass_functions {
+    ($run:ident: $($name:ident $limbs:literal),+) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name(at: u32, first: u32) {
+            $run::<$limbs>(Pass(at), first);
+        }
+    )+};
+}
+
+pub(super) use pass_functions;
 
 /// The end of the tile that starts at item `first`, or `limit` if that comes sooner.
 #[inline(always)]

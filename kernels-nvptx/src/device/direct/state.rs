@@ -98,6 +98,11 @@ impl Word {
         self.0 & Self::RAW != 0
     }
 
+    #[inline(always)]
+    pub(super) fn divisor(self) -> u32 {
+        (self.0 >> Self::DIVISOR_AT) as u32 & 0x3fff
+    }
+
     /// A cell's index, a pass's place, or a set of peers.
     #[inline(always)]
     pub(super) fn value(self) -> u32 {

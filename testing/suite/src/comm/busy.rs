@@ -2,8 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use ringsmith::cudarc::driver::CudaSlice;
+use ringsmith::float8::F8E5M2;
 use ringsmith::prelude::*;
 use ringsmith::{Activity, Options};
+use ringsmith_measure::Sample;
 
 use super::calls::{COLLECTIVES, Trial};
 use super::graphs::{allow_capture, capture};
@@ -33,17 +35,25 @@ fn behind_a_receive<T>(comm: &CudaCommunicator, calls: impl FnOnce() -> Result<T
     Ok(outcome)
 }
 
-/// Float reductions, whose bits show the order of every ⊕.
-fn reduce_floats(comm: &CudaCommunicator) -> Result<Vec<f32>> {
+/// The bytes of float reductions, which show the order of every ⊕ and where it is rounded.
+fn reduce_floats(comm: &CudaCommunicator) -> Result<Vec<u8>> {
+    let factor = 0.3 + comm.rank() as f32;
+    let results = [
+        reduced(comm, ReduceOp::<f32>::Avg)?,
+        reduced(comm, ReduceOp::PreMulSum(factor))?,
+        reduced(comm, ReduceOp::PreMulSum(F8E5M2::from_f32(factor)))?,
+    ];
+    Ok(results.concat())
+}
+
+fn reduced<T: Sample>(comm: &CudaCommunicator, op: ReduceOp<T>) -> Result<Vec<u8>> {
     let values =
-        Vec::from_iter(pattern(comm.rank(), 1003, 0).into_iter().map(|bits| bits as f32 / 7e5));
-    let (input, mut all) = (comm.stream().clone_htod(&values)?, Vec::new());
+        pattern(comm.rank(), 1003, 0).into_iter().map(|bits| T::from_f64(f64::from(bits) / 7e5));
+    let (input, mut all) = (comm.stream().clone_htod(&Vec::from_iter(values))?, Vec::new());
     for name in ["allreduce_ring", "allreduce_allpairs"] {
-        for op in [ReduceOp::Avg, ReduceOp::PreMulSum(0.3 + comm.rank() as f32)] {
-            let mut output: CudaSlice<f32> = input.try_clone()?;
-            comm.with_options(&fifo().with_algorithm(name)).all_reduce(&input, &mut output, op)?;
-            all.extend(download(&output)?);
-        }
+        let mut output: CudaSlice<T> = input.try_clone()?;
+        comm.with_options(&fifo().with_algorithm(name)).all_reduce(&input, &mut output, op)?;
+        all.extend(bytemuck::cast_slice::<T, u8>(&download(&output)?));
     }
     Ok(all)
 }

@@ -18,14 +18,16 @@ mod self_check;
 mod transfers;
 
 pub use allocations::CountingAllocator;
-use ringsmith::Lowering;
+use ringsmith::{CudaCommunicator, Lowering};
 
-use crate::case::{Case, case};
+use crate::case::{Case, case, side_by_side};
+use crate::defaults;
 use job::{Script, confined_processes, pairs, processes, processes_with_victim, threads};
 
 pub(crate) fn cases() -> Vec<Case> {
     let everywhere: [(&str, usize, Script); _] = [
         ("as-selected", 3, hosts::as_selected),
+        ("defaults/same-bits", 3, |comm, _| defaults::same_bits_every_way(&comm, 67)),
         ("scalar-on-device", 1, calls::scalar_on_device),
         ("agreement/placements", 3, agreement::placements),
         ("agreement/placements-in-slices", 3, agreement::placements_in_slices),
@@ -127,6 +129,13 @@ pub(crate) fn cases() -> Vec<Case> {
                 failures::killed_between_replays(comm, lowering)
             }),
         ]);
+    }
+    for (ranks, count) in defaults::sizes(&[(2, 4), (3, 4), (8, 4), (18, 4), (3, defaults::LARGE)])
+    {
+        cases.push(case(format!("defaults/{ranks}-ranks/{count}-elements"), move |rig| {
+            let ranks = CudaCommunicator::from_streams(job::streams(rig, ranks)?)?;
+            side_by_side(ranks, |comm| defaults::promises(&comm, count))
+        }));
     }
     cases.extend(hosts::cases());
     cases.push(self_check::case());

@@ -1,9 +1,11 @@
 //! Each fault that a derivation could make, made by hand.
 
-use ringsmith::Lowering;
 use ringsmith::algorithms::*;
-use ringsmith::internal::{Cell, DirectDraft, DirectRank, Handshake, Memory, Pass, Rank, StageEnd};
+use ringsmith::internal::{
+    Cell, DirectDraft, DirectRank, Encoding, Handshake, Memory, Pass, Rank, StageEnd,
+};
 use ringsmith::prelude::*;
+use ringsmith::{DataType, Lowering, Operator};
 
 use crate::{built_ins, direct, plan};
 
@@ -72,7 +74,7 @@ fn faulty_passes_on_buffers_are_refused() {
     assert_eq!(found(|form| pass(form, 0).sources[1].cell.rank = Rank(0)), "result");
     assert_eq!(found(|form| pass(form, 0).destinations.truncate(3)), "result");
     assert_eq!(found(|form| pass(form, 0).sources[2].raw = false), "result");
-    assert_eq!(found(|form| pass(form, 0).completes = false), "result");
+    assert_eq!(found(|form| pass(form, 0).result = Encoding::Element { divisor: 4 }), "result");
     assert_eq!(found(|form| pass(form, 0).sources[0].cell.index = 4), "bounds");
     assert_eq!(found(|form| pass(form, 0).place = 1), "bounds");
     assert_eq!(found(|form| pass(form, 0).destinations[0].memory = Memory::Scratch), "bounds");
@@ -127,4 +129,35 @@ fn a_ring_may_not_take_a_short_cut() {
 fn a_lone_rank_must_still_scale_its_input() {
     let plan = plan(allreduce_ring::algorithm(), 1, true);
     assert_eq!(verdict(&plan, Lowering::Direct, |form| form.ranks[0].stages.clear()), "result");
+}
+
+#[test]
+fn a_form_that_rounds_otherwise_than_its_plan_is_refused() {
+    // Rank 0 sums 16 inputs into two limbs of scratch, and then adds the others to those.
+    let star = reduce_star::compile(20).unwrap();
+    let mean = star.specialised(DataType::F16, Operator::Avg, None);
+    let found = |damage: fn(&mut Vec<Pass>)| {
+        verdict(mean, Lowering::Direct, |form| damage(&mut form.ranks[0].stages[0].passes))
+    };
+    assert_eq!(found(|passes| assert_eq!(passes[0].result, Encoding::Wide { limbs: 2 })), "sound");
+    assert_eq!(found(|passes| passes[1].result = Encoding::PLAIN), "result", "no division");
+    assert_eq!(found(|passes| passes[1].sources.swap(0, 1)), "result", "the order of limbs");
+    assert_eq!(found(|passes| _ = passes[1].sources.remove(1)), "result", "a lost limb");
+    assert_eq!(found(|passes| passes[0].destinations.truncate(1)), "structure");
+    assert_eq!(
+        found(|passes| passes[1].sources[2].encoding = Encoding::Element { divisor: 2 }),
+        "result"
+    );
+    let rounded_on_the_way = |passes: &mut Vec<Pass>| {
+        let encoding = Encoding::Element { divisor: 16 };
+        (passes[0].result, passes[1].sources[0].encoding) = (encoding, encoding);
+        passes[0].destinations.truncate(1);
+        passes[1].sources.remove(1);
+    };
+    assert_eq!(found(rounded_on_the_way), "result");
+
+    // Without a wide accumulator, a ring of three is one pass. With one, that would skip a rounding.
+    let ring = allreduce_ring::compile(3).unwrap();
+    let fused = DirectDraft::clone(direct(&ring, Lowering::Direct));
+    assert!(ring.specialised(DataType::Bf16, Operator::Sum, None).verify_direct(fused).is_err());
 }

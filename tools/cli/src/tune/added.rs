@@ -1,7 +1,8 @@
 //! The candidates that `--algo` adds, under the names that a program would give them.
 
 use ringsmith::selection::{Algorithm, BufferMode, Built, Collection};
-use ringsmith::{Backend, Collective, Communicator};
+use ringsmith::{Backend, Collective, Communicator, Options};
+use ringsmith_runtime::internal::is_in_rank_order;
 
 use crate::algo::{Overrides, plan_file};
 use crate::failure::{Failure, tell};
@@ -29,6 +30,30 @@ pub(super) fn register<B: Backend>(
     Ok(algorithms.register_on_demand(description, move |request| {
         Ok(Built::plan(in_place.as_ref().filter(|_| request.in_place).unwrap_or(&usual).clone()))
     })?)
+}
+
+/// Says which of them are not tried, since a table that chose them would not be batch-invariant.
+pub(super) fn tell_unordered<B: Backend>(
+    job: &Communicator<B>,
+    algorithms: &Collection<B>,
+) -> Result<(), Failure> {
+    job.set_algorithms(algorithms.clone())?;
+    let is_built_in = |name: &str| ringsmith::algorithms::ALL.iter().any(|it| it.name() == name);
+    for it in algorithms.iter().filter(|it| it.collective.reduces() && !is_built_in(&it.name)) {
+        let named = Options::new().with_algorithm(&it.name);
+        let mut request = job.request::<u8>(it.collective, 1);
+        request.count = it.byte_range.start().div_ceil(request.bytes()) as usize;
+        (request.options, request.in_place) = (&named, it.buffer_mode == BufferMode::InPlace);
+        let candidate = job.candidate(&request, None);
+        if candidate.is_ok_and(|it| it.plan().is_some_and(|plan| !is_in_rank_order(plan))) {
+            tell(format_args!(
+                "note: `{}` does not add in rank order and round once, so it is tried only with \
+                 `--batch-invariant false`",
+                it.name
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Says which of them `table` declares, since it is of use only to a program that has those.

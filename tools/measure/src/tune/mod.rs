@@ -27,6 +27,8 @@ pub struct Tuner<'a, B: Buffers> {
     pub sizes: &'a [usize],
     /// How often to go through them all. After the first time, only close contests are left.
     pub passes: usize,
+    /// Whether a reduction's candidates must add in rank order and round once.
+    pub is_batch_invariant: bool,
 }
 
 /// How the choices for one series and size compare with the best candidate.
@@ -141,7 +143,7 @@ impl<'a, B: Buffers> Tuner<'a, B> {
     ) -> Result<Races<'a, B>, Error> {
         let (mut races, mut dropped) = (Races::new(), Vec::new());
         for &bytes in self.sizes {
-            let track = Track::new(self.communicator, series, bytes)?;
+            let track = Track::new(self.communicator, series, bytes, self.is_batch_invariant)?;
             let candidates = track.candidates()?;
             // They were hopeless beside one that cannot run this size.
             if let Some(leader) = races.last().and_then(|(_, race)| race.winner(None))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringsmith_compiler::internal::Shape;
 use ringsmith_compiler::{Error, ErrorKind, Lowering, Operator, Plan, Protocol};
 use ringsmith_runtime::internal::{
-    Candidate, CandidateName, Launch, Machine, Row, Series, usual_launch,
+    Candidate, CandidateName, Launch, Machine, Row, Series, is_in_rank_order, usual_launch,
 };
 use ringsmith_runtime::{Communicator, Options, ReduceOp, Request, TuningTable};
 
@@ -38,10 +38,15 @@ impl<'a, B: Buffers> Track<'a, B> {
         communicator: &'a Communicator<B>,
         series: Series,
         bytes: usize,
+        is_batch_invariant: bool,
     ) -> Result<Self, Error> {
         let shape = Shape::new(series.collective, communicator.ranks(), 1, series.in_place)?;
         let count = (bytes / size_of::<f32>() / shape.buffer_chunks()).max(1);
-        let options = B::declaring(Options::new(), series.in_place, series.registered);
+        let options = B::declaring(
+            Options::new().with_batch_invariance(is_batch_invariant),
+            series.in_place,
+            series.registered,
+        );
         Ok(Self { communicator, series, shape, count, options })
     }
 
@@ -82,6 +87,9 @@ impl<'a, B: Buffers> Track<'a, B> {
         let (machine, mut found) = (self.communicator.machine()?, Vec::new());
         let algorithms = self.communicator.algorithms()?;
         for description in algorithms.iter().filter(|it| it.collective == self.series.collective) {
+            if !self.may_choose(&description.name) {
+                continue;
+            }
             for &lowering in Lowering::ALL {
                 let usual =
                     CandidateName { algorithm: description.name.clone(), lowering, launch: None };
@@ -95,6 +103,15 @@ impl<'a, B: Buffers> Track<'a, B> {
             }
         }
         Ok(found)
+    }
+
+    fn may_choose(&self, algorithm: &str) -> bool {
+        let (mut request, named) = (self.request(), self.options.clone().with_algorithm(algorithm));
+        request.options = &named;
+        let keeps_order = |it: Candidate| it.plan().is_some_and(is_in_rank_order);
+        self.options.batch_invariance() != Some(true)
+            || !self.series.collective.reduces()
+            || self.communicator.candidate(&request, None).is_ok_and(keeps_order)
     }
 
     /// Both protocols, with about the instances that suit the size, wherever those count.

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use ringsmith_compiler::Operator;
+use bytemuck::{Pod, Zeroable};
 
-use super::numbers::{Number, Stored};
+use super::accumulators::{Accumulator, Plain, each};
+use super::avx2::{Avx2, LANES};
+use super::numbers::{Combine, Or};
 use super::{Arithmetic, Fold, Operands};
 use crate::sync::CACHE_LINE;
 
@@ -19,13 +21,12 @@ const STREAMED_BYTES: usize = 16;
 /// From here it pays to take the first few elements apart, so that the rest are stored aligned.
 const ALIGNED_FROM: usize = 1 << 10;
 
-// An enum cannot be a const parameter on stable Rust.
-const SUM: u8 = 0;
-const PROD: u8 = 1;
-const MIN: u8 = 2;
-const MAX: u8 = 3;
-const SCALED_SUM: u8 = 4;
-const AVERAGE: u8 = 5;
+// What a loop is compiled for. An enum cannot be a const parameter on stable Rust.
+const ANY: u8 = 0;
+/// Folds that have only elements in memory, and round once.
+const PLAIN: u8 = 1;
+/// Those of them that have two sources.
+const PAIR: u8 = 2;
 
 #[inline(always)]
 pub(super) fn fold(fold: &Fold<'_>, arithmetic: &Arithmetic) {
@@ -44,39 +45,29 @@ pub(super) fn fold(fold: &Fold<'_>, arithmetic: &Arithmetic) {
     }
 }
 
-pub(super) fn select<T: Stored>(operator: Operator) -> Kernel {
-    match operator {
-        Operator::Prod => widest::<T, PROD>(),
-        Operator::Min => widest::<T, MIN>(),
-        Operator::Max => widest::<T, MAX>(),
-        Operator::PreMulSum => widest::<T, SCALED_SUM>(),
-        Operator::Avg => widest::<T, AVERAGE>(),
-        _ => widest::<T, SUM>(),
-    }
-}
-
 /// For a fold of one source that is not scaled.
 fn copy() -> Kernel {
-    widest::<u8, SUM>()
+    widest::<Plain<u8>, Or>()
 }
 
-fn widest<T: Stored, const OPERATOR: u8>() -> Kernel {
+pub(super) fn widest<A: Accumulator, C: Combine<A::Total>>() -> Kernel {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
         /// # Safety
         ///
         /// As for a [`Kernel`], on a processor that has these features.
         #[target_feature(enable = "avx2,f16c")]
-        unsafe fn with_avx2<T: Stored, const OPERATOR: u8>(
+        unsafe fn with_avx2<A: Accumulator, C: Combine<A::Total>>(
             fold: &Operands,
             arithmetic: &Arithmetic,
         ) {
-            // SAFETY: the caller vouches for the fold, and for the features that `HAS_AVX` claims.
-            unsafe { run::<T, OPERATOR, true>(fold, arithmetic) }
+            // SAFETY: the caller vouches for the fold and for the features.
+            unsafe { run::<A, C>(fold, arithmetic, Some(Avx2::vouched_for())) }
         }
-        return with_avx2::<T, OPERATOR>;
+        return with_avx2::<A, C>;
     }
-    run::<T, OPERATOR, false>
+    // SAFETY: whoever calls a `Kernel` vouches for the fold.
+    |fold, arithmetic| unsafe { run::<A, C>(fold, arithmetic, None) }
 }
 
 /// Takes the elements in groups that fill registers. All of a group's loads come before its stores,
@@ -84,26 +75,47 @@ fn widest<T: Stored, const OPERATOR: u8>() -> Kernel {
 ///
 /// # Safety
 ///
-/// As for a [`Kernel`]. `HAS_AVX` must be true of the processor, if it is set.
+/// As for a [`Kernel`].
 #[inline(always)]
-unsafe fn run<T: Stored, const OPERATOR: u8, const HAS_AVX: bool>(
+unsafe fn run<A: Accumulator, C: Combine<A::Total>>(
     fold: &Operands,
     arithmetic: &Arithmetic,
+    avx2: Option<Avx2>,
 ) {
-    let (head, streamed) = if fold.bytes < ALIGNED_FROM { (0, 0) } else { align::<T>(fold) };
-    let streamed = if HAS_AVX { streamed } else { 0 };
+    let (head, streamed) =
+        if fold.bytes < ALIGNED_FROM { (0, 0) } else { align::<A::Element>(fold) };
+    let streamed = if avx2.is_some() { streamed } else { 0 };
+    let is_plain = !fold.divisors[..fold.source_count].contains(&0)
+        && fold.result_divisor != 0
+        && (fold.source_count <= 2 || !arithmetic.rounds_each_operation);
     let (mut at, mut end) = (0, if head == 0 { fold.bytes } else { head });
     while at < fold.bytes {
         let streamed = if at == head { streamed } else { 0 };
+        let long = Loop { fold, arithmetic, streamed, avx2 };
+        let short = Loop { streamed: 0, ..long };
         // SAFETY: each call starts where the last one ended, and stays within the fold's bytes.
         unsafe {
-            at = if const { size_of::<T::Number>() == 1 } {
-                groups::<T, OPERATOR, 128>(fold, arithmetic, at..end, streamed)
+            at = if const { size_of::<A::Total>() == 1 } {
+                long.groups::<A, C, 128, PLAIN>(at..end)
+            } else if const { A::LIMBS > 1 } && !is_plain {
+                long.groups::<A, C, 32, ANY>(at..end)
+            } else if const { size_of::<A::Element>() == 2 }
+                && fold.source_count == 2
+                && streamed == 0
+            {
+                short.groups::<A, C, 64, PAIR>(at..end)
+            } else if const { size_of::<A::Element>() == 2 } {
+                long.groups::<A, C, 64, PLAIN>(at..end)
+            } else if const { A::LIMBS > 1 && size_of::<A::Total>() > 4 } {
+                long.groups::<A, C, 16, PLAIN>(at..end)
             } else {
-                groups::<T, OPERATOR, 32>(fold, arithmetic, at..end, streamed)
+                long.groups::<A, C, 32, PLAIN>(at..end)
             };
-            at = groups::<T, OPERATOR, 4>(fold, arithmetic, at..end, 0);
-            groups::<T, OPERATOR, 1>(fold, arithmetic, at..end, 0);
+            if const { size_of::<A::Element>() == 2 } {
+                at = short.groups::<A, C, LANES, ANY>(at..end);
+            }
+            at = short.groups::<A, C, 4, ANY>(at..end);
+            short.groups::<A, C, 1, ANY>(at..end);
         }
         (at, end) = (end, fold.bytes);
     }
@@ -125,84 +137,119 @@ fn align<T>(fold: &Operands) -> (usize, u32) {
     (head, fold.streamed & aligned)
 }
 
-/// Does as many groups of `N` elements as there are in `bytes`, and returns where they end.
-///
-/// # Safety
-///
-/// As for [`run`], with the range within the fold. A destination that it streams must be aligned there.
-#[inline(always)]
-unsafe fn groups<T: Stored, const OPERATOR: u8, const N: usize>(
-    fold: &Operands,
-    arithmetic: &Arithmetic,
-    Range { start: mut at, end }: Range<usize>,
+/// What stays the same from one group of a fold to the next.
+#[derive(Clone, Copy)]
+struct Loop<'a> {
+    fold: &'a Operands,
+    arithmetic: &'a Arithmetic,
+    /// A bit for each destination that is written past the caches.
     streamed: u32,
-) -> usize {
-    let (&Operands { raw, completes, .. }, ranks) = (fold, arithmetic.ranks);
-    let (sources, destinations) = (fold.sources(), fold.destinations());
-    let scalar: T = bytemuck::pod_read_unaligned(&arithmetic.reduction.scalar[..size_of::<T>()]);
-    while at + size_of::<[T; N]>() <= end {
-        // SAFETY: the group ends within the fold, and so within its first source.
-        let mut result = unsafe { load::<T, OPERATOR, N>(fold.sources[0].add(at), raw, scalar) };
-        for (number, source) in sources.iter().enumerate().skip(1) {
-            // SAFETY: the group ends within the fold, and so within this source.
-            let next = unsafe { load::<T, OPERATOR, N>(source.add(at), raw >> number, scalar) };
-            result = match OPERATOR {
-                PROD => combine(result, next, Number::product),
-                MIN => combine(result, next, Number::least),
-                MAX => combine(result, next, Number::greatest),
-                _ => combine(result, next, Number::sum),
-            };
-        }
-        if OPERATOR == AVERAGE && completes {
-            result = combine(result, result, |sum, _| sum.divided_by(ranks));
-        }
-        for (number, destination) in destinations.iter().enumerate() {
-            // SAFETY: the group is within this destination. If that is streamed, `align` has found
-            // it aligned, and whole groups keep it so.
-            unsafe {
-                if streamed >> number & 1 == 1 {
-                    stream(destination.add(at), result);
-                } else {
-                    destination.add(at).cast::<[T; N]>().write_unaligned(result);
+    avx2: Option<Avx2>,
+}
+
+impl Loop<'_> {
+    /// Does as many groups of `N` elements as there are in `bytes`, and returns where they end.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`], with the range within the fold. A destination that it streams must be aligned there.
+    #[inline(always)]
+    unsafe fn groups<A: Accumulator, C: Combine<A::Total>, const N: usize, const KIND: u8>(
+        self,
+        Range { start: mut at, end }: Range<usize>,
+    ) -> usize {
+        let Self { fold, arithmetic, streamed, .. } = self;
+        let avx2 = self.avx2.filter(|_| N.is_multiple_of(LANES));
+        let sources = if KIND == PAIR { &fold.sources()[..2] } else { fold.sources() };
+        let terms = Terms::<A> {
+            sources,
+            divisors: &fold.divisors[..sources.len()],
+            raw: fold.raw,
+            scalar: bytemuck::pod_read_unaligned(
+                &arithmetic.reduction.scalar[..size_of::<A::Element>()],
+            ),
+            may_be_wide: KIND == ANY && A::LIMBS > 1,
+            avx2,
+        };
+        let (destinations, result_divisor) = (fold.destinations(), fold.result_divisor);
+        let rounds_each = terms.may_be_wide && arithmetic.rounds_each_operation;
+        let is_wide = terms.may_be_wide && result_divisor == 0;
+        while at + size_of::<[A::Element; N]>() <= end {
+            // SAFETY: the group ends within the fold, and so within its sources.
+            let (mut totals, mut taken) = unsafe { terms.load::<C, N>(0, at) };
+            while taken < sources.len() {
+                // SAFETY: the group ends within the fold, and so within its sources.
+                let (next, end) = unsafe { terms.load::<C, N>(taken, at) };
+                for (total, next) in totals.iter_mut().zip(next) {
+                    *total = C::combine(*total, next);
+                }
+                taken = end;
+                if rounds_each && taken < sources.len() {
+                    totals = A::widen(A::narrow(totals, 1, avx2), 1, avx2);
                 }
             }
+            let mut values = match is_wide {
+                true => [Zeroable::zeroed(); N],
+                false => A::narrow(totals, result_divisor, avx2),
+            };
+            for (number, destination) in destinations.iter().enumerate() {
+                if is_wide {
+                    values = A::limb(totals, number % A::LIMBS, avx2);
+                }
+                // SAFETY: the group is within this destination. If that is streamed, `align` has found
+                // it aligned, and whole groups keep it so.
+                unsafe {
+                    if streamed >> number & 1 == 1 {
+                        stream(destination.add(at), values);
+                    } else {
+                        destination.add(at).cast::<[A::Element; N]>().write_unaligned(values);
+                    }
+                }
+            }
+            at += size_of::<[A::Element; N]>();
         }
-        at += size_of::<[T; N]>();
+        at
     }
-    at
 }
 
-/// The lowest bit of `raw` is this source's.
-///
-/// # Safety
-///
-/// `source` must be valid for reading `N` elements.
-#[inline(always)]
-unsafe fn load<T: Stored, const OPERATOR: u8, const N: usize>(
-    source: *const u8,
+/// A fold's sources, of which a wide term has several.
+struct Terms<'a, A: Accumulator> {
+    sources: &'a [*const u8],
+    divisors: &'a [u16],
     raw: u32,
-    scalar: T,
-) -> [T; N] {
-    // SAFETY: the caller keeps it in bounds, and any bits are a `T`.
-    let values = unsafe { source.cast::<[T; N]>().read_unaligned() };
-    match OPERATOR == SCALED_SUM && raw & 1 == 1 {
-        true => combine(values, [scalar; N], Number::product),
-        false => values,
-    }
+    scalar: A::Element,
+    may_be_wide: bool,
+    avx2: Option<Avx2>,
 }
 
-/// Rounds to `T`, as every operation must.
-#[inline(always)]
-fn combine<T: Stored, const N: usize>(
-    left: [T; N],
-    right: [T; N],
-    operation: impl Fn(T::Number, T::Number) -> T::Number,
-) -> [T; N] {
-    let mut values = T::widen(left);
-    for (value, other) in values.iter_mut().zip(T::widen(right)) {
-        *value = operation(*value, other);
+impl<A: Accumulator> Terms<'_, A> {
+    /// The term that starts with source `first`, and where the next one starts.
+    ///
+    /// # Safety
+    ///
+    /// The sources must be valid for reading `N` elements from byte `at` on.
+    #[inline(always)]
+    unsafe fn load<C: Combine<A::Total>, const N: usize>(
+        &self,
+        first: usize,
+        at: usize,
+    ) -> ([A::Total; N], usize) {
+        // SAFETY: the caller keeps it in bounds, and any bits are an element.
+        let load = |source: usize| unsafe {
+            self.sources[source].add(at).cast::<[A::Element; N]>().read_unaligned()
+        };
+        let (divisor, avx2) = (self.divisors[first], self.avx2);
+        if self.may_be_wide && divisor == 0 {
+            return (A::join(|limb| load(first + limb), avx2), first + A::LIMBS);
+        }
+        let mut totals = A::widen(load(first), divisor, avx2);
+        if let Some(scale) = C::SCALE.filter(|_| self.raw >> first & 1 == 1) {
+            let [scalar] = A::widen([self.scalar], 1, None);
+            totals =
+                A::widen(A::narrow(each(totals, |value| scale(value, scalar)), 1, avx2), 1, avx2);
+        }
+        (totals, first + 1)
     }
-    T::narrow(values)
 }
 
 /// # Safety
@@ -210,7 +257,7 @@ fn combine<T: Stored, const N: usize>(
 /// The processor must have AVX, `destination` be aligned and have room, and [`end_streaming`] follow
 /// before any other access.
 #[inline(always)]
-unsafe fn stream<T: Stored, const N: usize>(destination: *mut u8, values: [T; N]) {
+unsafe fn stream<T: Pod, const N: usize>(destination: *mut u8, values: [T; N]) {
     // SAFETY: the caller vouches for the processor and the destination.
     unsafe {
         #[cfg(target_arch = "x86_64")]

@@ -1,20 +1,27 @@
 //! Reductions and copies over runs of elements, in the widest SIMD that this processor has.
 
+mod accumulators;
+#[expect(unsafe_code, reason = "instructions that not every processor has")]
+mod avx2;
 #[expect(unsafe_code, reason = "loads and stores in SIMD")]
 mod kernel;
 mod numbers;
+mod select;
 
 use std::marker::PhantomData;
 
-use ringsmith_compiler::internal::{MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES};
-use ringsmith_compiler::{Error, Operator};
+use ringsmith_compiler::internal::{Encoding, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES, Precision};
+use ringsmith_compiler::{Error, ErrorKind, Operator};
 use ringsmith_kernels::abi::MAX_READS;
 
+use super::base::Operand;
 use super::span::Span;
 use crate::element::Reduction;
 use kernel::Kernel;
 
-/// A step's reads and what it receives.
+/// Of an accumulator.
+pub(in crate::host) const MAX_LIMBS: usize = 4;
+/// A step's reads and what it receives, counting limbs.
 pub(in crate::host) const MAX_SOURCES: usize = MAX_READS + 1;
 const _: () = assert!(MAX_SOURCES >= MAX_PASS_SOURCES);
 
@@ -29,8 +36,9 @@ pub(in crate::host) struct Operands {
     /// By destination, a bit: it is written past the caches, if its alignment allows.
     streamed: u32,
     bytes: usize,
-    /// The result is the finished reduction, which an average divides.
-    completes: bool,
+    /// By source, and for the result: as [`Encoding::divisor`] gives it.
+    divisors: [u16; MAX_SOURCES],
+    result_divisor: u16,
 }
 
 impl Operands {
@@ -44,15 +52,17 @@ impl Operands {
             raw: 0,
             streamed: 0,
             bytes: 0,
-            completes: false,
+            divisors: [1; _],
+            result_divisor: 1,
         }
     }
 
     /// Begins a fold of `bytes`, with no operands yet.
     #[inline(always)]
-    pub(in crate::host) fn fold(&mut self, bytes: usize, completes: bool) -> Fold<'_> {
+    pub(in crate::host) fn fold(&mut self, bytes: usize, result: Encoding) -> Fold<'_> {
         (self.source_count, self.destination_count) = (0, 0);
-        (self.raw, self.streamed, self.bytes, self.completes) = (0, 0, bytes, completes);
+        (self.raw, self.streamed, self.bytes, self.result_divisor) =
+            (0, 0, bytes, result.divisor());
         Fold(self, PhantomData)
     }
 
@@ -66,6 +76,7 @@ impl Operands {
 }
 
 /// One pass over memory: reduce the sources left to right, and store that in every destination.
+/// A wide term is a source for each limb, and the destinations take the limbs of a wide result in turn.
 ///
 /// Each operand is a span that outlives it and has its bytes, and each destination can be written.
 pub(in crate::host) struct Fold<'a>(&'a mut Operands, PhantomData<Span<'a>>);
@@ -73,15 +84,16 @@ pub(in crate::host) struct Fold<'a>(&'a mut Operands, PhantomData<Span<'a>>);
 impl<'a> Fold<'a> {
     /// Replaces its operands. `marks` has the bits of the raw sources, and of the streamed destinations.
     #[inline(always)]
-    pub(super) fn set<T>(
+    pub(super) fn set(
         &mut self,
-        [sources, destinations]: [&[T]; 2],
-        span: impl Fn(&T) -> Span<'a>,
+        [sources, destinations]: [&[Operand]; 2],
+        span: impl Fn(&Operand) -> Span<'a>,
         [raw, streamed]: [u32; 2],
     ) {
         let (bytes, own) = (self.0.bytes, &mut *self.0);
-        for (place, source) in own.sources[..sources.len()].iter_mut().zip(sources) {
-            *place = span(source).for_reading(bytes);
+        let places = own.sources[..sources.len()].iter_mut().zip(&mut own.divisors);
+        for ((place, divisor), source) in places.zip(sources) {
+            (*place, *divisor) = (span(source).for_reading(bytes), source.encoding.divisor());
         }
         for (place, to) in own.destinations[..destinations.len()].iter_mut().zip(destinations) {
             *place = span(to).for_writing(bytes);
@@ -91,8 +103,9 @@ impl<'a> Fold<'a> {
     }
 
     #[inline(always)]
-    pub(in crate::host) fn read(&mut self, source: Span<'a>, is_raw: bool) {
+    pub(in crate::host) fn read(&mut self, source: Span<'a>, is_raw: bool, encoding: Encoding) {
         let own = &mut *self.0;
+        own.divisors[own.source_count] = encoding.divisor();
         own.sources[own.source_count] = source.for_reading(own.bytes);
         own.raw |= u32::from(is_raw) << own.source_count;
         own.source_count += 1;
@@ -112,21 +125,30 @@ impl<'a> Fold<'a> {
 pub(in crate::host) struct Arithmetic {
     kernel: Kernel,
     reduction: Reduction,
-    ranks: u32,
+    /// Whether the plan has no wide accumulator, although the kernel computes in one.
+    rounds_each_operation: bool,
 }
 
 impl Arithmetic {
-    pub(in crate::host) fn new(reduction: Reduction, ranks: usize) -> Result<Self, Error> {
+    pub(in crate::host) fn new(reduction: Reduction) -> Result<Self, Error> {
         let Reduction { data_type, operator, .. } = reduction;
-        let kernel = crate::with_element_type!(data_type, T => Ok::<_, Error>(kernel::select::<T>(operator)))?;
-        Ok(Self { kernel, reduction, ranks: ranks as u32 })
+        let kernel = select::kernel(data_type, operator).ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, format!("the host has no {operator} of {data_type}"))
+        })?;
+        Ok(Self { kernel, reduction, rounds_each_operation: false })
     }
 
+    /// `precision` is that of the plan, which must be specialised for the reduction.
     #[inline]
-    pub(in crate::host) fn set(&mut self, reduction: Reduction) -> Result<(), Error> {
+    pub(in crate::host) fn set(
+        &mut self,
+        reduction: Reduction,
+        precision: Precision,
+    ) -> Result<(), Error> {
         if reduction != self.reduction {
-            *self = Self::new(reduction, self.ranks as usize)?;
+            *self = Self::new(reduction)?;
         }
+        self.rounds_each_operation = precision == Precision::Element;
         Ok(())
     }
 

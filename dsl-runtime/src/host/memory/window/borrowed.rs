@@ -92,9 +92,14 @@ impl BorrowedWindow {
     /// `InvalidArgument` if there is no such rank or range, and `Remote` if that rank has dropped
     /// the window or died.
     pub fn read<T: Element>(&self, rank: usize, start: usize, into: &mut [T]) -> Result<(), Error> {
+        T::erase(into)
+            .fill(|into| self.read_bytes(rank, start.saturating_mul(size_of::<T>()), into))
+    }
+
+    fn read_bytes(&self, rank: usize, offset: usize, into: &mut [u8]) -> Result<(), Error> {
         check_ranks(rank, self.job.ranks())?;
-        let (owner, into) = (Rank(rank as u32), bytemuck::cast_slice_mut::<T, u8>(into));
-        let (part, offset) = (self.window.part(owner), start.saturating_mul(size_of::<T>()));
+        let owner = Rank(rank as u32);
+        let part = self.window.part(owner);
         if offset.saturating_add(into.len()) > part.bytes {
             let (wanted, bytes) = (into.len(), part.bytes);
             return Err(Error::invalid(format!(

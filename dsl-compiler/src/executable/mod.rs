@@ -1,8 +1,12 @@
 //! A verified plan as both backends run it: aliases resolved, and the proof folded into the steps.
 
+mod wide;
+
+use crate::ir::rounding::{Encoding, Precision};
 use crate::ir::shape::Shape;
 use crate::ir::{Block, Buffer, Channel, Draft, Rank, Slot, StepRef};
-use crate::verify::{Proof, Stretch};
+use crate::verify::{Encodings, Proof, Stretch};
+use wide::Widener;
 
 /// The first chunk of a run that an instruction reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,12 +17,15 @@ pub struct Operand {
     pub index: u32,
     /// It is the rank's untouched input, so a pre-multiplied sum scales it as it is read.
     pub raw: bool,
+    /// A wide run is in scratch, with its limbs [`Executable::limb_stride`] chunks apart.
+    pub encoding: Encoding,
 }
 
-/// A step, or as much of one as is alike for scaling.
+/// A step, or as much of one as is alike for scaling and rounding.
 ///
 /// For each of `count` chunks: reduce, left to right, what it receives and what it reads; then
-/// write the result, send it, or both.
+/// write the result, send it, or both. Nothing is rounded before the end, unless the plan has no
+/// wide accumulator.
 #[derive(Clone, Debug)]
 pub struct Instruction {
     /// The position in its block of the step it comes from.
@@ -35,8 +42,10 @@ pub struct Instruction {
     pub sends: bool,
     /// The number of chunks.
     pub count: u32,
-    /// Its result is the finished reduction, so an average divides here.
-    pub completes: bool,
+    /// That of what it receives. The limbs of a wide chunk travel one after another.
+    pub received: Encoding,
+    /// That of what it writes and sends.
+    pub result: Encoding,
     /// Its transfers order other accesses, so under LL it needs fences.
     pub fenced: bool,
     /// Another block waits for it.
@@ -56,15 +65,33 @@ pub struct ExecutableBlock {
     pub instructions: Vec<Instruction>,
 }
 
+impl Instruction {
+    /// The encodings of what it receives and reads.
+    pub fn terms(&self) -> impl Iterator<Item = Encoding> + '_ {
+        let read = self.reads.iter().map(|operand| operand.encoding);
+        self.receives.then_some(self.received).into_iter().chain(read)
+    }
+
+    /// How many chunks it sends, counting limbs.
+    pub fn chunks_sent(&self) -> u32 {
+        u32::from(self.sends) * self.count * self.result.limbs() as u32
+    }
+
+    /// How many chunks it receives, counting limbs.
+    pub fn chunks_received(&self) -> u32 {
+        u32::from(self.receives) * self.count * self.received.limbs() as u32
+    }
+}
+
 impl ExecutableBlock {
     /// How many chunks it sends for each tile.
     pub fn chunks_sent(&self) -> u32 {
-        self.instructions.iter().filter(|i| i.sends).map(|i| i.count).sum()
+        self.instructions.iter().map(Instruction::chunks_sent).sum()
     }
 
     /// How many chunks it receives for each tile.
     pub(crate) fn chunks_received(&self) -> u32 {
-        self.instructions.iter().filter(|i| i.receives).map(|i| i.count).sum()
+        self.instructions.iter().map(Instruction::chunks_received).sum()
     }
 }
 
@@ -75,27 +102,38 @@ pub struct Executable {
     pub shape: Shape,
     /// The most scratch chunks that any rank uses.
     pub scratch_chunks: usize,
+    /// How far apart the limbs of a wide operand are, in chunks.
+    pub limb_stride: usize,
+    /// The most limbs of anything that is sent.
+    pub limbs_sent: usize,
     /// Each rank's blocks.
     pub ranks: Vec<Vec<ExecutableBlock>>,
 }
 
 impl Executable {
-    pub(crate) fn new(draft: &Draft, proof: &Proof) -> Self {
+    pub(crate) fn new(draft: &Draft, proof: &Proof, precision: Precision) -> Self {
         let shape = draft.shape;
+        let mut this =
+            Self { shape, scratch_chunks: 0, limb_stride: 0, limbs_sent: 1, ranks: Vec::new() };
         if shape.ranks() == 1 && shape.in_place() && shape.collective().reduces() {
-            return Self { shape, scratch_chunks: 0, ranks: vec![vec![lone_rank_in_place(shape)]] };
+            return Self { ranks: vec![vec![lone_rank_in_place(shape)]], ..this };
         }
+        let encodings = (precision != Precision::Element).then(|| Encodings::of(draft, precision));
         let mut steps = proof.stretches.chunk_by(|a, b| a.node == b.node);
-        let mut ranks = Vec::new();
         for (rank, plan) in shape.all_ranks().zip(&draft.ranks) {
-            let lower = |block: &Block| lower_block(shape, rank, block, &mut steps, proof);
-            let mut blocks: Vec<_> = plan.blocks.iter().map(lower).collect();
+            let mut scratch = plan.scratch;
+            let mut blocks = Vec::from_iter(plan.blocks.iter().map(|block| {
+                let widener = encodings.as_ref().map(|it| Widener::new(it, &mut scratch));
+                lower_block(shape, rank, block, &mut steps, proof, widener)
+            }));
             link_dependences(&mut blocks);
-            ranks.push(blocks);
+            this.scratch_chunks = this.scratch_chunks.max(scratch as usize);
+            this.ranks.push(blocks);
         }
-        let scratch_chunks =
-            draft.ranks.iter().map(|rank| rank.scratch as usize).max().unwrap_or(0);
-        Self { shape, scratch_chunks, ranks }
+        if encodings.is_some() {
+            wide::place_limbs(&mut this, precision);
+        }
+        this
     }
 
     /// The number of blocks of the busiest rank, and at least 1.
@@ -106,7 +144,7 @@ impl Executable {
 
 fn operand(shape: Shape, rank: Rank, slot: Slot, raw: bool) -> Operand {
     let Slot { buffer, index } = shape.unalias(rank, slot);
-    Operand { buffer, index, raw }
+    Operand { buffer, index, raw, encoding: Encoding::PLAIN }
 }
 
 fn lower_block<'a>(
@@ -115,6 +153,7 @@ fn lower_block<'a>(
     block: &Block,
     steps: &mut impl Iterator<Item = &'a [Stretch]>,
     proof: &Proof,
+    mut widener: Option<Widener<'_>>,
 ) -> ExecutableBlock {
     let mut instructions = Vec::with_capacity(block.steps.len());
     for ((position, step), stretches) in (0..).zip(&block.steps).zip(steps) {
@@ -123,7 +162,7 @@ fn lower_block<'a>(
             let read = |(k, slot): (usize, Slot)| {
                 operand(shape, rank, slot.plus(done), stretch.raw_reads >> k & 1 == 1)
             };
-            instructions.push(Instruction {
+            let instruction = Instruction {
                 step: position,
                 after: if done == 0 { step.after.clone() } else { Vec::new() },
                 receives: step.action.receives(),
@@ -134,10 +173,15 @@ fn lower_block<'a>(
                     .map(|slot| operand(shape, rank, slot.plus(done), false)),
                 sends: step.action.sends(),
                 count: stretch.count,
-                completes: stretch.completes,
+                received: Encoding::PLAIN,
+                result: Encoding::PLAIN,
                 fenced: proof.orders_others[stretch.node],
                 awaited: false,
-            });
+            };
+            match &mut widener {
+                Some(widener) => widener.add(&instruction, (stretch.node, done), &mut instructions),
+                None => instructions.push(instruction),
+            }
             done += stretch.count;
         }
     }
@@ -173,7 +217,8 @@ fn lone_rank_in_place(shape: Shape) -> ExecutableBlock {
         writes: Some(whole(false)),
         sends: false,
         count: shape.chunks() as u32,
-        completes: false,
+        received: Encoding::PLAIN,
+        result: Encoding::PLAIN,
         fenced: false,
         awaited: false,
     };
