@@ -90,6 +90,8 @@ pub mod prelude {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/arithmetic.md")]
+    struct Arithmetic;
     #[doc = include_str!("../docs/clusters.md")]
     struct Clusters;
     #[doc = include_str!("../docs/communicators.md")]

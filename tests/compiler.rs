@@ -51,11 +51,9 @@ fn each_peer_gets_one_block_that_sends_first() {
 #[test]
 fn local_reductions_into_one_chunk_become_one_step() {
     let json = allreduce_allpairs::compile(4).unwrap().to_json();
-    assert_eq!(
-        json.matches(r#""op":"reduce","src":[["scratch",0],["scratch",1],["scratch",2]]"#).count(),
-        4
-    );
-    assert_eq!(json.matches(r#""op":"reduce""#).count(), 4);
+    let reduces = json.split(r#""op":"reduce","src":"#).skip(1);
+    let sources = reduces.map(|step| step.split("dst").next().unwrap().matches('[').count() - 1);
+    assert_eq!(Vec::from_iter(sources), [3; 4]);
 }
 
 /// Ranks 0 and 1 reach ranks 3 and 4 through rank 2, crossing over for the second chunk.

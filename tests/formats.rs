@@ -35,9 +35,12 @@ fn unreadable_json_gets_its_cause() {
     let cases = [
         (json[..40].to_owned(), "line 1 column 40"),
         (
-            json.replace(r#""version":1"#, r#""version":2,"new":0"#),
-            "format version 2; this Ringsmith reads 1",
+            json.replace(r#""version":2"#, r#""version":3,"new":0"#),
+            "format version 3; this Ringsmith reads 1 to 2",
         ),
+        (json.replace(r#""version":2"#, r#""version":1"#), "`rounding` needs format version 2"),
+        (json.replace(r#""rounding":"links","#, ""), "`rounding` is missing"),
+        (json.replace("links", "never"), "unknown rounding"),
         (json.replace("ringsmith-plan", "other"), r#"`format` is "other""#),
         (json.replace("count", "cuont"), "unknown field `cuont`"),
         (json.replace("allreduce", "allreduc"), "unknown collective"),

@@ -11,7 +11,9 @@ use crate::ir::direct::{Cell, DirectDraft, DirectRank, Memory, Pass, PassSource,
 pub(super) fn finish(flow: &Flow, routes: Routes, lowering: Lowering) -> DirectDraft {
     let mut schedule = Schedule::new(routes);
     schedule.protect_inputs();
-    let cells = schedule.allocate(flow);
+    let packets = schedule.routes.homes.iter().filter(|home| home.kind == Kind::Packet);
+    let packet_limbs = packets.map(|home| home.encoding.limbs()).fold(1, usize::max);
+    let cells = schedule.allocate(flow, packet_limbs);
     let Schedule { routes, levels, after, .. } = schedule;
 
     let mut order = Vec::from_iter(routes.live_moves());
@@ -48,7 +50,8 @@ pub(super) fn finish(flow: &Flow, routes: Routes, lowering: Lowering) -> DirectD
         shape: flow.shape,
         lowering,
         scratch_chunks: extent(Memory::Scratch),
-        packet_slots: extent(Memory::Packets),
+        packet_slots: extent(Memory::Packets).next_multiple_of(packet_limbs),
+        packet_limbs,
         keeps_places: flow.keeps_places,
         ranks,
     }
@@ -147,7 +150,7 @@ impl Schedule {
     ///
     /// A rounded partial sum is kept where its rank will have the finished one, if nothing there is still
     /// needed. That takes no signal, since the finished sum is made from it.
-    fn allocate(&self, flow: &Flow) -> Vec<Cell> {
+    fn allocate(&self, flow: &Flow, packet_limbs: usize) -> Vec<Cell> {
         let Routes { moves, homes, .. } = &self.routes;
         let results: FxHashMap<_, _> = homes
             .iter()
@@ -170,8 +173,9 @@ impl Schedule {
             })
         };
         let mut fresh = |&Home { rank, encoding, .. }, memory| {
+            let limbs = if memory == Memory::Packets { packet_limbs } else { encoding.limbs() };
             let count = counts.entry((rank, memory)).or_insert(0);
-            let index = std::mem::replace(count, *count + encoding.limbs() as u32);
+            let index = std::mem::replace(count, *count + limbs as u32);
             Cell { rank, memory, index }
         };
         let cells = (0..).map(HomeId).zip(homes).map(|(id, home)| match home.kind {

@@ -130,6 +130,9 @@ pub struct DirectDraft {
     pub scratch_chunks: usize,
     /// The most packet slots that any rank has.
     pub packet_slots: usize,
+    /// The most limbs of any packet. Every packet starts at a multiple of so many slots, and its limbs
+    /// follow each other, so a backend may keep each such run under one flag.
+    pub packet_limbs: usize,
     /// Whether every value stays at one [`place`](Pass::place). Only an imported custom plan can
     /// do otherwise, and its form then serves only counts that leave no remainder.
     pub keeps_places: bool,

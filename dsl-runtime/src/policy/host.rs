@@ -70,5 +70,9 @@ pub(super) fn check(
         _ => return Err(Obstacle::NO_SUCH_FORM),
     };
     let form = Obstacle::of_form(form, layout)?;
-    if form.packet_slots > room.slots { Err(too_large) } else { Ok(()) }
+    // A packet's limbs share a slot.
+    let bytes = layout.chunk_bytes * plan.instances() * form.packet_limbs;
+    let fits = form.packet_slots <= room.slots * form.packet_limbs
+        && (form.packet_slots == 0 || bytes <= room.slot_bytes);
+    if fits { Ok(()) } else { Err(too_large) }
 }

@@ -8,6 +8,7 @@ use crate::finding::FindingKind::{Bounds, Clobber, Mismatch, Structure};
 use crate::ir::direct::{
     Cell, DirectDraft, DirectRank, Handshake, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES, Memory, Pass,
 };
+use crate::ir::rounding::Encoding;
 use crate::ir::{Buffer, Draft, Rank};
 
 pub(super) fn check(
@@ -67,6 +68,14 @@ fn check_pass(
             };
         require(exists, Bounds, format_args!("rank {rank} touches {cell} for place {place}"))?;
     }
+    let read = Vec::from_iter(sources.iter().map(|source| (source.cell, source.encoding)));
+    let written = Vec::from_iter(destinations.iter().map(|&cell| (cell, *result)));
+    require(
+        are_packets_aligned(&read, form.packet_limbs)
+            && are_packets_aligned(&written, form.packet_limbs),
+        Structure,
+        format_args!("rank {rank} splits a packet"),
+    )?;
     let is_allowed = |cell: Cell, writes: bool| match (form.lowering, cell.memory) {
         (Lowering::Direct, memory) => memory != Memory::Packets,
         (Lowering::Packets, Memory::Packets) => writes == (cell.rank != rank),
@@ -82,6 +91,22 @@ fn check_pass(
     sources.iter().map(|source| source.cell).try_for_each(|cell| {
         require(is_allowed(cell, false), Structure, format_args!("rank {rank} reads {cell}"))
     })
+}
+
+/// Whether every value among `cells` that is a packet has the first slots of a run of `packet_limbs`.
+fn are_packets_aligned(mut cells: &[(Cell, Encoding)], packet_limbs: usize) -> bool {
+    while let Some(&(first, encoding)) = cells.first() {
+        let (limbs, rest) = cells.split_at(encoding.limbs().clamp(1, cells.len()));
+        let is_run =
+            (first.index..).zip(limbs).all(|(index, limb)| limb.0 == Cell { index, ..first })
+                && (first.index as usize).is_multiple_of(packet_limbs)
+                && limbs.len() <= packet_limbs;
+        if !is_run && limbs.iter().any(|limb| limb.0.memory == Memory::Packets) {
+            return false;
+        }
+        cells = rest;
+    }
+    true
 }
 
 /// Where in a rank's call a signal is sent.

@@ -208,8 +208,8 @@ impl DirectRank {
                     #[inline(always)]
                     |streams| access.fold(&script.aim(run, tile, streams), arithmetic),
                 ),
-                Action::Publish { slot, flag } => {
-                    exchange.publish(number, slot, flag, script.packet_bytes);
+                Action::Publish { slot, flag, bytes } => {
+                    exchange.publish(number, slot, flag, bytes)
                 }
                 Action::EndStage(stage) => exchange.progress(rank).store(end_of(stage), Release),
                 Action::Wake(ref peers) => {

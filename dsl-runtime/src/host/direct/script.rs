@@ -50,6 +50,7 @@ pub(super) enum Action {
     Publish {
         slot: Cell,
         flag: usize,
+        bytes: usize,
     },
     EndStage(u32),
     /// Positions in the script's ranks.
@@ -70,7 +71,8 @@ pub(super) struct Script {
     /// Where the cache lines of the first packets each way are, among all packets.
     pub(super) first_sent: SmallVec<[usize; MOST_PREFETCHED]>,
     pub(super) first_received: SmallVec<[usize; MOST_PREFETCHED]>,
-    pub(super) packet_bytes: usize,
+    /// Of one limb.
+    packet_bytes: usize,
     pub(super) scratch_bytes: usize,
     pub(super) tile_bytes: usize,
     pub(super) tiles: usize,
@@ -168,6 +170,12 @@ fn is_packet(cell: Cell) -> bool {
     cell.memory == Memory::Packets
 }
 
+/// The limbs of a packet share one of the room's slots. Returns that, and which limb `cell` is.
+fn slot_of(cell: Cell, packet_limbs: usize) -> (Cell, usize) {
+    let index = cell.index as usize;
+    (Cell { index: (index / packet_limbs) as u32, ..cell }, index % packet_limbs)
+}
+
 fn bits(values: impl Iterator<Item = bool>) -> u32 {
     (0..).zip(values).map(|(at, value)| u32::from(value) << at).sum()
 }
@@ -193,9 +201,8 @@ impl Writer<'_> {
                     self.pass(pass, |cell| !is_packet(cell));
                     continue;
                 }
-                for cell in
-                    pass.sources.iter().map(|source| source.cell).filter(|&at| is_packet(at))
-                {
+                for source in pass.sources.iter().filter(|source| is_packet(source.cell)) {
+                    let (cell, 0) = slot_of(source.cell, self.form.packet_limbs) else { continue };
                     let flag = self.room.offset(cell);
                     self.script.actions.push(Action::AwaitPacket { stage, slot: cell.index, flag });
                 }
@@ -249,8 +256,11 @@ impl Writer<'_> {
                 Some(start),
             );
         }
-        let publish = |slot| Action::Publish { slot, flag: self.room.offset(slot) };
-        self.script.actions.extend(due().filter(|&cell| is_packet(cell)).map(publish));
+        let bytes = self.script.packet_bytes * pass.result.limbs();
+        for cell in due().filter(|&cell| is_packet(cell)) {
+            let (slot, 0) = slot_of(cell, self.form.packet_limbs) else { continue };
+            self.script.actions.push(Action::Publish { slot, flag: self.room.offset(slot), bytes });
+        }
     }
 
     /// `remainder` is where in a share this one is, unless it is the body.
@@ -266,9 +276,9 @@ impl Writer<'_> {
             return;
         }
         let Self { layout, instances, room, streams, .. } = *self;
-        let chunks = self.form.shape.chunks();
+        let (chunks, packet_limbs) = (self.form.shape.chunks(), self.form.packet_limbs);
         let in_chunks = instance * layout.chunk_bytes + remainder.map_or(0, |_| layout.body_bytes);
-        let operand = |cell: Cell, encoding| {
+        let operand = |cell: Cell, encoding: Encoding| {
             let index = cell.index as usize;
             let body = (instance * chunks + index % chunks) * layout.body_bytes;
             let in_buffer = index / chunks * layout.share_bytes + remainder.unwrap_or(body);
@@ -278,10 +288,12 @@ impl Writer<'_> {
                 Memory::Scratch => {
                     (Base::scratch(cell.rank), index * instances * layout.chunk_bytes + in_chunks)
                 }
-                Memory::Packets => (
-                    PACKETS,
-                    room.offset(cell) + flag_bytes(instances * layout.chunk_bytes) + in_chunks,
-                ),
+                Memory::Packets => {
+                    let ((slot, limb), limb_bytes) =
+                        (slot_of(cell, packet_limbs), instances * layout.chunk_bytes);
+                    let data = room.offset(slot) + flag_bytes(encoding.limbs() * limb_bytes);
+                    (PACKETS, data + limb * limb_bytes + in_chunks)
+                }
             };
             Operand { base, offset, encoding }
         };

@@ -71,7 +71,7 @@ fn faulty_passes_on_buffers_are_refused() {
     let found = |damage: fn(&mut DirectDraft)| verdict(&plan, Lowering::Direct, damage);
     assert_eq!(found(|form| pass(form, 0).sources.swap(0, 1)), "sound", "a ⊕ b is b ⊕ a");
     assert_eq!(found(|form| pass(form, 0).sources.swap(1, 2)), "result", "the order of the sum");
-    assert_eq!(found(|form| pass(form, 0).sources[1].cell.rank = Rank(0)), "result");
+    assert_eq!(found(|form| pass(form, 0).sources[1].cell.rank = Rank(2)), "result");
     assert_eq!(found(|form| pass(form, 0).destinations.truncate(3)), "result");
     assert_eq!(found(|form| pass(form, 0).sources[2].raw = false), "result");
     assert_eq!(found(|form| pass(form, 0).result = Encoding::Element { divisor: 4 }), "result");
