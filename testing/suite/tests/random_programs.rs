@@ -4,10 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringsmith::float8::F8E4M3;
+use ringsmith::half::bf16;
 use ringsmith::internal::{Rank, Share};
 use ringsmith::prelude::*;
 use ringsmith::{ErrorKind, Finding, FindingKind, Lowering, Operator, Target};
-use ringsmith_measure::{Group, Problem};
+use ringsmith_measure::{Group, Problem, Sample};
 use ringsmith_runtime::internal::{Tuning, op_for};
 use ringsmith_suite::random::{RandomProgram, Verdict};
 use ringsmith_suite::{plans, random};
@@ -84,15 +86,22 @@ fn they_compute_their_collective() {
 
 #[test]
 fn every_lowering_gives_the_same_bits() {
+    lowerings_agree::<f32>();
+    lowerings_agree::<bf16>();
+    lowerings_agree::<F8E4M3>();
+}
+
+fn lowerings_agree<T: Sample + PartialEq>() {
     let mut packet_runs = 0;
     for seed in 0..programs() / 10 {
         let plan = RandomProgram::new(seed, 6).compile().unwrap();
         let (mut group, mut rng) =
             (HostGroup::new(plan.ranks()).unwrap(), fastrand::Rng::with_seed(seed));
         let count = if seed % 50 == 0 { 300_001 } else { rng.usize(1..400) };
-        let op = op_for(random::operator(&plan, seed), 0.3);
-        let mut noise = |shares: usize| -> Vec<Vec<f32>> {
-            (0..plan.ranks()).map(|_| (0..shares * count).map(|_| rng.f32()).collect()).collect()
+        let op = op_for(random::operator(&plan, seed), T::from_f64(0.3));
+        let mut noise = |shares: usize| -> Vec<Vec<T>> {
+            let mut buffer = |_| (0..shares * count).map(|_| T::from_f64(rng.f64())).collect();
+            (0..plan.ranks()).map(&mut buffer).collect()
         };
         let [inputs, outputs] = [plan.input_shares(), plan.output_shares()];
         let (inputs, before) =
@@ -106,7 +115,7 @@ fn every_lowering_gives_the_same_bits() {
                 false => group.run(&plan, &inputs, &mut outputs, op),
             }?;
             // A plan may leave anything where there is no result.
-            let result = |(rank, output): (usize, &Vec<f32>)| {
+            let result = |(rank, output): (usize, &Vec<T>)| {
                 let shares = (0..plan.output_shares()).filter(|&index| {
                     let share = Share { rank: Rank(rank as u32), index: index as u32 };
                     shape.has_output(share.rank)

@@ -133,6 +133,23 @@ fn a_dialect_adds_what_its_loader_would_refuse_and_where_it_would_hang() {
 }
 
 #[test]
+fn an_export_says_when_its_target_would_compute_something_else() {
+    let folder = Folder(tempfile::tempdir().unwrap());
+    let warnings = |arguments: &str| folder.run(&format!("build {arguments}"), 0).1;
+    let (ring, star) = ("allreduce_ring --format msccl-xml", "allreduce_star --format msccl-xml");
+    for (arguments, words) in [
+        (format!("{ring} --dialect rccl --op avg"), "rccl never runs a file for avg"),
+        (format!("{ring} --dialect msccl --dtype i16"), "msccl cannot reduce i16"),
+        (format!("{ring} --dialect rccl --dtype u32 --op bxor"), "rccl has no bxor"),
+        (format!("{star} --dialect rccl --dtype bf16"), "rounds to bf16 after every operation"),
+    ] {
+        assert_has(&warnings(&arguments), &["warning: ", words]);
+    }
+    // A ring's partial results cross a link after every addition, so it rounds as RCCL does.
+    assert_eq!(warnings(&format!("{ring} --dialect rccl --dtype bf16")), "");
+}
+
+#[test]
 fn a_limit_is_a_warning_without_a_dialect_and_an_error_at_its_line_with_one() {
     let folder = folder_with("wide.rs", WIDE);
     let (_, err) = folder.run("build wide.rs --format msccl-xml -o wide.xml", 0);

@@ -29,6 +29,7 @@ fn main() {
         test("cuda_on_the_ptx_executor", cuda_on_the_executor),
         test("a_tuned_table_is_what_ranks_run_and_all_must_have_it", tuning),
         test("tune_on_threads_takes_more_candidates_and_keeps_a_file", tuning_on_threads),
+        test("tune_keeps_rank_order_unless_it_may_give_it_up", tuning_in_rank_order),
         test("tune_on_the_ptx_executor", tuning_on_the_executor),
         test("ranks_under_a_launcher_is_warned_of", ranks_under_a_launcher),
         test("unusable_variables_are_named", unusable_variables),
@@ -227,6 +228,28 @@ fn tuning_on_threads() {
     assert_refused(&run(&format!("{tune} {}", path("a,b.json"))), "`a,b` cannot be tuned");
     assert_eq!(std::fs::read_to_string(&table).unwrap(), written);
     assert_refused(&run(&format!("tune --ranks 2 -o {}", path("no/folder"))), "cannot write");
+}
+
+fn tuning_in_rank_order() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |arguments: &str| finish([start(arguments, "")]).remove(0);
+    let plan = folder.path().join("mine.json").display().to_string();
+    printed(&run(&format!("build allreduce_ring --ranks 3 --format json -o {plan}")));
+    let tune = format!("tune allreduce --ranks 3 -b 16K -e 256K --passes 1 --algo {plan}");
+    let leaves_out = |output: &Output| {
+        String::from_utf8_lossy(&output.stderr).contains("`mine` does not add in rank order")
+    };
+    let kept = run(&tune);
+    let table = printed(&kept);
+    assert!(leaves_out(&kept) && !table.contains("mine"), "{table}");
+    let winners = Vec::from_iter(table.lines().filter_map(|line| line.strip_prefix("built_in ")));
+    assert!(!winners.is_empty(), "{table}");
+    for algorithm in ringsmith::algorithms::ALL.iter().filter(|it| winners.contains(&it.name())) {
+        let plan = algorithm.with(3).compile().unwrap();
+        assert!(plan.reduction_order().is_some_and(|order| order.is_rank_order()), "{table}");
+    }
+    let given_up = run(&format!("{tune} --batch-invariant false"));
+    assert!(printed(&given_up).contains("allreduce") && !leaves_out(&given_up));
 }
 
 fn tuning_on_the_executor() {

@@ -97,7 +97,7 @@ fn check_common_kernels(executor: &CudaExecutor) -> Result<(), Error> {
         left: to_side,
         right: from_side,
         bytes,
-        operators: operators(DataType::U32, Operator::Sum, Precision::Element),
+        operators: operators(DataType::U32, Operator::PreMulSum, Precision::Element),
         scales: 1,
         scalar: 2,
         scalar_address: 0,
