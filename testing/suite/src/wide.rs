@@ -55,6 +55,8 @@ fn layouts(rig: &Rig, (lowering, protocol): (Lowering, Protocol)) -> Result<()> 
 }
 
 fn unusual_plans(rig: &Rig, (lowering, protocol): (Lowering, Protocol)) -> Result<()> {
+    // Through FIFOs a star's root has a block for each rank, and one GPU may not hold so many.
+    let star_ranks = if lowering == Lowering::Fifo && rig.gpus == 1 { 8 } else { 19 };
     let plans = [
         // Partial means with divisors of 2 and 4, and runs of chunks that are rounded in part.
         allreduce_ring::compile(5)?,
@@ -62,7 +64,7 @@ fn unusual_plans(rig: &Rig, (lowering, protocol): (Lowering, Protocol)) -> Resul
         plans::twin_sums::compile(4)?,
         allreduce_allpairs::plan(4)?.with_rounding(Rounding::Operations)?,
         // More terms than one step or pass takes.
-        ringsmith::algorithms::reduce_star::compile(19)?,
+        ringsmith::algorithms::reduce_star::compile(star_ranks)?,
     ];
     for plan in plans {
         let (backends, plan) =
