@@ -23,6 +23,26 @@ mod algorithms {
         }
     }
 
+    /// All-pairs in which each rank's sum starts from its own chunk, which MSCCL++ does in one operation.
+    #[collective(AllReduce, ranks = [2, 4, 8], any_placement, chunks = ranks, bit_identical)]
+    pub fn allreduce_owner_first(p: &Program) {
+        let n = p.ranks();
+        for rank in 0..n {
+            let mut sum = p.input(rank, rank).copy_to(p.output(rank, rank));
+            for distance in 1..n {
+                let mut part = p.input(p.ahead(rank, distance), rank);
+                // Several parts land in scratch side by side, and are then summed in one pass.
+                if n > 2 {
+                    part = part.copy_to(p.scratch(rank, distance - 1));
+                }
+                sum = sum.reduce(part);
+            }
+            for distance in 1..n {
+                sum.copy_to(p.output(p.ahead(rank, distance), rank));
+            }
+        }
+    }
+
     /// Pairs of ranks swap and sum ever smaller halves, then swap the sums back in ever larger ones.
     #[collective(AllReduce, ranks = [2, 4, 8], any_placement, chunks = 1 << ranks.ilog2(), bit_identical)]
     pub fn allreduce_halving_doubling(p: &Program) {

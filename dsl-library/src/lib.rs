@@ -28,6 +28,7 @@ pub const ALL: &[DslAlgorithm] = &[
     allreduce_hierarchical::algorithm(),
     allreduce_star::algorithm(),
     allreduce_chain::algorithm(),
+    allreduce_owner_first::algorithm(),
     allgather_ring::algorithm(),
     allgather_allpairs::algorithm(),
     allgather_recursive_doubling::algorithm(),

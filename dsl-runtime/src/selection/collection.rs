@@ -12,7 +12,8 @@ pub(super) type Selector =
     Arc<dyn for<'a> Fn(&Request<'_>, &[&'a Description]) -> Option<&'a Description> + Send + Sync>;
 
 /// The built-ins that were added after the first release. A program may have its own of these names.
-const GIVE_WAY: [&str; 6] = [
+const GIVE_WAY: [&str; 7] = [
+    "allreduce_owner_first",
     "allreduce_star",
     "allreduce_chain",
     "reducescatter_chain",

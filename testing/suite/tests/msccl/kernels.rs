@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use ringsmith::Target;
-use ringsmith::algorithms::{allreduce_allpairs, allreduce_ring, broadcast_chain};
+use ringsmith::algorithms::{
+    allreduce_allpairs, allreduce_owner_first, allreduce_ring, broadcast_chain,
+};
 use ringsmith::prelude::*;
 
 use crate::checks::{DIALECTS, export};
@@ -21,7 +23,7 @@ fn last_size(algo: &Element, target: Target) -> u64 {
 
 #[test]
 fn a_sum_of_sixteen_sources_keeps_its_destination() -> Result<()> {
-    let plan = allreduce_allpairs::with(17).protocol(Protocol::Simple).compile()?;
+    let plan = allreduce_owner_first::with(17).protocol(Protocol::Simple).compile()?;
     for target in [Target::Azure, Target::Msccl] {
         let mut algo = export(&plan, target)?;
         // Joined again, the sum loses a term.

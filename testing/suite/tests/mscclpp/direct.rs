@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 use ringsmith::Lowering::{Direct, Fifo, Packets};
 use ringsmith::algorithms::{
-    allgather_ring, allreduce_allpairs, allreduce_oneshot, allreduce_ring,
+    allgather_ring, allreduce_allpairs, allreduce_oneshot, allreduce_owner_first, allreduce_ring,
 };
 use ringsmith::{Plan, Target};
 use serde_json::{Value, json};
@@ -25,7 +25,7 @@ pub(crate) fn trials() -> Vec<Trial> {
 
 fn direct_exports_stage_nothing() -> Result<()> {
     for in_place in [false, true] {
-        for variant in [allreduce_ring::with, allreduce_allpairs::with, allgather_ring::with] {
+        for variant in [allreduce_ring::with, allreduce_owner_first::with, allgather_ring::with] {
             let plan = variant(8).in_place(in_place).compile()?;
             let gpus = load(&plan, &export(&plan, Direct)?)?.gpus;
             ensure!(gpus.iter().all(|gpu| gpu.scratch_chunks == 0), "{plan} has scratch");
@@ -35,7 +35,7 @@ fn direct_exports_stage_nothing() -> Result<()> {
 }
 
 fn all_pairs_touches_each_chunk_once() -> Result<()> {
-    let plan = allreduce_allpairs::compile(8)?;
+    let plan = allreduce_owner_first::compile(8)?;
     let loaded = load(&plan, &export(&plan, Direct)?)?;
     let first_slice = loaded.sums().map(|(_, sum)| sum).filter(|sum| sum.slice == 0);
     let operands = Vec::from_iter(first_slice.map(|sum| (sum.from.len(), sum.to.len())));

@@ -4,7 +4,9 @@ use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 use ringsmith::Lowering::Fifo;
 use ringsmith::Target;
-use ringsmith::algorithms::{allgather_ring, allreduce_allpairs, allreduce_ring};
+use ringsmith::algorithms::{
+    allgather_ring, allreduce_allpairs, allreduce_owner_first, allreduce_ring,
+};
 use ringsmith::prelude::*;
 use ringsmith_suite::plans;
 use serde_json::{Value, json};
@@ -61,7 +63,7 @@ fn too_many_blocks_are_refused_at_a_line() -> Result<()> {
     let beyond_both = allreduce_ring::compile(16)?.with_instances(256)?;
     ensure!(refusal(beyond_both.export(Target::Mscclpp))?.contains("allreduce.rs:"));
     // The second fits until its blocks are split.
-    for plan in [allreduce_allpairs::compile(8)?, allreduce_ring::compile(16)?] {
+    for plan in [allreduce_owner_first::compile(8)?, allreduce_ring::compile(16)?] {
         let message = refusal(plan.with_instances(200)?.export(Target::Mscclpp).lowering(Fifo))?;
         ensure!(message.contains("320 thread blocks"), "{message}");
         ensure!(message.contains("allreduce.rs:"), "{message}");
