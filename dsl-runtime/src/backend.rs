@@ -11,7 +11,7 @@ use ringsmith_compiler::{DataType, Error};
 use crate::call::{Call, Region, Transfer};
 use crate::candidate::{Candidate, Facts};
 use crate::element::{Element, ReduceOp, Reduction};
-use crate::job::Member;
+use crate::job::{Member, Refusals};
 use crate::policy::Machine;
 
 /// Where a communicator's buffers live and its work runs: [`Host`](crate::Host) or
@@ -53,6 +53,7 @@ pub(crate) mod sealed {
         const NAME: &'static str;
         /// Whether sends and receives can have a tag other than 0.
         const HAS_TAGS: bool = false;
+        const READS_GPU_MEMORY: bool = false;
         /// What a rank's communicators have in common, and buffers are lent to.
         type Place: Clone + Send + Sync;
         type Executor: Executor<Self>;
@@ -79,6 +80,51 @@ pub(crate) struct Engine<B: sealed::Backend, A> {
     pub(crate) algorithms: A,
     pub(crate) executor: B::Executor,
     pub(crate) member: Member,
+}
+
+impl<B: sealed::Backend, A> Engine<B, A> {
+    /// Has `queue` check and queue a collective call. If that fails or panics, the call still takes its
+    /// place in the order, since other ranks may have made it.
+    #[inline(always)]
+    pub(crate) fn in_order(
+        &mut self,
+        queue: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        struct Unwinding<'a, B: sealed::Backend, A>(&'a mut Engine<B, A>);
+        impl<B: sealed::Backend, A> Drop for Unwinding<'_, B, A> {
+            fn drop(&mut self) {
+                self.0.refuse(&Error::invalid("a panic interrupted it"));
+            }
+        }
+        let unwinding = Unwinding(self);
+        let outcome = queue(unwinding.0);
+        std::mem::forget(unwinding);
+        outcome.inspect_err(|reason| self.refuse(reason))
+    }
+
+    #[cold]
+    pub(crate) fn refuse(&mut self, reason: &Error) {
+        if self.member.job().check().is_ok() {
+            self.executor.set_refusals(self.member.refuse(reason));
+        }
+    }
+
+    /// Ends a call or a group. Collectives that it has not launched count as refused.
+    #[inline(always)]
+    pub(crate) fn end_group(&mut self) {
+        if self.member.has_untold_refusal() || self.executor.has_queued_collectives() {
+            self.tell_refusal();
+        }
+        self.executor.discard_calls(&self.member);
+    }
+
+    #[cold]
+    fn tell_refusal(&mut self) {
+        if !self.member.has_untold_refusal() {
+            self.refuse(&Error::invalid("its group was not launched"));
+        }
+        self.member.tell_refusal(self.executor.unrecorded_collectives());
+    }
 }
 
 /// Shows that the buffers of the calls that are queued are on loan. An entry makes one for each launch.
@@ -115,7 +161,7 @@ pub(crate) trait Algorithms<B: sealed::Backend>: Send {
 
 /// One rank's means of carrying out calls. It queues those of a group, and then launches them.
 ///
-/// An error in queueing is local and changes nothing.
+/// An error in queueing leaves the queue as it was.
 pub(crate) trait Executor<B: sealed::Backend>: Sized + Send {
     /// All ranks call this together.
     fn open(member: &mut Member, place: &B::Place) -> Result<Self, Error>;
@@ -151,6 +197,20 @@ pub(crate) trait Executor<B: sealed::Backend>: Sized + Send {
         engines: &mut [impl DerefMut<Target = Engine<B, A>> + Send],
         lent: Lent,
     ) -> Result<(), Error>;
+
+    /// What the collectives that are queued from now on carry in their signatures.
+    fn set_refusals(&mut self, refusals: Refusals);
+
+    /// Whether any collective is queued, and will not be launched if its group is given up.
+    fn has_queued_collectives(&self) -> bool;
+
+    /// How many have been launched, but are not in the rank's journal yet.
+    fn unrecorded_collectives(&self) -> usize {
+        0
+    }
+
+    /// Waits until all calls have ended, and their receivers have taken all that was sent.
+    fn deliver<A: Algorithms<B>>(engine: &mut Engine<B, A>) -> Result<(), Error>;
 
     /// Forgets what is queued: the loans are about to end.
     fn discard_calls(&mut self, member: &Member);

@@ -4,6 +4,7 @@ use ringsmith_compiler::internal::{Rank, Shape};
 use ringsmith_compiler::{DataType, Error, ErrorKind, Plan};
 
 use crate::element::Reduction;
+use crate::job::{Operation, Signature};
 use crate::options::Options;
 
 /// One rank's collective call, checked. Every entry makes one, and it is handed down unchanged.
@@ -102,6 +103,16 @@ impl Transfer {
     /// The four bits on which its two ends must agree, besides their length.
     pub(crate) fn type_number(&self) -> u8 {
         if self.is_part { Self::PART } else { self.data_type as u8 }
+    }
+
+    /// For its rank's journal.
+    pub(crate) fn signature(&self) -> Signature {
+        let Self { direction, peer, region, data_type, .. } = *self;
+        let operation = match direction {
+            Direction::Send => Operation::Send(peer, data_type),
+            Direction::Receive => Operation::Receive(peer, data_type),
+        };
+        Signature::new(operation, region.bytes >> data_type.size().trailing_zeros(), false)
     }
 
     /// Checks that what the peer sends to `rank` is what this receives.

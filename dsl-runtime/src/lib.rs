@@ -10,8 +10,10 @@ mod element;
 mod fabric;
 mod failure;
 mod fingerprint;
+mod fork;
 mod host;
 mod job;
+mod limits;
 mod native;
 mod options;
 #[forbid(unsafe_code)]
@@ -52,7 +54,7 @@ pub mod internal {
     pub use crate::candidate::{Candidate, Launch};
     pub use crate::element::op_for;
     pub use crate::fabric::assertions as libfabric_assertions;
-    pub use crate::job::Cluster;
+    pub use crate::job::{CallStatus, Cluster, RankStatus, Status, WaitStatus, list_ranks};
     pub use crate::policy::{
         Gpus, Machine, Sound, is_in_rank_order, keeps_rank_order_by_default, tuning as usual_launch,
     };

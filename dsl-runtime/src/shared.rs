@@ -10,8 +10,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use crossbeam_utils::CachePadded;
 use ringsmith_compiler::Error;
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
+use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
+use crate::fork::{self, Generation};
+use crate::limits::check_file_size;
 use crate::trying::Trying;
 
 /// The largest page of any processor that a GPU comes with. Offsets are multiples of it.
@@ -19,19 +22,22 @@ pub(crate) const PAGE: u64 = 64 << 10;
 
 /// A file in memory, which only those who are handed its descriptor can map.
 #[derive(Debug)]
-pub(crate) struct Segment(OwnedFd);
+pub(crate) struct Segment(Arc<OwnedFd>, Generation);
 
 impl Segment {
+    /// What `/proc` shows for a descriptor of one.
+    pub(crate) const LINK: &str = "/memfd:ringsmith (deleted)";
+
     pub(crate) fn new() -> Result<Self, Error> {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let file = rustix::fs::memfd_create("ringsmith", flags).trying("create shared memory")?;
         // If it could shrink, any member could make the others' mappings fault.
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK).trying("seal shared memory")?;
-        Ok(Self(file))
+        Ok(Self::from_descriptor(file))
     }
 
     pub(crate) fn from_descriptor(file: OwnedFd) -> Self {
-        Self(file)
+        Self(Arc::new(file), Generation::current())
     }
 
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
@@ -45,9 +51,13 @@ impl Segment {
     }
 
     pub(crate) fn allocate(&self, offset: u64, bytes: usize) -> Result<(), Error> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        check_file_size(offset.saturating_add(bytes as u64), ALLOCATE)?;
         let allocate =
             || rustix::fs::fallocate(&self.0, FallocateFlags::empty(), offset, bytes as u64);
-        if bytes == 0 { Ok(()) } else { rustix::io::retry_on_intr(allocate).trying(ALLOCATE) }
+        rustix::io::retry_on_intr(allocate).trying(ALLOCATE)
     }
 
     /// Its pages are allocated, as zeros, when they are first touched. `bytes` must not be 0.
@@ -63,7 +73,12 @@ impl Segment {
         let start = unsafe {
             rustix::mm::mmap(ptr::null_mut(), bytes, READ_WRITE, MapFlags::SHARED, &self.0, offset)
         };
-        Mapping::own(start.trying(ALLOCATE)?, bytes)
+        let mut mapping = Mapping::own(start.trying(ALLOCATE)?, bytes)?;
+        // SAFETY: the mapping drops its guard before it unmaps the range.
+        mapping.guard = Some(unsafe {
+            fork::Guard::of_mapping(mapping.start(), bytes, self.0.clone(), offset)
+        });
+        Ok(mapping)
     }
 
     /// Replaces `part` of what was mapped from `offset` by a copy. It must start at a page.
@@ -84,12 +99,13 @@ impl Segment {
         replaced.map(drop).trying("copy a registered buffer")
     }
 
-    /// Gives back the memory of a part that is not used again, up to the end of its last page.
-    pub(crate) fn discard(&self, offset: u64, bytes: usize) {
+    /// Gives back the memory of a part, up to the end of its last page, and returns whether that is
+    /// zeros again. If not, the memory goes with the file.
+    pub(crate) fn discard(&self, offset: u64, bytes: usize) -> bool {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        // Part of a page would only be zeroed. If this fails, the memory goes with the file.
-        let _ =
-            rustix::fs::fallocate(&self.0, flags, offset, (bytes as u64).next_multiple_of(PAGE));
+        // Part of a page would only be zeroed.
+        let bytes = (bytes as u64).next_multiple_of(PAGE);
+        !self.1.is_inherited() && rustix::fs::fallocate(&self.0, flags, offset, bytes).is_ok()
     }
 }
 
@@ -101,6 +117,8 @@ const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 pub(crate) struct Mapping {
     start: NonNull<u8>,
     bytes: usize,
+    /// `None` unless it is shared, and children would inherit it.
+    guard: Option<fork::Guard>,
 }
 
 // SAFETY: it owns plain bytes, and those who use its pointer order their own accesses.
@@ -120,13 +138,14 @@ impl Mapping {
     }
 
     fn own(start: *mut std::ffi::c_void, bytes: usize) -> Result<Self, Error> {
-        let start = NonNull::new(start.cast()).ok_or("it is at address 0").trying("map memory")?;
-        Ok(Self { start, bytes })
+        let start = NonNull::new(start.cast()).ok_or(Errno::FAULT).trying("map memory")?;
+        Ok(Self { start, bytes, guard: None })
     }
 
     /// Leaves it out of forked processes. Before Linux 5.12, a fork could otherwise take the pages that a
     /// device has pinned away from this one.
-    pub(crate) fn keep_from_children(&self) -> Result<(), Error> {
+    pub(crate) fn keep_from_children(&mut self) -> Result<(), Error> {
+        self.guard = None;
         // SAFETY: it changes nothing in this process.
         unsafe { rustix::mm::madvise(self.start().cast(), self.bytes, Advice::LinuxDontFork) }
             .trying("keep memory from forked processes")
@@ -173,6 +192,7 @@ impl Arena {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        self.guard = None;
         // SAFETY: it was mapped with this length, and every pointer into it borrows `self`.
         let _ = unsafe { rustix::mm::munmap(self.start().cast(), self.bytes) };
     }
@@ -238,7 +258,7 @@ mod tests {
         let blocks = || rustix::fs::fstat(segment.descriptor()).unwrap().st_blocks;
         let _mapping = segment.map(PAGE, 5000).unwrap();
         assert!(blocks() > 0);
-        segment.discard(PAGE, 5000);
+        assert!(segment.discard(PAGE, 5000));
         assert_eq!(blocks(), 0);
     }
 }

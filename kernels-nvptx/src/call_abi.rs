@@ -61,6 +61,39 @@ pub struct RankReport {
     pub has_left: u64,
     /// Written before a status that says that it differs from rank 0's, whose own is written too.
     pub signature: [u64; SIGNATURE_WORDS],
+    /// A [`Delay`], which kernels keep writing while they wait long for that rank. The host clears it.
+    pub delay: u64,
+}
+
+/// A wait for a peer that is going on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delay {
+    /// The rank that waits.
+    pub rank: u16,
+    /// Otherwise it is for the peer's first signal.
+    pub is_for_transfer: bool,
+    /// How long it has lasted.
+    pub nanoseconds: u64,
+}
+
+impl Delay {
+    /// Shorter waits are not reported.
+    pub const LEAST_NANOSECONDS: u64 = 20_000_000;
+    /// The lowest bits of the time make way for the other fields.
+    const TIME: u64 = u64::MAX << 17;
+
+    /// As a report has it.
+    #[inline(always)]
+    pub fn word(self) -> u64 {
+        self.nanoseconds & Self::TIME | u64::from(self.is_for_transfer) << 16 | u64::from(self.rank)
+    }
+
+    /// The reverse of [`word`](Self::word).
+    #[inline]
+    pub fn of(word: u64) -> Option<Self> {
+        let (rank, is_for_transfer) = (word as u16, word >> 16 & 1 != 0);
+        (word != 0).then_some(Self { rank, is_for_transfer, nanoseconds: word & Self::TIME })
+    }
 }
 
 /// How a launch takes part in comparing calls.

@@ -34,6 +34,8 @@ pub struct Work {
     pub channels: u64,
     /// The data in a slot. A multiple of [`LINE_BYTES`].
     pub slot_bytes: u64,
+    /// What to do with the queues.
+    pub task: Task,
     /// Its time-out bounds a block's wait for any of its queues to advance.
     pub watchdog: Watchdog,
     /// A short list.
@@ -41,6 +43,16 @@ pub struct Work {
 }
 
 const _: () = assert!(size_of::<Work>() <= 4096);
+
+/// What [`ADVANCE`] does.
+#[derive(Clone, Copy, Debug)]
+#[repr(u64)]
+pub enum Task {
+    /// It moves the transfers' data.
+    Move,
+    /// It only waits until the receivers have taken all that was sent on the queues' connections.
+    Flush,
+}
 
 /// One end of a connection, and what it has to do in this launch. Addresses are of channel 0.
 #[derive(Clone, Copy, Debug)]

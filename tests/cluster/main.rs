@@ -4,12 +4,17 @@
 
 #[path = "../processes/child.rs"]
 mod child;
+#[path = "../processes/edge_cases.rs"]
+mod edge_cases;
+#[path = "../processes/edges.rs"]
+mod edges;
 mod failures;
 #[path = "../processes/idle.rs"]
 mod idle;
 mod ids;
 #[path = "../processes/mixed.rs"]
 mod mixed;
+mod networks;
 mod rank;
 mod roles;
 mod start_up;
@@ -30,6 +35,7 @@ const OTHER_LIBFABRIC: &str = "RINGSMITH_OTHER_LIBFABRIC";
 
 fn main() {
     if let Ok(role) = std::env::var(ROLE) {
+        child::lower_limits();
         return roles::play(&role);
     }
     let runs = |program: &str| Command::new(program).arg("--version").output().is_ok();
@@ -65,6 +71,17 @@ fn main() {
         ("a_downed_rail_is_named", failures::downed_rail, has_hosts),
         ("a_send_that_is_dropped_fails_at_both_ends", failures::dropped_send, has_hosts),
         ("aborts_departures_and_faulty_schedulers_reach_the_other_host", failures::told, has_hosts),
+        ("a_forked_child_cannot_affect_the_job", || on_two_hosts(edge_cases::forks), has_hosts),
+        ("a_closed_connection_shows_a_death", || on_two_hosts(edge_cases::deaths), has_hosts),
+        ("what_is_sent_arrives_or_is_reported", || on_two_hosts(edge_cases::deliveries), has_hosts),
+        ("stuck_ranks_are_named_across_hosts", || on_two_hosts(edge_cases::stuck_ranks), has_hosts),
+        ("running_out_of_descriptors_is_named", start_up::descriptor_limits, has_hosts),
+        ("two_jobs_of_a_scheduler_never_merge", start_up::two_jobs, has_hosts),
+        ("the_variables_of_pals_give_two_hosts", start_up::pals, has_hosts),
+        ("rank_0s_name_may_resolve_late_or_to_dead_addresses", networks::names, has_hosts),
+        ("a_network_may_have_only_ipv6", networks::only_ipv6, has_hosts),
+        ("a_service_may_stand_for_rank_0_and_sees_no_secret", networks::service, has_hosts),
+        ("bridges_that_lead_nowhere_are_no_rails", networks::bridges, has_hosts),
     ];
     let trial = |(name, run, can_run): (&str, fn(), bool)| {
         let test = Trial::test(name, move || {
@@ -74,6 +91,17 @@ fn main() {
         test.with_ignored_flag(!can_run)
     };
     libtest_mimic::run(&Arguments::from_args(), tests.map(trial).into()).exit();
+}
+
+/// Ranks are dealt to the hosts in turn.
+fn on_two_hosts(case: fn(edge_cases::Start<'_>)) {
+    let hosts = Hosts::new(2).unwrap();
+    case(&|role, ranks| {
+        let job = format!("WORLD_SIZE={ranks} MASTER_ADDR=10.77.0.1 MASTER_PORT=2000");
+        (0..ranks)
+            .map(|rank| Rank::on(&hosts, rank % 2, role, &format!("RANK={rank} {job}")))
+            .collect()
+    });
 }
 
 fn common_variables(role: &str) -> String {

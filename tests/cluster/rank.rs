@@ -1,10 +1,11 @@
 //! Starts ranks on the two hosts.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use ringsmith_hosts::Hosts;
 
 pub(crate) use crate::child::Rank;
+pub(crate) use crate::edge_cases::assert_all_say;
 
 impl Rank {
     /// `variables` is as a shell would take them.
@@ -12,7 +13,7 @@ impl Rank {
         let variables = crate::common_variables(role) + " " + variables;
         command.env_remove("RINGSMITH_INTERFACE");
         command.envs(variables.split_whitespace().map(|pair| pair.split_once('=').unwrap()));
-        Self::spawn(&mut command)
+        Self::spawn(command.stdin(Stdio::piped()))
     }
 
     pub(crate) fn on(hosts: &Hosts, host: usize, role: &str, variables: &str) -> Self {
@@ -38,10 +39,4 @@ impl Rank {
             .map(|rank| Self::launched(hosts, [rank, 2 * each], role, variables[rank / each]))
             .collect()
     }
-}
-
-#[track_caller]
-pub(crate) fn assert_all_say(ranks: impl IntoIterator<Item = Rank>, words: &str) {
-    let verdicts = Vec::from_iter(Vec::from_iter(ranks).into_iter().map(Rank::finish));
-    assert!(verdicts.iter().all(|verdict| verdict.contains(words)), "not {words:?}: {verdicts:#?}");
 }

@@ -30,6 +30,7 @@ fn run(role: &str) -> Result<String, Error> {
     }
     let invitation = match words[..] {
         ["strays"] => return Ok(strays()),
+        ["relay"] => return Ok(crate::networks::relay()),
         ["id", id, rank] => Invitation::new(id.parse()?, rank.parse().unwrap(), 2)
             .with_rendezvous("10.77.0.1", 2000)
             .with_rails(["rail1", "rail0"])
@@ -40,7 +41,10 @@ fn run(role: &str) -> Result<String, Error> {
         }
         _ => Invitation::from_env()?,
     };
-    let c = HostCommunicator::join(&invitation)?;
+    let c = match crate::edges::play(role, HostCommunicator::join(&invitation)?) {
+        Ok(outcome) => return outcome,
+        Err(c) => c,
+    };
     match role {
         "everything" => everything(&c)?,
         "loop" => call_for_ever(&c)?,

@@ -85,3 +85,39 @@ pub(crate) fn strays() {
     assert_eq!(strays.line(), "connected");
     assert_all_say([first, rank(1, "ours")], "right");
 }
+
+pub(crate) fn two_jobs() {
+    let hosts = Hosts::new(1).unwrap();
+    let rank = |rank, job| Rank::launched(&hosts, [rank, 2], "sum", &format!("PBS_JOBID={job}"));
+    let first = rank(0, 1);
+    assert_all_say([rank(1, 2)], "belongs to another job");
+    assert_all_say([first, rank(1, 1)], "2 from 2 ranks");
+}
+
+pub(crate) fn pals() {
+    let (hosts, nodes) = (Hosts::new(1).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&nodes, "10.77.0.1\n10.77.0.2\n").unwrap();
+    let job = format!(
+        "PMI_SIZE=4 PMI_LOCAL_SIZE=2 PALS_APID=a-1 PBS_NODEFILE={}",
+        nodes.path().display()
+    );
+    let rank = |rank: usize| {
+        Rank::on(
+            &hosts,
+            rank / 2,
+            "sum",
+            &format!("PMI_RANK={rank} PMI_LOCAL_RANK={} {job}", rank % 2),
+        )
+    };
+    assert_all_say((0..4).map(rank), "4 from 4 ranks on 2 hosts");
+}
+
+pub(crate) fn descriptor_limits() {
+    let hosts = Hosts::new(1).unwrap();
+    crate::edge_cases::descriptor_limits(|limited, limit| {
+        let own = [0, 1].map(|rank| {
+            format!("RINGSMITH_TIMEOUT=5 {}", if rank == limited { limit } else { "" })
+        });
+        Rank::all(&hosts, 1, "sum", own.each_ref().map(String::as_str))
+    });
+}

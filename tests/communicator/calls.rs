@@ -161,6 +161,8 @@ fn bad_arguments_are_refused_and_leave_the_communicator_usable() {
         );
     }
     assert_eq!(output, [7; 4]);
+    // The other rank refuses as many collective calls.
+    (0..8).for_each(|_| assert!(other.broadcast_in_place(&mut output, 2).is_err()));
     c.group(|g| g.barrier().and(g.on(&other).barrier())).unwrap();
     for ranks in [0, 4097] {
         assert_eq!(

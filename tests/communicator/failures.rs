@@ -118,7 +118,9 @@ fn an_abort_ends_every_ranks_wait() {
             let handle = c.abort_handle();
             std::thread::spawn(move || handle.abort());
         }
-        let error = c.recv(&mut [0], (c.rank() + 1) % 3).unwrap_err();
+        // A started receive, since three blocking ones would be a deadlock.
+        let receive = c.start([0], |g, buffer| g.recv(buffer, (c.rank() + 1) % 3));
+        let error = receive.and_then(|it| it.wait()).unwrap_err();
         assert_eq!((error.kind(), error.rank()), (ErrorKind::Aborted, Some(1)));
     });
 }

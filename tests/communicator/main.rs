@@ -9,9 +9,11 @@ mod lowerings;
 mod native;
 #[path = "../processes/started.rs"]
 mod overlapping;
+mod refusals;
 mod selection;
 mod started;
 mod tuning;
+mod waits;
 
 use std::time::Duration;
 

@@ -214,8 +214,10 @@ fn raw_calls_can_be_started_or_made_at_once() -> Result<(), Error> {
     // SAFETY: the buffers have `LARGE` elements, and are left alone until the calls have ended.
     unsafe {
         for wrong in [sum(0), sum(own + 1), RawCall::all_reduce(own, own, 1, of, on_device)] {
-            let refusal = first.start_raw(&[sum(own), wrong]).unwrap_err();
-            assert_eq!(refusal.kind(), ErrorKind::InvalidArgument);
+            for rank in [&first, &second] {
+                let refusal = rank.start_raw(&[sum(own), wrong]).unwrap_err();
+                assert_eq!(refusal.kind(), ErrorKind::InvalidArgument);
+            }
         }
         let pending = first.start_raw(&[RawCall::send(own, LARGE, of, 1).with_tag(3), sum(own)])?;
         second.call_raw(&[sum(other), RawCall::recv(copy, LARGE, of, 0).with_tag(3)])?;

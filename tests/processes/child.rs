@@ -3,6 +3,21 @@
 use std::io::{BufRead, BufReader, Lines};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+/// A child lowers its `ulimit -n` to this, or its `ulimit -f` to the other's bytes.
+pub(crate) const OPEN_FILES: &str = "RINGSMITH_TEST_OPEN_FILES";
+pub(crate) const FILE_BYTES: &str = "RINGSMITH_TEST_FILE_BYTES";
+
+/// The loader has opened its files by then.
+pub(crate) fn lower_limits() {
+    for (name, resource) in [(OPEN_FILES, libc::RLIMIT_NOFILE), (FILE_BYTES, libc::RLIMIT_FSIZE)] {
+        if let Ok(limit) = std::env::var(name).map(|limit| limit.parse().unwrap()) {
+            let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit };
+            // SAFETY: it reads a local.
+            assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
+        }
+    }
+}
+
 pub(crate) struct Rank {
     pub(crate) process: Child,
     lines: Lines<BufReader<ChildStdout>>,

@@ -5,7 +5,10 @@
 mod borrowed;
 mod child;
 mod direct;
+mod edge_cases;
+mod edges;
 mod idle;
+mod launched;
 mod mixed;
 mod roles;
 mod started;
@@ -17,14 +20,16 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use child::Rank;
+use launched::on_one_host;
 use libtest_mimic::{Arguments, Trial};
 use ringsmith::UniqueId;
 
-/// Holds the role, the id, the rank and the number of ranks.
+/// Holds the role and, unless a launcher would give them, the id, the rank and the number of ranks.
 const ROLE: &str = "RINGSMITH_TEST_ROLE";
 
 fn main() {
     if let Ok(role) = std::env::var(ROLE) {
+        child::lower_limits();
         return roles::play(&role);
     }
     let tests: [(&str, fn()); _] = [
@@ -42,6 +47,16 @@ fn main() {
         ("a_process_may_have_any_number_of_ranks", several_ranks_each),
         ("a_waiting_rank_sleeps", waiting),
         ("a_soak_has_no_wrong_element_and_nothing_grows", soak),
+        ("a_forked_child_cannot_affect_the_job", || on_one_host(edge_cases::forks)),
+        ("a_dead_rank_fails_receives_and_sends", || on_one_host(edge_cases::deaths)),
+        ("what_is_sent_arrives_or_is_reported", || on_one_host(edge_cases::deliveries)),
+        ("refusals_deadlocks_and_time_outs_name_the_cause", || {
+            on_one_host(edge_cases::stuck_ranks)
+        }),
+        ("a_job_on_one_host_needs_no_port", launched::a_taken_port),
+        ("jobs_of_a_scheduler_never_merge", launched::two_jobs_on_one_port),
+        ("a_batch_script_is_a_job_of_one_rank", launched::a_batch_script),
+        ("limits_on_files_are_kept_or_named", launched::limits),
     ];
     let trial = |(name, run): (&str, fn())| {
         Trial::test(name, move || {
@@ -49,7 +64,20 @@ fn main() {
             Ok(())
         })
     };
-    libtest_mimic::run(&Arguments::from_args(), tests.map(trial).into()).exit();
+    let fails =
+        |line: &str| !Command::new("sh").args(["-c", line]).output().unwrap().status.success();
+    let lacks_mpi = launched::LAUNCHERS.iter().any(|it| fails(&format!("{it} true")));
+    let lacks_namespaces = fails(&format!("{} true", launched::OWN_PIDS));
+    let where_possible = [
+        trial(("the_innermost_launcher_counts", launched::nested_launchers))
+            .with_ignored_flag(lacks_mpi),
+        trial(("ranks_may_each_have_a_pid_namespace", launched::pid_namespaces))
+            .with_ignored_flag(lacks_namespaces),
+        trial(("launchers_find_ranks_in_pid_namespaces", launched::pid_namespaces_under_launchers))
+            .with_ignored_flag(lacks_mpi || lacks_namespaces),
+    ];
+    let trials = tests.map(trial).into_iter().chain(where_possible);
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
 }
 
 impl Rank {

@@ -13,12 +13,16 @@ use crate::mixed::Mixed;
 const LAP: u64 = 1000;
 
 pub(crate) fn play(role: &str) {
-    let [role, id, rank, ranks] = Vec::from_iter(role.split(' '))[..] else { panic!("{role}") };
-    let (id, ranks) = (id.parse().unwrap(), ranks.parse().unwrap());
-    let outcome = match role {
-        "threaded" => crate::threaded::play(id, rank, ranks, direct::run_every_way),
-        "threaded-overlap" => crate::threaded::play(id, rank, ranks, overlap),
-        _ => play_one_rank(role, Invitation::new(id, rank.parse().unwrap(), ranks)),
+    let outcome = match Vec::from_iter(role.split(' '))[..] {
+        [role, id, rank, ranks] => {
+            let (id, ranks) = (id.parse().unwrap(), ranks.parse().unwrap());
+            match role {
+                "threaded" => crate::threaded::play(id, rank, ranks, direct::run_every_way),
+                "threaded-overlap" => crate::threaded::play(id, rank, ranks, overlap),
+                _ => play_one_rank(role, Invitation::new(id, rank.parse().unwrap(), ranks)),
+            }
+        }
+        _ => crate::launched::play(role),
     };
     println!(
         "{}",

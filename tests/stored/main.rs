@@ -47,12 +47,13 @@ fn a_version_1_plan_gains_only_its_rounding() {
 #[test]
 fn a_version_1_plan_rounds_after_every_operation() {
     fn check<T: Sample + Into<f64> + PartialEq + std::fmt::Debug>() {
+        type Combine = fn(f64, f64) -> f64;
         const CHUNK: usize = 64;
         let (plan, mut rng) = (Plan::from_json(ALL_PAIRS).unwrap(), fastrand::Rng::with_seed(1));
         let inputs = [(); 5].map(|()| [(); 5 * CHUNK].map(|()| T::from_f64(0.5 + 2.0 * rng.f64())));
         let rounded = |value: f64| T::from_f64(value).into();
         let scalar = T::from_f64(0.7);
-        let operators: [(_, f64, fn(f64, f64) -> f64); 3] = [
+        let operators: [(_, f64, Combine); 3] = [
             (ReduceOp::Sum, 1.0, |a, b| a + b),
             (ReduceOp::Prod, 1.0, |a, b| a * b),
             (ReduceOp::PreMulSum(scalar), scalar.into(), |a, b| a + b),

@@ -65,18 +65,6 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         batch.launch().map(|()| result)
     }
 
-    /// Gives `call` a batch that keeps its loans: the group's, or else one of its own.
-    #[inline(always)]
-    fn in_batch(
-        &self,
-        call: impl FnOnce(&Batch<'buf, B>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        match self.batch {
-            Some(batch) => call(batch),
-            None => call(&Batch::new()),
-        }
-    }
-
     fn lend<T>(
         &self,
         batch: &Batch<'buf, B>,
@@ -97,18 +85,41 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         Ok(region)
     }
 
-    /// Outside a group, it also launches the call.
+    /// Gives `queue` the engine, and a batch that keeps its loans: the group's, or else one of its own,
+    /// which it then launches.
     #[inline(always)]
     fn queue(
         &self,
-        batch: &Batch<'buf, B>,
-        queue: impl FnOnce(&mut Engine<B>) -> Result<(), Error>,
+        queue: impl FnOnce(&Batch<'buf, B>, &mut Engine<B>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.communicator.job.check()?;
-        match self.batch {
-            Some(_) => batch.with_engine(&self.communicator.engine, queue),
-            None => batch.launch_alone(&self.communicator.engine, queue),
-        }
+        let Communicator { job, engine: home, .. } = self.communicator;
+        job.check()?;
+        let Some(batch) = self.batch else {
+            let batch = &Batch::new();
+            return batch.launch_alone(
+                home,
+                #[inline(always)]
+                |engine| queue(batch, engine),
+            );
+        };
+        batch.with_engine(home, |engine| queue(batch, engine))
+    }
+
+    /// The same for a call that all ranks make.
+    #[inline(always)]
+    fn queue_in_order(
+        &self,
+        queue: impl FnOnce(&Batch<'buf, B>, &mut Engine<B>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.queue(
+            #[inline(always)]
+            |batch, engine| {
+                engine.in_order(
+                    #[inline(always)]
+                    |engine| queue(batch, engine),
+                )
+            },
+        )
     }
 
     pub(crate) fn out_of_place<T: Element>(
@@ -118,13 +129,13 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         output: Option<&'buf mut (impl Sink<B, T> + ?Sized)>,
         op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
-        let (shape, rank) =
-            (what.shape(self.communicator.ranks(), false)?, self.communicator.job.rank());
+        let rank = self.communicator.job.rank();
         let absent =
             |role: &str| Error::invalid(format!("rank {rank} is the root, so it needs an {role}"));
-        self.in_batch(
+        self.queue_in_order(
             #[inline(always)]
-            |batch| {
+            |batch, engine| {
+                let shape = what.shape(self.communicator.ranks(), false)?;
                 let mut regions = [Region::default(); 2];
                 if shape.has_input(rank) {
                     regions[0] = self.lend(batch, input.ok_or_else(|| absent("input"))?)?;
@@ -132,7 +143,7 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
                 if shape.has_output(rank) {
                     regions[1] = self.lend_mut(batch, output.ok_or_else(|| absent("output"))?)?;
                 }
-                self.queue_collective::<T>(batch, what, shape, regions, self.lend_op(batch, op)?)
+                self.queue_collective::<T>(engine, (what, shape), regions, self.lend_op(batch, op)?)
             },
         )
     }
@@ -143,17 +154,12 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         buffer: &'buf mut (impl Sink<B, T> + ?Sized),
         op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
-        let shape = what.shape(self.communicator.ranks(), true)?;
-        self.in_batch(
+        self.queue_in_order(
             #[inline(always)]
-            |batch| {
-                self.queue_collective::<T>(
-                    batch,
-                    what,
-                    shape,
-                    [self.lend_mut(batch, buffer)?; 2],
-                    self.lend_op(batch, op)?,
-                )
+            |batch, engine| {
+                let shape = what.shape(self.communicator.ranks(), true)?;
+                let regions = [self.lend_mut(batch, buffer)?; 2];
+                self.queue_collective::<T>(engine, (what, shape), regions, self.lend_op(batch, op)?)
             },
         )
     }
@@ -161,22 +167,15 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
     #[inline(always)]
     fn queue_collective<T>(
         &self,
-        batch: &Batch<'buf, B>,
-        what: What<'_>,
-        shape: Shape,
+        engine: &mut Engine<B>,
+        (what, shape): (What<'_>, Shape),
         [input, output]: [Region; 2],
         reduction: Reduction,
     ) -> Result<(), Error> {
         let lengths = (input.bytes / size_of::<T>(), output.bytes / size_of::<T>());
         let count = count_on(shape, self.communicator.job.rank(), lengths)?;
-        self.queue(
-            batch,
-            #[inline(always)]
-            |engine| {
-                let call = what.call((shape, count), [input, output], reduction, self.options)?;
-                engine.queue_collective(call)
-            },
-        )
+        let call = what.call((shape, count), [input, output], reduction, self.options)?;
+        engine.queue_collective(call)
     }
 
     #[inline(always)]
@@ -195,11 +194,9 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         buffer: &'buf (impl Source<B, T> + ?Sized),
         peer: usize,
     ) -> Result<(), Error> {
-        self.in_batch(|batch| {
+        self.queue(|batch, engine| {
             let region = self.lend(batch, buffer)?;
-            self.queue(batch, |engine| {
-                engine.queue_transfer(Direction::Send, (peer, self.tag), region, T::DATA_TYPE)
-            })
+            engine.queue_transfer(Direction::Send, (peer, self.tag), region, T::DATA_TYPE)
         })
     }
 
@@ -208,11 +205,9 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         buffer: &'buf mut (impl Sink<B, T> + ?Sized),
         peer: usize,
     ) -> Result<(), Error> {
-        self.in_batch(|batch| {
+        self.queue(|batch, engine| {
             let region = self.lend_mut(batch, buffer)?;
-            self.queue(batch, |engine| {
-                engine.queue_transfer(Direction::Receive, (peer, self.tag), region, T::DATA_TYPE)
-            })
+            engine.queue_transfer(Direction::Receive, (peer, self.tag), region, T::DATA_TYPE)
         })
     }
 
@@ -221,10 +216,10 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         (input, input_ranges): (&'buf (impl Source<B, T> + ?Sized), &[Range<usize>]),
         (output, output_ranges): (&'buf mut (impl Sink<B, T> + ?Sized), &[Range<usize>]),
     ) -> Result<(), Error> {
-        self.in_batch(|batch| {
+        self.queue_in_order(|batch, engine| {
             let input = (self.lend(batch, input)?, input_ranges);
             let output = (self.lend_mut(batch, output)?, output_ranges);
-            self.queue(batch, |engine| engine.queue_all_to_all_v(input, output, T::DATA_TYPE))
+            engine.queue_all_to_all_v(input, output, T::DATA_TYPE)
         })
     }
 
@@ -233,11 +228,9 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         input: &'buf (impl Source<B, T> + ?Sized),
         (output, ranges): (&'buf mut (impl Sink<B, T> + ?Sized), &[Range<usize>]),
     ) -> Result<(), Error> {
-        self.in_batch(|batch| {
+        self.queue_in_order(|batch, engine| {
             let (input, output) = (self.lend(batch, input)?, self.lend_mut(batch, output)?);
-            self.queue(batch, |engine| {
-                engine.queue_all_gather_v(input, (output, ranges), T::DATA_TYPE)
-            })
+            engine.queue_all_gather_v(input, (output, ranges), T::DATA_TYPE)
         })
     }
 
@@ -247,17 +240,15 @@ impl<'a, 'buf, B: Backend> Caller<'a, 'buf, B> {
         output: &'buf mut (impl Sink<B, T> + ?Sized),
         op: impl Op<'buf, B, T>,
     ) -> Result<(), Error> {
-        self.in_batch(|batch| {
+        self.queue_in_order(|batch, engine| {
             let (input, output) = (self.lend(batch, input)?, self.lend_mut(batch, output)?);
             let reduction = self.lend_op(batch, op)?;
-            self.queue(batch, |engine| {
-                engine.queue_reduce_scatter_v((input, ranges), output, reduction, self.options)
-            })
+            engine.queue_reduce_scatter_v((input, ranges), output, reduction, self.options)
         })
     }
 
     pub(super) fn queue_barrier(&self) -> Result<(), Error> {
-        self.in_batch(|batch| self.queue(batch, |engine| engine.executor.queue_barrier()))
+        self.queue_in_order(|_, engine| engine.executor.queue_barrier())
     }
 }
 

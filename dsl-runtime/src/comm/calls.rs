@@ -35,11 +35,11 @@ impl<'buf, B: Backend> Calls<'buf, B> for Caller<'_, 'buf, B> {}
 ///
 /// # Errors
 ///
-/// - `InvalidArgument` if a length, a rank, or a forced algorithm or lowering does not fit, and
-///   `InvalidUsage` if the communicator is in use. Buffers and communicator are as they were, and
-///   **no other rank has been told**. They wait until this one makes the call after all, aborts or
-///   drops its communicator, or until their time-out.
-/// - `Mismatch` if ranks make different calls; `Remote` if one that is needed has died, left or
+/// - `InvalidUsage` if the communicator is in use, or was inherited by a fork. Nothing has happened.
+/// - `InvalidArgument` if a length, a rank, or a forced algorithm or lowering does not fit. The
+///   buffers are as they were. A collective call **still takes its place in the order**: if all ranks
+///   refuse it the communicator stays usable, and otherwise the others get a `Mismatch`.
+/// - `Mismatch` if ranks make different calls, or are deadlocked; `Remote` if one that is needed has died, left or
 ///   failed; `Timeout`; `Aborted`; and `Unsupported`, `System`, `Cuda` or `Internal` from the backend.
 ///   These end the communicator on all ranks, as does any error or panic in a
 ///   [native algorithm](crate::Native). [`Communicator::check`] tells whether it has ended.
@@ -312,7 +312,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
 
     /// Collects the calls made through the closure's argument, and launches them when the outermost
     /// group ends: first the collectives in order, then all sends and receives together. If that
-    /// group's closure fails, nothing is launched.
+    /// group's closure fails, nothing is launched, and its collectives count as refused.
     ///
     /// ```
     /// use ringsmith::prelude::*;

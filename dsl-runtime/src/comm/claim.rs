@@ -15,6 +15,7 @@ use ringsmith_compiler::{Error, ErrorKind};
 use super::Engine;
 use crate::Backend;
 use crate::backend::Executor;
+use crate::fork::Generation;
 use crate::sync::Waker;
 
 /// Where a communicator keeps its engine between calls.
@@ -47,6 +48,7 @@ pub(crate) struct Slot<B: Backend> {
     wanted: AtomicUsize,
     /// Wakes a borrower that sleeps until its rank has something to do.
     waker: Waker,
+    generation: Generation,
 }
 
 /// Not 0, and unlike that of any other running thread.
@@ -113,7 +115,8 @@ impl<B: Backend> Home<B> {
     pub(super) fn new(engine: Engine<B>) -> Self {
         let (holder, turn, wanted) = Default::default();
         let waker = engine.member.sleeper.waker();
-        Self(Arc::new(Slot { engine: Some(Box::new(engine)).into(), holder, turn, wanted, waker }))
+        let (engine, generation) = (Some(Box::new(engine)).into(), Generation::current());
+        Self(Arc::new(Slot { engine, holder, turn, wanted, waker, generation }))
     }
 
     /// A claim that can outlive the communicator, as a group's may.
@@ -136,6 +139,10 @@ impl<B: Backend> Home<B> {
 
 impl<B: Backend> Drop for Home<B> {
     fn drop(&mut self) {
+        // The engine's threads are not here, and its sockets are the parent's.
+        if self.0.generation.is_inherited() {
+            return std::mem::forget(self.0.clone());
+        }
         // If a group still has the engine, no borrower may keep it alive once that has ended.
         self.0.wanted.fetch_add(1, Relaxed);
         drop(self.0.take_from_borrower());
@@ -165,6 +172,7 @@ impl<B: Backend, S: Deref<Target = Slot<B>>> Claim<B, S> {
     /// with other ranks.
     #[inline(always)]
     fn new(slot: S) -> Result<Self, Error> {
+        slot.generation.check()?;
         match slot.take().or_else(|| slot.take_from_borrower()) {
             engine @ Some(_) => Ok(Self { engine, slot }),
             None => Err(Error::new(
@@ -204,8 +212,7 @@ impl<B: Backend, S: Deref<Target = Slot<B>>> DerefMut for Claim<B, S> {
 impl<B: Backend, S: Deref<Target = Slot<B>>> Drop for Claim<B, S> {
     #[inline]
     fn drop(&mut self) {
-        let Engine { executor, member, .. } = &mut **self;
-        executor.discard_calls(member);
+        self.end_group();
         self.engine.take().and_then(|engine| self.slot.put_back(engine)).inspect(Thread::unpark);
     }
 }

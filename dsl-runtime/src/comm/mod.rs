@@ -29,7 +29,8 @@ use ringsmith_compiler::Error;
 use self::claim::Home;
 use crate::AbortHandle;
 use crate::backend::{Backend, Executor};
-use crate::job::{Invitation, Job, Member, Origin};
+use crate::job::{Invitation, Job, Member, Origin, Remote};
+use crate::limits::or_out_of_descriptors;
 use crate::policy::Machine;
 use crate::selection::Chooser;
 
@@ -97,8 +98,8 @@ impl<B: Backend> Communicator<B> {
     }
 
     pub(crate) fn open(mut member: Member, place: B::Place) -> Result<Self, Error> {
-        let executor =
-            B::Executor::open(&mut member, &place).map_err(|error| member.job().fail(error))?;
+        let executor = B::Executor::open(&mut member, &place)
+            .map_err(|error| member.job().fail(or_out_of_descriptors(error)))?;
         member.finish_call();
         Ok(Self::new(member, place, executor))
     }
@@ -143,6 +144,34 @@ impl<B: Backend> Communicator<B> {
     /// 10 minutes.
     pub fn set_timeout(&self, timeout: Duration) -> Result<(), Error> {
         self.engine.claim().map(|mut engine| engine.member.set_timeout(timeout))
+    }
+
+    /// Leaves the job, once all this rank's calls have ended and all that it has sent has been received.
+    /// Dropping a communicator neither waits for that nor says whether it has happened. The other
+    /// ranks need not call this.
+    ///
+    /// ```
+    /// use ringsmith::prelude::*;
+    ///
+    /// let mut ranks = HostCommunicator::for_threads(2)?;
+    /// let (receiver, sender) = (ranks.remove(1), ranks.remove(0));
+    /// sender.send(&[7], 1)?;
+    /// drop(receiver);
+    /// assert_eq!(sender.close().unwrap_err().rank(), Some(1));
+    /// # Ok::<(), ringsmith::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The failure that has ended the communicator. It is `Remote` if a rank has gone without
+    /// receiving a message, `Timeout` if one does not receive it in time, and `Mismatch` if this rank
+    /// has set aside a message that it has not received.
+    pub fn close(self) -> Result<(), Error> {
+        self.job.check()?;
+        B::Executor::deliver(&mut *self.claim()?)?;
+        let job = self.job.clone();
+        drop(self);
+        job.remote().map_or(Ok(()), Remote::check_confirmed)
     }
 
     /// Ends the waits of all ranks, and makes all their later calls fail.

@@ -278,14 +278,27 @@ impl<'a> RawCall<'a> {
         Self { tag, ..self }
     }
 
-    pub(crate) fn has_scalar_on_device(&self) -> bool {
-        matches!(self.op.scalar, Some(Scalar::OnDevice(_)))
+    pub(crate) fn is_collective(&self) -> bool {
+        !matches!(self.operation, Operation::Transfer { .. })
     }
 
     /// Checks it, and queues what the typed methods would. After an error, nothing of it is queued.
     pub(crate) fn queue<B: Backend>(&self, engine: &mut Engine<B>) -> Result<(), Error> {
         engine.member.job().check()?;
+        match self.is_collective() {
+            true => engine.in_order(|engine| self.check_and_queue(engine)),
+            false => self.check_and_queue(engine),
+        }
+    }
+
+    fn check_and_queue<B: Backend>(&self, engine: &mut Engine<B>) -> Result<(), Error> {
         let Self { operation, data_type, op, options, tag } = *self;
+        if matches!(op.scalar, Some(Scalar::OnDevice(_))) && !B::READS_GPU_MEMORY {
+            return Err(Error::invalid(format!(
+                "{} cannot read a scalar that is on a GPU",
+                B::NAME
+            )));
+        }
         let (rank, ranks) = (engine.member.rank(), engine.member.ranks());
         let cut = |role, (address, ranges): Cut<'a>| {
             let end = ranges.iter().map(|range| range.end).max().unwrap_or(0);

@@ -22,7 +22,8 @@ impl<B: Backend> Communicator<B> {
             Vec::from_iter((0..self.ranks()).filter(|&rank| all[rank][0][..2] == own[..2]));
         fellows.sort_by_key(|&rank| all[rank][0][2] as i64);
 
-        let id = UniqueId::from_bytes(bytemuck::cast(all[fellows[0]][1]));
+        let id =
+            engine.member.id_of_split(UniqueId::from_bytes(bytemuck::cast(all[fellows[0]][1])));
         let joining = if color.is_some() { &fellows[..] } else { &[] };
         let origin = Origin::split(&mut engine.member, id, joining)?;
 

@@ -1,16 +1,17 @@
 //! Connections between all pairs of ranks, and the lists of transfers that their kernel is given.
 
-use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::{Rank, Tuning};
+use ringsmith_compiler::{DataType, Error};
 use ringsmith_kernels::abi::LINE_BYTES;
 use ringsmith_kernels::call_abi::Watchdog;
-use ringsmith_kernels::transfer_abi::{self, INLINE_WORDS, Label, Queue, SLOTS, Work};
+use ringsmith_kernels::transfer_abi::{self, INLINE_WORDS, Label, Queue, SLOTS, Task, Work};
 
 use super::driver::Memory;
 use super::launcher::{Launcher, threads_for};
 use super::proxy::{Ends, Proxies, Shape};
 use super::setup::{GpuWindow, Setup, Sites, Stop};
 use crate::call::{Direction, Region, Transfer};
+use crate::job::Signature;
 
 /// The most sends and receives in one launch, among all the ranks of a site.
 const MAX_TRANSFERS: usize = 1 << 16;
@@ -42,8 +43,17 @@ impl Posted {
 
     /// One of Ringsmith's own, of bytes.
     pub(super) fn of_bytes(number: usize, peer: Rank, sends: bool, region: Region) -> Self {
-        let label = Label::new(ringsmith_compiler::DataType::U8 as u8, region.bytes as u64);
+        let label = Label::new(DataType::U8 as u8, region.bytes as u64);
         Self { peer, sends, number, address: region.address, label }
+    }
+
+    /// For its rank's journal. It must be a caller's send or receive.
+    pub(super) fn signature(&self) -> Signature {
+        let direction = if self.sends { Direction::Send } else { Direction::Receive };
+        let region = Region { address: self.address, bytes: self.label.bytes() as usize };
+        let data_type = DataType::ALL.get(usize::from(self.label.type_number()));
+        Transfer::new(direction, self.peer, region, data_type.copied().unwrap_or(DataType::U8))
+            .signature()
     }
 
     /// The connection that it is on.
@@ -149,13 +159,37 @@ impl Mesh {
         watchdog: Watchdog,
         transfers: impl Iterator<Item = (usize, &'a [Posted])> + Clone,
     ) -> Result<(), Error> {
+        self.launch_for(Task::Move, (launcher, watchdog), transfers)
+    }
+
+    /// Launches a kernel that ends when every peer has received all that the `z`th rank has sent.
+    pub(super) fn flush(
+        &mut self,
+        launcher: Launcher<'_>,
+        watchdog: Watchdog,
+        z: usize,
+    ) -> Result<(), Error> {
+        // Nothing is read, but a send has to be this long to use every channel.
+        let region = Region { address: 0, bytes: (self.channels * self.slot_bytes) as usize };
+        let send = |peer| Posted::of_bytes(0, Rank(peer as u32), true, region);
+        let sends = Vec::from_iter((0..self.table.len() / self.ranks.len()).map(send));
+        self.launch_for(Task::Flush, (launcher, watchdog), [(z, &sends[..])].into_iter())
+    }
+
+    fn launch_for<'a>(
+        &mut self,
+        task: Task,
+        (launcher, watchdog): (Launcher<'_>, Watchdog),
+        transfers: impl Iterator<Item = (usize, &'a [Posted])> + Clone,
+    ) -> Result<(), Error> {
         let busy = transfers.filter(|(_, transfers)| !transfers.is_empty());
         let Some((first, _)) = busy.clone().next() else { return Ok(()) };
         let all =
             busy.clone().flat_map(|(z, transfers)| queues(transfers).map(move |queue| (z, queue)));
         let length = self.write_list(all);
         let Self { channels, slot_bytes, .. } = *self;
-        let mut work = Work { list: 0, length: 0, channels, slot_bytes, watchdog, words: [0; _] };
+        let mut work =
+            Work { list: 0, length: 0, channels, slot_bytes, task, watchdog, words: [0; _] };
         if let Some(inline) = work.words.get_mut(..self.words.len()) {
             inline.copy_from_slice(&self.words);
         } else {

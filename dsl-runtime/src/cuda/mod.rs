@@ -9,6 +9,7 @@
 //! `unsafe` is in the [`driver`]'s handles, in the [`launcher`], and where callers' buffers come in.
 
 mod comm;
+mod delays;
 mod driver;
 mod executor;
 mod gpu;

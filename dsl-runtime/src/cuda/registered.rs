@@ -13,6 +13,7 @@ use ringsmith_compiler::Error;
 use super::driver::{Memory, Outcome, Stream};
 use super::registry::Lease;
 use crate::Element;
+use crate::fork::Generation;
 
 /// Elements on a GPU that the other ranks can address, so that calls need not copy them.
 ///
@@ -36,6 +37,7 @@ pub struct CudaRegistered<T> {
     /// Shared with whatever may still let peers use it.
     memory: Arc<Memory>,
     address: u64,
+    generation: Generation,
     _lease: Lease,
 }
 
@@ -59,7 +61,8 @@ impl<T: Element> CudaRegistered<T> {
         stream.context().new_event(None).asked_to("create an event")?;
         // SAFETY: the caller vouches for the memory, which the slice never frees.
         let slice = unsafe { stream.upgrade_device_ptr(address, len) };
-        Ok(Self { slice: ManuallyDrop::new(slice), memory, address, _lease })
+        let generation = Generation::current();
+        Ok(Self { slice: ManuallyDrop::new(slice), memory, address, generation, _lease })
     }
 
     /// New memory that no registry knows of.
@@ -103,6 +106,10 @@ impl<T> Deref for CudaRegistered<T> {
 
 impl<T> Drop for CudaRegistered<T> {
     fn drop(&mut self) {
+        // A forked child must not call the driver.
+        if self.generation.is_inherited() {
+            return std::mem::forget(self.memory.clone());
+        }
         let stream = self.slice.stream().clone();
         // SAFETY: it is not used again. Leaking puts its stream behind its uses on others.
         unsafe { ManuallyDrop::take(&mut self.slice) }.leak();

@@ -158,14 +158,14 @@ impl Transfers {
                 &mut lock(&site.state),
                 (Among::Some(&among), loan),
                 submissions,
-                |state, launcher, submission, _| {
+                |state, launcher, submission, capture| {
                     let mesh = state.mesh(Purpose::Messages)?;
                     mesh.reserve(most_at_once);
-                    mesh.launch(
-                        launcher,
-                        site.watch.watchdog(submission),
-                        here.map(|it| (it.z, &it.chosen[..])),
-                    )
+                    let chosen = here.map(|it| (it.z, &it.chosen[..]));
+                    // They run together, and go by each rank's first.
+                    let calls = chosen.clone().map(|(z, chosen)| (z, chosen[0].signature()));
+                    let work = || mesh.launch(launcher, site.watch.watchdog(submission), chosen);
+                    site.timed((&submission.stream, capture), calls, || Ok(()), work)
                 },
             )?;
             for Pending { submissions, waiting, chosen, .. } in

@@ -19,13 +19,14 @@ use ringsmith_kernels::call_abi::{Disagreement, Dissent, RankReport, Report, Wat
 use ringsmith_kernels::transfer_abi::{Cause, Fault};
 use rustc_hash::FxHashMap;
 
+use super::delays::Delays;
 use super::driver::Pinned;
 use super::gpu::Gpu;
 use super::lock;
 use super::order::Submission;
 use super::proxy::Proxies;
-use crate::failure;
-use crate::job::{Job, Signature};
+use crate::failure::Waiting;
+use crate::job::{Job, RankSet, Signature, Waiter};
 use crate::trying::Trying;
 
 const PERIOD: Duration = Duration::from_millis(50);
@@ -163,8 +164,9 @@ impl Watch {
     pub(super) fn survey(&self) {
         let job = self.job();
         if job.check().is_ok() {
-            let failure = self
-                .kernel_failure()
+            let failure = job
+                .refusal_by_peer()
+                .or_else(|| self.kernel_failure())
                 .or_else(|| self.unmatched_intent())
                 .or_else(|| self.dead_rank());
             match failure {
@@ -192,11 +194,11 @@ impl Watch {
         explained.or_else(|| Fault::of(status).map(|fault| self.explain_fault(fault))).or_else(
             || {
                 let number = self.word(offset_of!(Report, plan)).load(Relaxed);
-                let wait = lock(&self.plans)
-                    .get(&number)
-                    .and_then(|plan| failure::reported_wait(status, plan));
-                let wait = wait.as_deref().unwrap_or("a native algorithm's kernel waited");
-                Some(failure::timed_out(wait, self.timeout()))
+                let plans = lock(&self.plans);
+                Some(match Waiting::reported(status).zip(plans.get(&number)) {
+                    Some((wait, plan)) => self.timed_out(&wait.describe(plan), wait.peer(plan)),
+                    None => self.timed_out("a native algorithm's kernel waited", None),
+                })
             },
         )
     }
@@ -206,12 +208,12 @@ impl Watch {
         let error = match dissent {
             Dissent::Silence => {
                 let wait = format!("rank {rank} waited for rank {peer} to make the call");
-                failure::timed_out(&wait, self.timeout())
+                return self.timed_out(&wait, Some(other));
             }
             Dissent::Departure => self.departure(other),
             Dissent::Mismatch => {
                 let [first, theirs] = [Rank(0), other].map(|rank| self.reported_signature(rank));
-                Signature::mismatch([(Rank(0), &first), (other, &theirs)])
+                return Signature::mismatch([(Rank(0), &first), (other, &theirs)]);
             }
             Dissent::Unfit => Error::new(
                 ErrorKind::Mismatch,
@@ -244,7 +246,7 @@ impl Watch {
                 let wait = format!(
                     "rank {rank} block {block} step {step} waited for rank {peer} to {awaited}"
                 );
-                failure::timed_out(&wait, self.timeout())
+                return self.timed_out(&wait, Some(Rank(peer.into())));
             }
             Cause::Departure => self.departure(Rank(peer.into())),
             Cause::Mismatch(sent) => {
@@ -261,6 +263,16 @@ impl Watch {
             }
         };
         error.blaming(peer.into())
+    }
+
+    fn timed_out(&self, wait: &str, peer: Option<Rank>) -> Error {
+        self.job().timed_out(wait, self.timeout(), RankSet::from_iter(peer))
+    }
+
+    /// That of a rank which had gone at the last survey. It makes no system call for others.
+    pub(super) fn known_departure(&self, rank: Rank) -> Option<Error> {
+        let has_gone = self.word_on(rank, offset_of!(RankReport, has_left)).load(Relaxed) != 0;
+        has_gone.then(|| self.departure(rank))
     }
 
     fn departure(&self, rank: Rank) -> Error {
@@ -311,9 +323,13 @@ impl Watcher {
     pub(super) fn start(watch: Arc<Watch>) -> Result<Self, Error> {
         let (stop, stopped) = mpsc::channel();
         let thread = std::thread::Builder::new().name("ringsmith-watch".into()).spawn(move || {
+            let mut delays = Delays::new(watch.jobs.len());
             while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
                 watch.survey();
+                let report = |peer| watch.word_on(peer, offset_of!(RankReport, delay));
+                delays.publish(&watch.jobs, report);
             }
+            watch.jobs.iter().for_each(|job| job.end_wait(Waiter::Kernel));
         });
         Ok(Self(Some((stop, thread.trying("start a thread")?))))
     }

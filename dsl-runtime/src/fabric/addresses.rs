@@ -1,5 +1,7 @@
 //! What a rank tells the others of its rails, and how they all pair those up.
 
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
 use bytemuck::{Pod, Zeroable};
 use ringsmith_compiler::{Error, ErrorKind};
 
@@ -14,7 +16,10 @@ pub(crate) struct RailAddresses {
     version: u32,
     count: u32,
     /// Not zero if the user has named the rails.
-    is_named: u64,
+    is_named: u32,
+    /// Where it takes lifelines, unless the port is 0.
+    lifeline_port: u32,
+    lifeline_ip: [u8; 16],
     provider: [u8; 32],
     rails: [Entry; MAX_RAILS],
 }
@@ -37,9 +42,16 @@ fn hash(text: &str) -> u64 {
 }
 
 impl RailAddresses {
-    pub(super) fn new(rails: &[Rail], is_named: bool) -> Self {
+    pub(super) fn new(rails: &[Rail], is_named: bool, lifeline: Option<SocketAddr>) -> Self {
         let mut addresses =
             Self { count: rails.len() as u32, is_named: is_named.into(), ..Self::zeroed() };
+        if let Some(lifeline) = lifeline {
+            addresses.lifeline_port = lifeline.port().into();
+            addresses.lifeline_ip = match lifeline.ip() {
+                IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+                IpAddr::V6(ip) => ip.octets(),
+            };
+        }
         for (entry, Rail { device, address, .. }) in addresses.rails.iter_mut().zip(rails) {
             let (network, ip) =
                 device.ip.map_or((0, 0), |ip| (hash(&device.network), hash(&ip.to_string())));
@@ -80,6 +92,11 @@ impl RailAddresses {
 
     pub(super) fn address(&self, rail: usize) -> &Address {
         &self.rails[rail].address
+    }
+
+    pub(super) fn lifeline(&self) -> Option<SocketAddr> {
+        let ip = Ipv6Addr::from(self.lifeline_ip).to_canonical();
+        (self.lifeline_port != 0).then(|| SocketAddr::new(ip, self.lifeline_port as u16))
     }
 
     fn software(&self) -> String {

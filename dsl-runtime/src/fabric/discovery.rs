@@ -7,9 +7,10 @@ use ringsmith_compiler::{Error, ErrorKind};
 use super::MAX_RAILS;
 use super::ofi::{Device, Library, Reach};
 
-/// The devices with these addresses or interfaces, or else all those of the best provider.
+/// The devices with these addresses or interfaces, or else all those of the best provider that are not
+/// known to be `unreachable`.
 pub(super) fn devices(
-    names: &[String],
+    (names, unreachable): (&[String], &[IpAddr]),
     is_one_host: bool,
     reach: Reach,
 ) -> Result<Vec<Device>, Error> {
@@ -20,7 +21,7 @@ pub(super) fn devices(
     let library = Library::get()?;
     let list = |source| Device::list(library, source, reach);
     if names.is_empty() {
-        return discover(list(None)?, is_one_host);
+        return discover(list(None)?, unreachable, is_one_host);
     }
     let mut found = Vec::<Device>::new();
     for name in names {
@@ -43,14 +44,24 @@ pub(super) fn devices(
     Ok(found)
 }
 
-fn discover(mut all: Vec<Device>, is_one_host: bool) -> Result<Vec<Device>, Error> {
+fn discover(
+    mut all: Vec<Device>,
+    unreachable: &[IpAddr],
+    is_one_host: bool,
+) -> Result<Vec<Device>, Error> {
     all.retain(|device| is_one_host || !device.is_loopback());
-    let Some((provider, format)) = all.first().map(|it| (it.provider.clone(), it.address_format))
-    else {
+    let Some(provider) = all.first().map(|it| it.provider.clone()) else {
         let message = "libfabric finds no network: see `fi_info -t FI_EP_RDM`, and FI_PROVIDER";
         return Err(Error::new(ErrorKind::NoDevice, message));
     };
-    all.retain(|device| device.provider == provider && device.address_format == format);
+    all.retain(|device| device.provider == provider);
+    // If none was reached, a firewall may have stopped the probe and yet let the provider through.
+    let may_work = |device: &Device| device.ip.is_none_or(|ip| !unreachable.contains(&ip));
+    if all.iter().any(may_work) {
+        all.retain(may_work);
+    }
+    let format = all[0].address_format;
+    all.retain(|device| device.address_format == format);
     if all.iter().any(Device::is_loopback) {
         all.retain(Device::is_loopback);
     }

@@ -1,11 +1,13 @@
 //! Opens a rank's rails, and joins them to the other ranks' as a [`Network`].
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
 use super::addresses::{self, RailAddresses};
+use super::lifelines::Lifelines;
 use super::network::Network;
 use super::ofi::{Rail, Reach};
 use super::peer::Peer;
@@ -13,8 +15,9 @@ use super::rail_set::RailSet;
 use super::scheduler::RailScheduler;
 use super::traffic::{Inbox, Traffic};
 use super::{discovery, record};
+use crate::limits::or_out_of_descriptors;
 
-/// What a user can choose.
+/// What a user has chosen, and what start-up has found.
 #[derive(Clone)]
 pub(crate) struct Settings {
     /// Addresses or interfaces. With none, they are discovered.
@@ -22,11 +25,14 @@ pub(crate) struct Settings {
     pub(crate) scheduler: Arc<dyn RailScheduler>,
     /// Whether even ranks of one host use the network.
     pub(crate) is_forced: bool,
+    /// This host's addresses that another has tried in vain.
+    pub(crate) unreachable: Vec<IpAddr>,
 }
 
 /// A rank's rails, before it knows the other ranks'.
 pub(crate) struct Endpoints {
     rails: Vec<Rail>,
+    lifelines: Lifelines,
     settings: Settings,
 }
 
@@ -37,19 +43,26 @@ impl Endpoints {
         let shares_a_host = (0..hosts.len()).any(|rank| hosts[..rank].contains(&hosts[rank]));
         let reach =
             if settings.is_forced && shares_a_host { Reach::AnyHost } else { Reach::OtherHosts };
-        let devices = discovery::devices(&settings.rails, is_one_host, reach)?;
-        let rails = devices.into_iter().map(|device| Rail::open(device, hosts.len()));
-        Ok(Self { rails: rails.collect::<Result<_, _>>()?, settings: settings.clone() })
+        let devices =
+            discovery::devices((&settings.rails, &settings.unreachable), is_one_host, reach);
+        let open = |device| Rail::open(device, hosts.len()).map_err(or_out_of_descriptors);
+        let rails: Vec<_> = devices
+            .map_err(or_out_of_descriptors)?
+            .into_iter()
+            .map(open)
+            .collect::<Result<_, _>>()?;
+        let lifelines = Lifelines::listen(rails.iter().find_map(|rail| rail.device.ip));
+        Ok(Self { rails, lifelines, settings: settings.clone() })
     }
 
     pub(crate) fn addresses(&self) -> RailAddresses {
-        RailAddresses::new(&self.rails, !self.settings.rails.is_empty())
+        RailAddresses::new(&self.rails, !self.settings.rails.is_empty(), self.lifelines.address)
     }
 
     /// Keeps the rails that pair up with all ranks' addresses. `hosts` is by rank too.
     /// Frames that do not start with `token` will be dropped.
     pub(crate) fn connect(
-        self,
+        mut self,
         (rank, token): (Rank, u64),
         by_rank: &[RailAddresses],
         hosts: &[usize],
@@ -71,6 +84,14 @@ impl Endpoints {
         let peers = (0..by_rank.len() as u32).map(Rank);
         let peers = peers.map(|other| is_remote(other).then(|| peer(other)).transpose());
         let peers = peers.collect::<Result<_, _>>()?;
+        // The ranks of a host start at different ones of the next, so that none gets all their lines.
+        let neighbours_before = (0..rank.0).map(Rank).filter(|&other| !is_remote(other)).count();
+        let others = (rank.0..by_rank.len() as u32).chain(0..rank.0).map(Rank);
+        let mut others = Vec::from_iter(others.filter(|&other| is_remote(other)));
+        let start = neighbours_before.checked_rem(others.len()).unwrap_or(0);
+        others.rotate_left(start);
+        let lines = others.into_iter().filter_map(|it| Some((it, by_rank[it.index()].lifeline()?)));
+        self.lifelines.dial(lines);
         let names = Vec::from_iter(rails.iter().map(Rail::name)).join(", ");
         tracing::info!(
             rank = rank.0,
@@ -81,6 +102,6 @@ impl Endpoints {
         let (scheduler, frame_head) =
             (self.settings.scheduler, record::frame_head(token, rank.0.into()));
         let rail_set = RailSet { rails, scheduler, frame_head, scratch: Vec::new() };
-        Ok(Network::new(Traffic::new(rail_set, token, peers, inbox)))
+        Ok(Network::new(Traffic::new(rail_set, self.lifelines, token, peers, inbox)))
     }
 }

@@ -3,7 +3,7 @@
 //! A rank has an endpoint on each of its [rails](ofi::Rail), over which it sends frames of
 //! [records](record). Those carry notes, which are small and unordered, and the pieces of [lanes](lane),
 //! which a [scheduler] spreads over the rails. A provider need not report a dead peer or a dead rail, so
-//! every [peer] is sent heartbeats on every rail.
+//! every [peer] is sent heartbeats on every rail, and [lifelines] show when a process has ended.
 
 #![deny(unsafe_code)]
 
@@ -12,6 +12,7 @@ mod discovery;
 mod endpoints;
 #[allow(unsafe_code, reason = "it reads and writes memory that others share")]
 mod lane;
+mod lifelines;
 mod network;
 #[allow(unsafe_code, reason = "it calls libfabric")]
 mod ofi;
@@ -25,6 +26,7 @@ mod traffic;
 pub(crate) use addresses::RailAddresses;
 pub(crate) use endpoints::{Endpoints, Settings};
 pub(crate) use lane::{Fault, Lane, LaneMemory};
+pub(crate) use lifelines::start_connecting;
 pub(crate) use network::{Incoming, Network, Outgoing};
 pub use ofi::assertions;
 pub(crate) use record::take_words;

@@ -49,6 +49,17 @@ impl Network {
         });
     }
 
+    /// Sends all peers what this rank is doing, in place of what it has said before. It may be dropped.
+    pub(crate) fn broadcast_state(&self, state: &[u8]) {
+        let mut traffic = self.lock();
+        traffic.serial += 1;
+        let serial = traffic.serial;
+        for rank in traffic.ranks() {
+            traffic.queue(rank, |peer, rail_set| peer.send_state(rail_set, serial, state));
+        }
+        traffic.transmit();
+    }
+
     /// Drops what is queued, and sends a note to every peer on every rail that is left, even to a lost one.
     pub(crate) fn broadcast_failure(&self, words: &[u64], data: &[u8]) {
         let mut traffic = self.lock();
@@ -128,7 +139,8 @@ impl Network {
     }
 
     /// Sends `Close`, lingers until the peers have all that was sent, and closes the rails and lanes.
-    pub(crate) fn close(&self, has_failed: bool) {
+    /// Returns a peer that is not known to be lost, and has not confirmed that.
+    pub(crate) fn close(&self, has_failed: bool) -> Option<Rank> {
         let (mut traffic, started) = (self.lock(), Instant::now());
         let longest = if has_failed { LINGER / 3 } else { LINGER };
         while !traffic.peers.iter().flatten().all(Peer::needs_nothing)
@@ -142,8 +154,13 @@ impl Network {
                 std::thread::sleep(Duration::from_micros(100));
             }
         }
+        let is_unconfirmed = |peer: &Peer| !peer.is_gone() && !peer.needs_nothing();
+        let unconfirmed =
+            traffic.ranks().find(|&rank| traffic.peer(rank).is_some_and(|it| is_unconfirmed(it)));
         traffic.peers.clear();
         traffic.rail_set.rails.clear();
+        traffic.lifelines.close();
+        unconfirmed
     }
 }
 

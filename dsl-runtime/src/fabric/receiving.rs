@@ -18,7 +18,7 @@ pub(super) struct Lanes {
     /// Parts for lanes that are not open, as records.
     early: Vec<u8>,
     /// That had records.
-    frames: u64,
+    pub(super) frames: u64,
     frames_before_close: Option<u64>,
     /// Whether all that this rank sent before its `Close` has arrived.
     pub(super) is_close_acked: bool,

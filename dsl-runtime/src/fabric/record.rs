@@ -46,6 +46,45 @@ pub(super) enum Record<'a> {
     CloseAck,
 }
 
+/// What has a frame to itself, which like a heartbeat is not counted and is no sign of progress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Aside<'a> {
+    /// For the [`Inbox`](super::Inbox), in place of any with a lower `serial`. It comes after so many
+    /// `frames` with records.
+    State { serial: u64, frames: u64, data: &'a [u8] },
+    /// The lifeline of this rank has closed.
+    HangUp(u64),
+}
+
+const STATE: u32 = 5;
+const HANG_UP: u32 = 6;
+
+impl<'a> Aside<'a> {
+    /// Appends all but its data, and returns that.
+    pub(super) fn begin(self, to: &mut Vec<u8>) -> &'a [u8] {
+        let (kind, words, data): (_, &[u64], &[u8]) = match self {
+            Self::State { serial, frames, data } => (STATE, &[serial, frames], data),
+            Self::HangUp(rank) => (HANG_UP, &[rank], &[]),
+        };
+        begin(to, kind, words, data.len());
+        data
+    }
+
+    /// `None` if `records` are anything else.
+    pub(super) fn of(records: &'a [u8]) -> Option<Self> {
+        let ([head], body) = take_words(records)?;
+        match head as u32 {
+            STATE => take_words(body).map(|([serial, frames], data)| Self::State {
+                serial,
+                frames,
+                data,
+            }),
+            HANG_UP => take_words(body).map(|([rank], _)| Self::HangUp(rank)),
+            _ => None,
+        }
+    }
+}
+
 pub(super) const NOTE: u32 = 0;
 
 /// Appends a record of `words`, all but for the `data_bytes` that must follow.

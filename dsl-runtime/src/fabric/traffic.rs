@@ -7,10 +7,11 @@ use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 
 use super::lane::Fault;
+use super::lifelines::Lifelines;
 use super::ofi::{Awaited, Event, Rail};
 use super::peer::Peer;
 use super::rail_set::RailSet;
-use super::record;
+use super::record::{self, Aside};
 
 /// How often heartbeats, silences and waiting credits are looked at.
 const TICK: Duration = Duration::from_millis(10);
@@ -21,10 +22,20 @@ const LONGEST_TICK: Duration = Duration::from_millis(100);
 pub(crate) trait Inbox: Send + Sync {
     /// It must not use the network.
     fn take_note(&self, from: Rank, note: &[u8]) -> Result<(), Fault>;
+
+    /// The latest that a peer has [broadcast](super::Network::broadcast_state). It `is_caught_up` if all
+    /// that the peer had sent by then is here. It must not use the network either.
+    fn take_state(&self, from: Rank, state: &[u8], is_caught_up: bool) -> Result<(), Fault>;
 }
 
 pub(super) struct Traffic {
     pub(super) rail_set: RailSet,
+    pub(super) lifelines: Lifelines,
+    /// The ranks whose lifelines are known to have closed, and how many of those peers have been told of.
+    hung_up: Vec<Rank>,
+    told: usize,
+    /// Of this rank's latest state.
+    pub(super) serial: u64,
     token: u64,
     /// By rank; `None` for those on this host.
     pub(super) peers: Vec<Option<Peer>>,
@@ -41,12 +52,17 @@ pub(super) struct Traffic {
 impl Traffic {
     pub(super) fn new(
         rail_set: RailSet,
+        lifelines: Lifelines,
         token: u64,
         peers: Vec<Option<Peer>>,
         inbox: Arc<dyn Inbox>,
     ) -> Self {
         Self {
             rail_set,
+            lifelines,
+            hung_up: Vec::new(),
+            told: 0,
+            serial: 0,
             token,
             peers,
             inbox,
@@ -127,6 +143,7 @@ impl Traffic {
         let passed = self.ticked_at.elapsed();
         if passed >= TICK {
             self.ticked_at += passed;
+            self.watch_lifelines();
             let silence_limit = self.silence_limit;
             for rank in self.ranks() {
                 self.queue(rank, |peer, rail_set| {
@@ -141,8 +158,28 @@ impl Traffic {
         moved
     }
 
+    /// Every rank that hears of a hang-up passes it on, since neighbours on a host are not peers.
+    fn watch_lifelines(&mut self) {
+        for rank in self.lifelines.poll(&self.rail_set.frame_head, self.token) {
+            if self.peer(rank).is_some_and(|peer| !peer.is_gone()) && !self.hung_up.contains(&rank)
+            {
+                self.hung_up.push(rank);
+            }
+        }
+        while let Some(&rank) = self.hung_up.get(self.told) {
+            self.told += 1;
+            self.peer(rank).into_iter().for_each(Peer::note_hang_up);
+            for other in self.ranks().filter(|&other| other != rank) {
+                self.queue(other, |peer, rail_set| {
+                    peer.send_aside(rail_set, Aside::HangUp(rank.0.into()))
+                });
+            }
+        }
+    }
+
     pub(super) fn receive(&mut self, rail: usize) -> bool {
-        let Self { rail_set, token, peers, inbox, has_backlog, failure, .. } = self;
+        let Self { rail_set, hung_up, token, peers, inbox, has_backlog, failure, .. } = self;
+        let ranks = peers.len() as u64;
         let (mut moved, mut undelivered) = (false, Vec::new());
         let outcome = rail_set.rails[rail].poll(|event| match event {
             Event::Sent(label, cause) => {
@@ -165,10 +202,24 @@ impl Traffic {
                 };
                 let from = Rank(from as u32);
                 peer.note_heard(rail);
-                moved |= !records.is_empty();
-                if let Err(fault) =
-                    peer.lanes.take_frame(records, |note| inbox.take_note(from, note))
-                {
+                let taken = match Aside::of(records) {
+                    None => {
+                        moved |= !records.is_empty();
+                        peer.lanes.take_frame(records, |note| inbox.take_note(from, note))
+                    }
+                    Some(Aside::State { serial, .. }) if serial <= peer.state => Ok(()),
+                    Some(Aside::State { serial, frames, data }) => {
+                        peer.state = serial;
+                        inbox.take_state(from, data, peer.lanes.frames >= frames)
+                    }
+                    Some(Aside::HangUp(rank)) if rank >= ranks => Err("news of no rank"),
+                    Some(Aside::HangUp(rank)) => {
+                        let rank = Rank(rank as u32);
+                        hung_up.extend((!hung_up.contains(&rank)).then_some(rank));
+                        Ok(())
+                    }
+                };
+                if let Err(fault) = taken {
                     failure.get_or_insert(blame(from, fault));
                 }
                 *has_backlog |= peer.lanes.has_left();

@@ -5,20 +5,6 @@ use ringsmith_compiler::{Lowering, Plan};
 use ringsmith_kernels::abi::{Stall, Status, Wait};
 use ringsmith_kernels::direct_abi::{self, Owed, Point};
 
-/// The wait that `status` reports, under any lowering.
-pub(crate) fn reported_wait(status: Status, plan: &Plan) -> Option<String> {
-    let Some(direct_abi::Stall { rank, point, owed }) = direct_abi::Stall::of(status) else {
-        return status.stall().map(|stall| describe(stall, plan));
-    };
-    let awaited = match (point, owed) {
-        (_, Owed::Packet(slot)) => Awaited::Packet(slot),
-        (Point::EXIT, Owed::Signal(peer)) => Awaited::Exit(Rank(peer)),
-        (_, Owed::Signal(peer)) => Awaited::Signal(Rank(peer)),
-    };
-    let stall = DirectStall { rank: Rank(rank.into()), stage: point.0.into(), awaited };
-    Some(Waiting::Direct(stall).describe(plan))
-}
-
 fn describe(Stall { rank, block, instruction, wait }: Stall, plan: &Plan) -> String {
     let in_plan = || {
         let blocks = plan.executable().ranks.get(usize::from(rank))?;
@@ -64,6 +50,44 @@ pub(crate) enum Awaited {
 }
 
 impl Waiting {
+    /// The one that a kernel's `status` reports, under any lowering.
+    pub(crate) fn reported(status: Status) -> Option<Self> {
+        let Some(direct_abi::Stall { rank, point, owed }) = direct_abi::Stall::of(status) else {
+            return status.stall().map(Self::Step);
+        };
+        let awaited = match (point, owed) {
+            (_, Owed::Packet(slot)) => Awaited::Packet(slot),
+            (Point::EXIT, Owed::Signal(peer)) => Awaited::Exit(Rank(peer)),
+            (_, Owed::Signal(peer)) => Awaited::Signal(Rank(peer)),
+        };
+        Some(Self::Direct(DirectStall { rank: Rank(rank.into()), stage: point.0.into(), awaited }))
+    }
+
+    /// The other rank that it is for, if any.
+    pub(crate) fn peer(self, plan: &Plan) -> Option<Rank> {
+        match self {
+            Self::Step(Stall { rank, block, wait, .. }) => {
+                let block = plan.executable().ranks.get(usize::from(rank))?.get(block as usize)?;
+                match wait {
+                    Wait::Data => block.recv_from,
+                    Wait::Room => block.send_to,
+                    Wait::Dependence => None,
+                }
+            }
+            Self::Direct(DirectStall { rank, awaited, .. }) => match awaited {
+                Awaited::Signal(peer) | Awaited::Exit(peer) => Some(peer),
+                Awaited::Packet(index) => {
+                    let slot = Cell { rank, memory: Memory::Packets, index };
+                    let ranks = &plan.direct(Lowering::Packets).ok()?.ranks;
+                    let sender = ranks.iter().position(|rank| {
+                        rank.passes().any(|pass| pass.destinations.contains(&slot))
+                    });
+                    sender.map(|sender| Rank(sender as u32))
+                }
+            },
+        }
+    }
+
     /// Who waited for what.
     pub(crate) fn describe(self, plan: &Plan) -> String {
         let DirectStall { rank, stage, awaited } = match self {
@@ -72,18 +96,13 @@ impl Waiting {
         };
         let wait = match awaited {
             Awaited::Signal(peer) => format!("stage {stage} waited for a signal from rank {peer}"),
-            Awaited::Packet(index) => {
-                let sender = packet_sender(plan, Cell { rank, memory: Memory::Packets, index });
-                let sender = sender.map_or(String::new(), |peer| format!(" from rank {peer}"));
+            Awaited::Packet(_) => {
+                let sender =
+                    self.peer(plan).map_or(String::new(), |peer| format!(" from rank {peer}"));
                 format!("stage {stage} waited for a packet{sender}")
             }
             Awaited::Exit(peer) => format!("waited for rank {peer} to finish with its buffers"),
         };
         format!("`{}`: rank {rank} {wait}", plan.name())
     }
-}
-
-fn packet_sender(plan: &Plan, slot: Cell) -> Option<usize> {
-    let ranks = &plan.direct(Lowering::Packets).ok()?.ranks;
-    ranks.iter().position(|rank| rank.passes().any(|pass| pass.destinations.contains(&slot)))
 }

@@ -39,7 +39,10 @@ impl HostCommunicator {
     }
 
     pub(super) fn untuned_for_threads(ranks: usize) -> Result<Vec<Self>, Error> {
-        Member::for_threads(ranks)?.into_iter().map(|member| Self::open(member, ())).collect()
+        Member::for_threads(ranks, <Host as sealed::Backend>::NAME)?
+            .into_iter()
+            .map(|member| Self::open(member, ()))
+            .collect()
     }
 
     /// This process's rank of a job that `mpirun`, `srun` or `torchrun` launched.

@@ -95,11 +95,13 @@ impl HostCommunicator {
     }
 
     fn queue_raw(&self, calls: &[RawCall<'_>]) -> Result<Claim<Host>, Error> {
-        if calls.iter().any(RawCall::has_scalar_on_device) {
-            return Err(Error::invalid("the host cannot read a scalar that is on a GPU"));
-        }
         let mut claim = self.claim()?;
-        calls.iter().try_for_each(|call| call.queue(&mut claim))?;
+        calls.iter().try_for_each(|call| call.queue(&mut claim)).inspect_err(|reason| {
+            // A collective that comes after a refused transfer is not made either.
+            if !claim.member.has_untold_refusal() && calls.iter().any(RawCall::is_collective) {
+                claim.refuse(reason);
+            }
+        })?;
         Ok(claim)
     }
 }

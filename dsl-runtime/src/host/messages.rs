@@ -5,16 +5,17 @@
 //! waits. Then it is *unexpected*, and is copied aside so that later ones can arrive.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant, SystemTime};
 
 use bytemuck::{Pod, Zeroable};
-use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{Error, ErrorKind};
 use rustc_hash::FxHashMap;
 
 use super::DEFAULT_TUNING;
 use super::memory::{Fifo, LentTransfer, Receiver, Sender, fifo_tuning};
 use crate::call::{Direction, Transfer};
-use crate::job::Member;
+use crate::job::{Job, Member, Span, Track, uptime};
 use crate::shared::PAGE;
 use crate::trying::Trying;
 
@@ -58,11 +59,29 @@ struct Link<O> {
     arriving: Option<Arriving<O>>,
     /// Whole ones, oldest first.
     unexpected: VecDeque<Unexpected>,
+    /// Whom to tell when the peer has taken all that was sent.
+    flush: Option<O>,
+    /// The uptime at which the peer was last known to be alive.
+    alive_at: Duration,
+    /// In a traced job: the time spent moving data, and the transfers that are yet to be written.
+    moving: Duration,
+    ended: Vec<Timing>,
 }
+
+/// A transfer for the trace, with its link's `moving` when it was posted.
+type Timing = (Span, Duration);
 
 struct Posted<O> {
     transfer: LentTransfer,
     owner: O,
+    timing: Option<Box<Timing>>,
+}
+
+impl<O> Posted<O> {
+    fn end(self, ended: &mut Vec<Timing>, done: &mut impl FnMut(O)) {
+        ended.extend(self.timing.map(|timing| *timing));
+        done(self.owner);
+    }
 }
 
 struct Unexpected {
@@ -110,18 +129,21 @@ impl<O: Copy> Messages<O> {
         };
         let link = &mut self.links[at];
         let was_busy = link.unfinished().is_some();
-        match transfer.direction {
+        let (direction, posted) = (transfer.direction, link.record(member, transfer, owner));
+        match direction {
             Direction::Send => {
+                link.check_alive(member.job())?;
                 if link.sender.is_none() {
                     link.sender = Some(Sender::new(open(rank, peer)?));
                 }
-                link.sends.push_back(Posted { transfer, owner });
+                link.sends.push_back(posted);
             }
             Direction::Receive => {
                 if link.receiver.is_none() {
                     link.receiver = Some(Receiver::new(open(peer, rank)?));
                 }
-                link.expect(rank, Posted { transfer, owner }, done)?;
+                link.expect(rank, posted, done)?;
+                link.trace(member.job());
             }
         }
         if !was_busy && link.unfinished().is_some() {
@@ -139,15 +161,37 @@ impl<O: Copy> Messages<O> {
         let (tile_bytes, mut moved) = (self.capacity / DEFAULT_TUNING.fifo_tiles, false);
         for &at in &self.busy {
             let link = &mut self.links[at];
+            let start = member.is_traced().then(Instant::now);
             if link.send(tile_bytes, done) | link.receive(member.rank(), tile_bytes, done)? {
                 moved = true;
                 member.sleeper.wake([link.peer.index()]);
+                link.moving += start.map_or(Duration::ZERO, |start| start.elapsed());
+                link.trace(member.job());
             }
         }
         if moved {
             self.busy.retain(|&at| self.links[at].unfinished().is_some());
         }
         Ok(moved)
+    }
+
+    /// Has `owner` told for each peer that was sent anything, once that has taken it all. Returns how
+    /// many they are. No transfer may be under way.
+    pub(super) fn flush(&mut self, owner: O) -> usize {
+        for (at, link) in self.links.iter_mut().enumerate().filter(|(_, it)| it.sender.is_some()) {
+            link.flush = Some(owner);
+            self.busy.push(at);
+        }
+        self.busy.len()
+    }
+
+    /// Fails if a message has been set aside, since its sender takes it for received.
+    pub(super) fn check_all_received(&self, rank: Rank) -> Result<(), Error> {
+        let has_any = |link: &&Link<O>| !link.unexpected.is_empty() || link.arriving.is_some();
+        let Some(Link { peer, .. }) = self.links.iter().find(has_any) else { return Ok(()) };
+        let message =
+            format!("rank {rank} has closed without receiving a message from rank {peer}");
+        Err(Error::new(ErrorKind::Mismatch, message).blaming(rank.index()))
     }
 
     /// Each peer with which a transfer is under way, and its direction.
@@ -163,22 +207,72 @@ impl<O: Copy> Messages<O> {
             link.sends.clear();
             link.receives.clear();
             link.unexpected.clear();
-            link.arriving = None;
+            (link.arriving, link.flush) = (None, None);
         }
     }
 }
 
 impl<O: Copy> Link<O> {
     fn new(peer: Rank) -> Self {
-        let (sends, receives, unexpected) = Default::default();
-        let (sender, receiver, sent, arriving) = (None, None, None, None);
-        Self { peer, sender, receiver, sends, sent, receives, arriving, unexpected }
+        let (sends, receives, unexpected, alive_at, moving, ended) = Default::default();
+        let (sender, receiver, sent, arriving, flush) = (None, None, None, None, None);
+        Self {
+            peer,
+            sender,
+            receiver,
+            sends,
+            sent,
+            receives,
+            arriving,
+            unexpected,
+            flush,
+            alive_at,
+            moving,
+            ended,
+        }
+    }
+
+    /// The parts of an all-to-all-v are recorded with it.
+    fn record(&self, member: &Member, transfer: LentTransfer, owner: O) -> Posted<O> {
+        let signature = (!transfer.is_part).then(|| transfer.signature());
+        signature.inspect(|signature| member.record_transfer(signature));
+        let timing = signature.filter(|_| member.is_traced()).map(|signature| {
+            let track = match transfer.direction {
+                Direction::Send => Track::Sends(self.peer),
+                Direction::Receive => Track::Receives(self.peer),
+            };
+            Box::new((
+                Span {
+                    late: Some(self.peer),
+                    ..Span::starting(track, signature, SystemTime::now())
+                },
+                self.moving,
+            ))
+        });
+        Posted { transfer, owner, timing }
+    }
+
+    /// All of a transfer's time in which its link moved nothing counts as waiting.
+    fn trace(&mut self, job: &Job) {
+        for (span, moving_before) in self.ended.drain(..) {
+            let time = span.start.elapsed().unwrap_or_default();
+            let working = time.min(self.moving - moving_before);
+            job.trace(&Span { waiting: time - working, working, ..span });
+        }
+    }
+
+    /// A send that fits its FIFO would not wait, and so not find that its receiver has gone. Asking
+    /// whether a process lives takes longer than a small send, so that is done once for each tick.
+    fn check_alive(&mut self, job: &Job) -> Result<(), Error> {
+        let now = uptime();
+        let is_due = std::mem::replace(&mut self.alive_at, now) != now || job.has_left(self.peer);
+        is_due.then(|| job.departure(self.peer)).flatten().map_or(Ok(()), Err)
     }
 
     fn unfinished(&self) -> Option<Direction> {
         let is_receiving =
             !self.receives.is_empty() || matches!(self.arriving, Some(Arriving::Expected { .. }));
-        let sending = (!self.sends.is_empty()).then_some(Direction::Send);
+        let sending = (!self.sends.is_empty() || self.flush.is_some()).then_some(Direction::Send);
         sending.or(is_receiving.then_some(Direction::Receive))
     }
 
@@ -198,7 +292,7 @@ impl<O: Copy> Link<O> {
         let whole = self.unexpected.iter().position(|message| message.header.tag == tag);
         if let Some(message) = whole.and_then(|at| self.unexpected.remove(at)) {
             take(&message)?;
-            done(receive.owner);
+            receive.end(&mut self.ended, done);
         } else if let Some(Arriving::Unexpected(message)) = &self.arriving
             && message.header.tag == tag
         {
@@ -213,7 +307,7 @@ impl<O: Copy> Link<O> {
     /// Returns whether anything moved.
     fn send(&mut self, tile_bytes: usize, done: &mut impl FnMut(O)) -> bool {
         let (Some(sender), mut moved) = (&mut self.sender, false) else { return false };
-        while let Some(Posted { transfer, owner }) = self.sends.front() {
+        while let Some(Posted { transfer, .. }) = self.sends.front() {
             let data = transfer.bytes();
             if self.sent.is_none() {
                 let (bytes, type_number) = (data.len() as u64, transfer.type_number().into());
@@ -230,11 +324,10 @@ impl<O: Copy> Link<O> {
                 }
                 (*sent, moved) = (*sent + tile.len(), true);
             }
-            done(*owner);
-            self.sends.pop_front();
+            self.sends.pop_front().into_iter().for_each(|send| send.end(&mut self.ended, done));
             self.sent = None;
         }
-        moved
+        moved | self.flush.take_if(|_| sender.is_drained()).map(done).is_some()
     }
 
     /// Returns whether anything moved.
@@ -262,7 +355,7 @@ impl<O: Copy> Link<O> {
                 moved = true;
             }
             match self.arriving.take() {
-                Some(Arriving::Expected { receive, .. }) => done(receive.owner),
+                Some(Arriving::Expected { receive, .. }) => receive.end(&mut self.ended, done),
                 Some(Arriving::Unexpected(message)) => self.unexpected.push_back(message),
                 None => {}
             }

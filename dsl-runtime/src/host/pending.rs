@@ -7,10 +7,11 @@ use ringsmith_compiler::{Error, ErrorKind};
 use smallvec::SmallVec;
 
 use super::Host;
-use super::engine::{Completion, drive_started};
+use super::engine::{Completion, Driver, drive_started};
 use super::progress::ProgressThread;
 use crate::backend::Lent;
 use crate::comm::{Claim, EngineRef, Priority};
+use crate::fork::Generation;
 
 /// Calls that are under way, with the buffers that they use. They go on whether or not anyone
 /// waits. [`start`](crate::Communicator::start) makes one.
@@ -23,6 +24,7 @@ pub struct Pending<T = ()> {
     completion: Arc<Completion>,
     /// Of each communicator that they are on.
     engines: Engines,
+    generation: Generation,
 }
 
 type Engines = SmallVec<[EngineRef<Host>; 1]>;
@@ -37,7 +39,7 @@ impl Started {
             let engine = claim.engine_ref();
             claim.executor.progress = Some(ProgressThread::spawn(move || {
                 engine.borrow(Priority::Background, |engine, is_wanted| {
-                    drive_started(engine, None, is_wanted);
+                    drive_started(engine, Driver::ProgressThread, None, is_wanted);
                 });
             })?);
         }
@@ -50,7 +52,7 @@ impl Started {
 
     /// `buffers` has one value, which stays in place and untouched until the calls have ended, or is leaked.
     pub(super) fn keeping<T>(self, buffers: Vec<T>) -> Pending<T> {
-        Pending { buffers, completion: self.0, engines: self.1 }
+        Pending { buffers, completion: self.0, engines: self.1, generation: Generation::current() }
     }
 }
 
@@ -62,6 +64,7 @@ impl<T> Pending<T> {
     /// The failure that has ended them, as for [`Calls`](crate::Calls#errors). It is `Aborted` if
     /// their communicator was dropped first.
     pub fn test(&self) -> Result<bool, Error> {
+        self.generation.check()?;
         self.completion.outcome()
     }
 
@@ -73,7 +76,7 @@ impl<T> Pending<T> {
     /// group on their communicator, where they could never end.
     pub fn wait_for(&self, longest: Duration) -> Result<bool, Error> {
         let has_ended = || self.completion.has_ended();
-        if has_ended() {
+        if has_ended() || self.generation.is_inherited() {
             return self.test();
         }
         if self.engines.iter().any(EngineRef::is_held_by_this_thread) {
@@ -84,7 +87,7 @@ impl<T> Pending<T> {
         // Doing the work here saves waking another thread, and being woken by it.
         if let [engine] = &self.engines[..] {
             engine.borrow(Priority::Foreground, |engine, is_wanted| {
-                drive_started(engine, deadline, || has_ended() || is_wanted());
+                drive_started(engine, Driver::Waiter, deadline, || has_ended() || is_wanted());
             });
         }
         let left = deadline.map_or(longest, |end| end.saturating_duration_since(Instant::now()));

@@ -10,8 +10,11 @@ use crossbeam_utils::CachePadded;
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 
+use super::MAX_RANKS;
+use super::journal::Journal;
+use super::notice::NoticeCell;
 use super::signature::{Exposure, KEY_WORDS, Signature, WORDS};
-use super::{MAX_RANKS, wire};
+use super::wire::{self, load_bytes, store_bytes};
 use crate::shared::{Mapping, PAGE, Segment, Shareable, Table};
 use crate::sync::{Bell, Bells};
 
@@ -26,11 +29,46 @@ const FIRST_FAILURE: usize = 0;
 /// The word that is not 0 once any rank of the host has left.
 const ANYONE_LEFT: usize = 1;
 
-const BELLS_AT: u64 = PAGE;
-const STATES_AT: u64 = BELLS_AT + ((MAX_RANKS * size_of::<Bell>()) as u64).next_multiple_of(PAGE);
-/// Where the rest of the shared memory may start. The room of ranks that a job lacks takes no memory.
-pub(super) const END: u64 =
-    STATES_AT + ((MAX_RANKS * size_of::<RankState>()) as u64).next_multiple_of(PAGE);
+/// Likewise once any has refused a call.
+const ANYONE_REFUSED: usize = 2;
+/// The word that is [`LAYOUT`] once a [`Description`] follows it.
+const DESCRIBED: usize = 3;
+const HEADER_WORDS: usize = DESCRIBED + 6;
+/// Tells a board from other shared memory. Change the number with anything that `inspect` reads.
+const LAYOUT: u64 = u64::from_le_bytes(*b"board  1");
+
+/// Where the bells, the states and the records start, and where the rest of the shared memory may.
+fn offsets(ranks: usize) -> [u64; 4] {
+    let mut end = 0;
+    [1, ranks * size_of::<Bell>(), ranks * size_of::<RankState>(), ranks * size_of::<Record>()].map(
+        |bytes| {
+            end += (bytes as u64).next_multiple_of(PAGE);
+            end
+        },
+    )
+}
+
+/// What a board says of its communicator, to those who are not part of it.
+pub(super) struct Description {
+    pub(super) job: u32,
+    pub(super) communicator: u32,
+    /// Its first 8 bytes are kept.
+    pub(super) backend: String,
+    pub(super) ranks: usize,
+    pub(super) hosts: usize,
+}
+
+/// What a rank keeps for finding faults. Other ranks read it only when they have waited for long.
+#[derive(Debug)]
+#[repr(C, align(128))]
+pub(super) struct Record {
+    pub(super) journal: Journal,
+    pub(super) notice: NoticeCell,
+}
+
+#[allow(unsafe_code, reason = "no derive knows of atomics")]
+// SAFETY: it holds only atomic integers.
+unsafe impl Shareable for Record {}
 
 /// Calls are numbered from 1, and take the two of each pair in turn. That is enough, since no rank
 /// gets past a call before all have announced it.
@@ -41,6 +79,9 @@ struct RankState {
     /// The last call that it has done all its part of.
     finished: CachePadded<AtomicU64>,
     mailboxes: [[AtomicU8; MAILBOX_BYTES]; 2],
+    /// 0 on another host.
+    process: AtomicU32,
+    job_rank: AtomicU32,
     has_left: AtomicU32,
     /// Taken by the first of its threads to fail.
     is_failing: AtomicU32,
@@ -68,35 +109,132 @@ pub(super) struct Board {
     header: Table<AtomicU64>,
     pub(super) bells: Bells,
     states: Table<RankState>,
-    /// By rank: whether it is on another host, and its state if it is.
-    mirrors: Option<Arc<(Vec<bool>, Table<RankState>)>>,
+    records: Table<Record>,
+    mirrors: Option<Arc<Mirrors>>,
+}
+
+/// By rank.
+#[derive(Debug)]
+struct Mirrors {
+    is_remote: Vec<bool>,
+    states: Table<RankState>,
+    records: Table<Record>,
 }
 
 impl Board {
     pub(super) fn map(segment: &Segment, ranks: usize) -> Result<Self, Error> {
+        let [bells, states, _, end] = offsets(ranks);
+        // The gaps between the tables take no memory.
+        for (start, bytes) in [
+            (0, 8 * HEADER_WORDS),
+            (bells, ranks * size_of::<Bell>()),
+            (states, ranks * size_of::<RankState>()),
+        ] {
+            segment.allocate(start, bytes)?;
+        }
+        // Thousands of ranks may be made for one call, so a record takes memory only once it is used.
+        segment.allocate(end - 1, 1)?;
+        Self::map_allocated(segment, ranks)
+    }
+
+    fn map_allocated(segment: &Segment, ranks: usize) -> Result<Self, Error> {
+        let [bells, states, records, _] = offsets(ranks);
         Ok(Self {
-            header: Table::new(2, |bytes| segment.map(0, bytes))?,
-            bells: Table::new(ranks, |bytes| segment.map(BELLS_AT, bytes))?,
-            states: Table::new(ranks, |bytes| segment.map(STATES_AT, bytes))?,
+            header: Table::new(HEADER_WORDS, |bytes| segment.map_allocated(0, bytes))?,
+            bells: Table::new(ranks, |bytes| segment.map_allocated(bells, bytes))?,
+            states: Table::new(ranks, |bytes| segment.map_allocated(states, bytes))?,
+            records: Table::new(ranks, |bytes| segment.map_allocated(records, bytes))?,
             mirrors: None,
         })
     }
 
+    /// Where the rest of the shared memory may start.
+    pub(super) fn end(&self) -> u64 {
+        offsets(self.states.len())[3]
+    }
+
+    /// Lets [`inspect`](Self::inspect) find the communicator, and `rank` in it.
+    pub(super) fn describe(&self, description: &Description, rank: Rank, job_rank: Rank) {
+        self.state(rank).job_rank.store(job_rank.0, Relaxed);
+        self.state(rank).process.store(std::process::id(), Release);
+        let &Description { job, communicator, ref backend, ranks, hosts } = description;
+        let mut name = [0; 8];
+        name.iter_mut().zip(backend.bytes()).for_each(|(to, byte)| *to = byte);
+        let words =
+            [job.into(), communicator.into(), u64::from_le_bytes(name), ranks as _, hosts as _];
+        let places = self.header[DESCRIBED + 1..].iter();
+        places.zip(words).for_each(|(place, word)| place.store(word, Relaxed));
+        self.header[DESCRIBED].store(LAYOUT, Release);
+    }
+
+    /// The board of a job that this process is not part of, if `segment` has one. It must only be read.
+    pub(super) fn inspect(segment: &Segment) -> Option<(Self, Description)> {
+        let length = rustix::fs::fstat(segment.descriptor()).ok()?.st_size as u64;
+        let map = |ranks| {
+            let fits = (1..=MAX_RANKS).contains(&ranks) && offsets(ranks)[3] <= length;
+            fits.then(|| Self::map_allocated(segment, ranks).ok())?
+        };
+        let header = map(1)?.header;
+        (header[DESCRIBED].load(Acquire) == LAYOUT).then_some(())?;
+        let [job, communicator, backend, ranks, hosts] =
+            std::array::from_fn(|at| header[DESCRIBED + 1 + at].load(Relaxed));
+        let description = Description {
+            job: job as u32,
+            communicator: communicator as u32,
+            backend: String::from_utf8_lossy(&backend.to_le_bytes()).replace('\0', ""),
+            ranks: ranks as usize,
+            hosts: hosts as usize,
+        };
+        Some((map(description.ranks)?, description))
+    }
+
+    /// The process of a rank of this host, and its number in the whole job.
+    pub(super) fn identity(&self, rank: Rank) -> Option<(u32, Rank)> {
+        let RankState { process, job_rank, .. } = self.state(rank);
+        Some((process.load(Acquire), Rank(job_rank.load(Relaxed)))).filter(|it| it.0 != 0)
+    }
+
     pub(super) fn with_mirrors(self, is_remote: Vec<bool>) -> Result<Self, Error> {
         let states = Table::new(is_remote.len(), Mapping::private)?;
-        Ok(Self { mirrors: Some(Arc::new((is_remote, states))), ..self })
+        let records = Table::new(is_remote.len(), Mapping::private)?;
+        Ok(Self { mirrors: Some(Arc::new(Mirrors { is_remote, states, records })), ..self })
     }
 
     pub(super) fn is_mirrored(&self, rank: Rank) -> bool {
-        self.mirrors.as_ref().is_some_and(|mirrors| mirrors.0[rank.index()])
+        self.mirrors.as_ref().is_some_and(|mirrors| mirrors.is_remote[rank.index()])
     }
 
     #[inline]
     fn state(&self, rank: Rank) -> &RankState {
         match &self.mirrors {
-            Some(mirrors) if mirrors.0[rank.index()] => &mirrors.1[rank.index()],
+            Some(mirrors) if mirrors.is_remote[rank.index()] => &mirrors.states[rank.index()],
             _ => &self.states[rank.index()],
         }
+    }
+
+    /// `None` if the job has no such rank, as another host may claim.
+    pub(super) fn record(&self, rank: Rank) -> Option<&Record> {
+        match &self.mirrors {
+            Some(mirrors) if *mirrors.is_remote.get(rank.index())? => {
+                mirrors.records.get(rank.index())
+            }
+            _ => self.records.get(rank.index()),
+        }
+    }
+
+    /// That of a rank of this host.
+    #[inline(always)]
+    pub(super) fn own_record(&self, rank: Rank) -> &Record {
+        &self.records[rank.index()]
+    }
+
+    /// Call after a refusal has gone into a journal.
+    pub(super) fn note_refusal(&self) {
+        self.header[ANYONE_REFUSED].store(1, Release);
+    }
+
+    pub(super) fn has_anyone_refused(&self) -> bool {
+        self.header[ANYONE_REFUSED].load(Acquire) != 0
     }
 
     #[inline]
@@ -243,13 +381,4 @@ impl Board {
         };
         Some(Error::new(kind, format!("rank {rank} has failed: {error}")).blaming(rank))
     }
-}
-
-#[inline]
-pub(super) fn store_bytes(place: &[AtomicU8], bytes: &[u8]) {
-    place.iter().zip(bytes).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
-}
-
-pub(super) fn load_bytes(place: &[AtomicU8], length: usize) -> Vec<u8> {
-    place.iter().take(length).map(|cell| cell.load(Relaxed)).collect()
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ringsmith_compiler::Error;
 
-use super::interfaces;
+use super::{interfaces, secret};
 use crate::trying::Trying;
 
 // An id with an address has a tag, random bytes, the port and the IP address, and is random from there
@@ -83,13 +83,21 @@ impl UniqueId {
         interfaces::is_routable(ip).then(|| SocketAddr::new(ip, u16::from_be_bytes(*port)))
     }
 
-    pub(super) fn has_name_of(&self, other: &Self) -> bool {
-        self.0[..16] == other.0[..16]
+    /// The one with this name, and a secret that only those can work out who know the `old` one. This
+    /// one can then be sent in the clear.
+    pub(super) fn derived_from(mut self, old: &[u8]) -> Self {
+        let digest = secret::derive(old, "id", &[&self.0]);
+        self.0[16..].copy_from_slice(&digest[..16]);
+        self
     }
 
-    /// The half that anyone on the host can see.
+    /// The half that anyone can see.
+    pub(super) fn name_bytes(&self) -> &[u8] {
+        &self.0[..16]
+    }
+
     pub(super) fn name(&self) -> String {
-        hex::encode(&self.0[..16])
+        hex::encode(self.name_bytes())
     }
 
     pub(super) fn secret(&self) -> &[u8] {
@@ -98,7 +106,7 @@ impl UniqueId {
 
     /// What the job's frames start with.
     pub(super) fn token(&self) -> u64 {
-        bytemuck::pod_read_unaligned(&self.0[24..])
+        bytemuck::pod_read_unaligned(&secret::derive(self.secret(), "frames", &[])[..8])
     }
 }
 

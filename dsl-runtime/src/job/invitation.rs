@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use ringsmith_compiler::Error;
 
-use super::UniqueId;
 use super::launcher::Launch;
 use super::rendezvous::{Hosts, Port, Rendezvous};
 use super::variables::Variables;
+use super::{UniqueId, ancestry};
 use crate::fabric::{RailScheduler, Settings, ThresholdScheduler};
 use crate::failure::DEFAULT_TIMEOUT;
 
@@ -59,16 +59,17 @@ impl Invitation {
         }
     }
 
-    /// From the variables of `torchrun`, Open MPI's or MPICH's `mpirun`, or `srun`.
+    /// From the variables of `torchrun`, of Open MPI's, MPICH's or Cray's `mpirun`, or of `srun`. If
+    /// several have set theirs, the innermost counts. A batch script of Slurm's is a job of one rank.
     ///
     /// # Errors
     ///
     /// `InvalidArgument` if none of those has started this process, or if a variable that the job
-    /// needs is missing or cannot be read.
+    /// needs is missing or cannot be read, or if it cannot be told which launcher is the innermost.
     pub fn from_env() -> Result<Self, Error> {
         let variables = Variables::OF_PROCESS;
         let Launch { launcher, rank, ranks, local_rank, rendezvous, secret } =
-            Launch::read(variables)?;
+            Launch::read(variables, ancestry::environments())?;
         let seconds = variables.number("RINGSMITH_TIMEOUT")?;
         let timeout = seconds
             .map_or(Ok(DEFAULT_TIMEOUT), Duration::try_from_secs_f64)
@@ -81,8 +82,8 @@ impl Invitation {
     /// come. The id's maker then plays no part. All ranks must give the same.
     #[must_use]
     pub fn with_rendezvous(self, host: &str, port: u16) -> Self {
-        let rendezvous =
-            Rendezvous::Port(Port { host: host.to_owned(), port, hosts: Hosts::Unknown });
+        let (host, job) = (host.to_owned(), String::new());
+        let rendezvous = Rendezvous::Port(Port { host, port, hosts: Hosts::Unknown, job });
         Self { rendezvous, ..self }
     }
 
@@ -159,6 +160,7 @@ impl Invitation {
             rails,
             scheduler: self.scheduler.clone().unwrap_or_else(standard),
             is_forced,
+            unreachable: Vec::new(),
         })
     }
 }

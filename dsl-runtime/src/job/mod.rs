@@ -7,45 +7,67 @@
 
 #![deny(unsafe_code)]
 
+mod ancestry;
 mod board;
 mod bootstrap;
 mod id;
 mod interfaces;
 mod invitation;
+mod journal;
 mod launcher;
+mod lineage;
 mod machine;
 mod member;
+mod notice;
 mod origin;
 mod process;
 mod progress;
 mod rank_map;
+mod rank_set;
 mod remote;
 mod rendezvous;
+mod secret;
 mod signature;
+mod space;
+mod status;
+mod trace;
 mod variables;
+mod wait_graph;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use id::UniqueId;
 pub use invitation::Invitation;
+pub(crate) use journal::uptime;
 pub(crate) use member::{LONGEST_NAP, Member};
+pub(crate) use notice::{Need, Posture, Wait};
 pub(crate) use origin::Origin;
+pub(crate) use rank_set::RankSet;
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 pub use ringsmith_topology::Cluster;
-pub(crate) use signature::{Exposure, Label, Operation, Signature};
+pub(crate) use signature::{Exposure, Label, Operation, Refusals, Signature};
+pub(crate) use space::Lease;
+pub use status::{CallStatus, RankStatus, Status, WaitStatus};
+pub(crate) use trace::{Span, Track};
+pub(crate) use wait_graph::Waiter;
 
 use crate::failure::Abort;
+use crate::fork::Generation;
 use crate::shared::Segment;
 use crate::sync::Bell;
-use board::Board;
+use board::{Board, Description};
+use journal::Journal;
+use lineage::Lineage;
 use process::Process;
 use rank_map::RankMap;
 pub(crate) use remote::Remote;
+use trace::{Identity, TraceFile};
+use wait_graph::Publisher;
 
 /// As many as a plan can have.
 pub(crate) const MAX_RANKS: usize = 4096;
@@ -63,9 +85,68 @@ pub(crate) struct Job {
     remote: Option<Remote>,
     /// Whether this rank's own caller has aborted it.
     was_aborted_here: AtomicBool,
+    has_logged_failure: AtomicBool,
+    generation: Generation,
+    /// A random number that all ranks have agreed on, once they have.
+    name: OnceLock<u32>,
+    lineage: Lineage,
+    publisher: Mutex<Publisher>,
 }
 
 impl Job {
+    fn new(
+        rank: Rank,
+        (segment, board): (Arc<Segment>, Board),
+        map: Arc<RankMap>,
+        lineage: Lineage,
+    ) -> Self {
+        Self {
+            rank,
+            segment,
+            board,
+            ranks: map.locations.len(),
+            map,
+            processes: BTreeMap::new(),
+            remote: None,
+            was_aborted_here: AtomicBool::new(false),
+            has_logged_failure: AtomicBool::new(false),
+            generation: Generation::current(),
+            name: OnceLock::new(),
+            lineage,
+            publisher: Mutex::default(),
+        }
+    }
+
+    /// Makes it known to `ringsmith status`, to the rank's other communicators, and to its trace.
+    fn introduce(self: &Arc<Self>, identity: Identity, backend: &str) -> Result<(), Error> {
+        let description = Description {
+            job: self.lineage.adopt(self, identity)?.name,
+            communicator: *self.name.get_or_init(|| identity.name),
+            backend: backend.to_owned(),
+            ranks: self.ranks,
+            hosts: self.hosts(),
+        };
+        self.board.describe(&description, self.rank, self.lineage.job_rank(self.rank));
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn journal(&self) -> &Journal {
+        &self.board.own_record(self.rank).journal
+    }
+
+    fn trace_file(&self) -> Option<(&TraceFile, u32)> {
+        self.lineage.root()?.trace.as_ref().zip(self.name.get().copied())
+    }
+
+    pub(crate) fn is_traced(&self) -> bool {
+        self.trace_file().is_some()
+    }
+
+    pub(crate) fn trace(&self, span: &Span) {
+        self.trace_file().inspect(|(file, name)| file.add_call(*name, span));
+    }
+
     pub(crate) fn rank(&self) -> Rank {
         self.rank
     }
@@ -136,20 +217,51 @@ impl Job {
     /// The first failure of any rank, as this one should report it.
     #[inline]
     pub(crate) fn check(&self) -> Result<(), Error> {
+        self.generation.check()?;
         let failure = self.board.has_failed().then(|| self.board.failure(Some(self.rank)));
-        failure.flatten().map_or(Ok(()), Err)
+        failure.flatten().map_or(Ok(()), |error| Err(self.own_view_of(error)))
+    }
+
+    /// Fails in a forked child.
+    pub(crate) fn check_not_inherited(&self) -> Result<(), Error> {
+        self.generation.check()
     }
 
     /// Ends every rank's waits, and returns the first failure: this one, or its cause.
     pub(crate) fn fail(&self, error: Error) -> Error {
+        if let Err(inherited) = self.generation.check() {
+            return inherited;
+        }
         let is_first = self.board.report(self.rank, &error);
         Bell::ring_all(&*self.board.bells);
         self.remote().map(Remote::pass_on_failure);
-        if is_first {
-            tracing::warn!(rank = self.rank.0, %error, "the communicator has failed");
-            return error;
+        if is_first { self.own_view_of(error) } else { self.check().err().unwrap_or(error) }
+    }
+
+    /// The first time, it also logs the failure with this rank's last calls.
+    #[cold]
+    fn own_view_of(&self, failure: Error) -> Error {
+        let error = self.lineage.explain(failure);
+        if !self.has_logged_failure.swap(true, Relaxed) {
+            let describe = |entry| {
+                let CallStatus { number, description, age } = CallStatus::from(entry);
+                let number = number.map_or(String::new(), |number| format!("#{number} "));
+                format!("{number}{description}, {age:.1?} ago")
+            };
+            let last_calls = Vec::from_iter(self.journal().entries().map(describe));
+            tracing::warn!(rank = self.rank.0, %error, ?last_calls, "the communicator has failed");
+            self.trace_file().inspect(|(file, name)| file.add_failure(*name, &error));
         }
-        self.check().err().unwrap_or(error)
+        error
+    }
+
+    /// The error for a rank that has refused a call which this one has made.
+    pub(crate) fn refusal_by_peer(&self) -> Option<Error> {
+        let ranks = if self.board.has_anyone_refused() { self.ranks as u32 } else { 0 };
+        (0..ranks).map(Rank).find_map(|rank| {
+            let reason = self.board.record(rank)?.journal.refusal_of_call_by(self.journal())?;
+            Some(signature::refused(rank, Some(&reason)))
+        })
     }
 
     pub(crate) fn was_aborted_here(&self) -> bool {
@@ -216,7 +328,7 @@ pub(crate) fn check_ranks(rank: usize, ranks: usize) -> Result<(), Error> {
 }
 
 /// As in `ranks 1, 2 and 5`.
-fn list_ranks(ranks: impl Iterator<Item = usize>) -> String {
+pub fn list_ranks(ranks: impl Iterator<Item = usize>) -> String {
     const MOST: usize = 8;
     let mut names = Vec::from_iter(ranks.map(|rank| rank.to_string()));
     if names.len() > MOST {

@@ -1,6 +1,7 @@
 //! What the ranks of a new job know of each other before their host's handshake.
 
 use super::UniqueId;
+use super::lineage::Lineage;
 use super::rank_map::{Location, locate};
 use crate::fabric::{Endpoints, RailAddresses, Settings};
 
@@ -9,7 +10,7 @@ pub(crate) enum Origin {
     /// Its ranks know only their invitations.
     Invitation,
     /// Its ranks are of one communicator, and on one host unless they have a network.
-    Split(Option<NetworkSetup>),
+    Split(Lineage, Option<NetworkSetup>),
 }
 
 /// What a rank knows of a job that needs the network.
@@ -19,7 +20,7 @@ pub(crate) struct NetworkSetup {
     pub(super) locations: Vec<Location>,
     /// By rank.
     pub(super) addresses: Vec<RailAddresses>,
-    pub(super) endpoints: Endpoints,
+    pub(super) endpoints: Box<Endpoints>,
     pub(super) fabric: Settings,
 }
 

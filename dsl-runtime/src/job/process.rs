@@ -1,17 +1,18 @@
 //! The processes of this host, which are watched through one descriptor each.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ffi::c_int;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use ringsmith_compiler::{Error, ErrorKind};
+use ringsmith_compiler::Error;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::io::Errno;
-use rustix::process::{PidfdFlags, Resource};
+use rustix::process::PidfdFlags;
 
+use crate::fork::Generation;
 use crate::trying::Trying;
 
-/// Its number, and that of its namespace: containers may each have a process 1.
+/// Its number, and a random one: containers may each have a process 1.
 pub(super) type ProcessId = [u32; 2];
 
 /// All ranks and jobs of this process share them.
@@ -26,12 +27,10 @@ pub(super) struct Process {
 
 impl Process {
     pub(super) fn own() -> Result<Arc<Self>, Error> {
-        let namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |file| file.st_ino as u32);
-        match rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty()) {
-            Ok(descriptor) => Ok(Self::watch([std::process::id(), namespace], descriptor)),
-            Err(Errno::MFILE) => Err(out_of_descriptors("watch a process")),
-            Err(error) => Err(error).trying("watch a process (Linux 5.3 is needed)"),
-        }
+        let descriptor =
+            rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty());
+        let descriptor = descriptor.trying("watch a process, which needs Linux 5.3")?;
+        Ok(Self::watch([std::process::id(), own_tag()?], descriptor))
     }
 
     /// It closes `descriptor` if that process is being watched already.
@@ -66,13 +65,43 @@ pub(super) fn has_any_ended<'a>(processes: impl IntoIterator<Item = &'a Process>
             .is_ok_and(|ended| ended > 0)
 }
 
-/// For `EMFILE` during an attempt to `what`.
-pub(super) fn out_of_descriptors(what: &str) -> Error {
-    let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let message = format!(
-        "cannot {what}: this process may have only {limit} open files, so raise `ulimit -n`"
-    );
-    Error::new(ErrorKind::System, message)
+/// A random number that stays the same until this process forks.
+fn own_tag() -> Result<u32, Error> {
+    static TAG: Mutex<Option<(Generation, u32)>> = Mutex::new(None);
+    let mut known = TAG.lock().unwrap_or_else(PoisonError::into_inner);
+    match *known {
+        Some((generation, tag)) if !generation.is_inherited() => Ok(tag),
+        _ => {
+            let tag = getrandom::u32().trying("draw a random number")?;
+            Ok(known.insert((Generation::current(), tag)).1)
+        }
+    }
+}
+
+/// Who is at the other end of a Unix socket. A process in another PID namespace has the number 0,
+/// which rustix takes for an error.
+pub(super) fn peer_of(socket: RawFd) -> Option<libc::ucred> {
+    let [pid, uid, gid] = socket_option::<[u32; 3]>(socket, libc::SO_PEERCRED)?;
+    Some(libc::ucred { pid: pid as _, uid, gid })
+}
+
+/// From Linux 6.9 on, a number for that process which is the same in all namespaces.
+#[allow(unsafe_code, reason = "the kernel gives a descriptor as a number")]
+pub(super) fn inode_of_peer(socket: RawFd) -> Option<u64> {
+    const SO_PEERPIDFD: c_int = 77;
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    let process = unsafe { OwnedFd::from_raw_fd(socket_option(socket, SO_PEERPIDFD)?) };
+    rustix::fs::fstat(process).ok().map(|file| file.st_ino)
+}
+
+#[allow(unsafe_code, reason = "rustix cannot read these")]
+fn socket_option<T: bytemuck::Pod>(socket: RawFd, name: c_int) -> Option<T> {
+    let (mut value, mut bytes) = (T::zeroed(), size_of::<T>() as _);
+    // SAFETY: it is told how much room there is, and fails harmlessly for what is not a socket.
+    let code = unsafe {
+        libc::getsockopt(socket, libc::SOL_SOCKET, name, (&raw mut value).cast(), &mut bytes)
+    };
+    (code == 0).then_some(value)
 }
 
 #[cfg(test)]

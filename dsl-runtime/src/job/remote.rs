@@ -8,11 +8,14 @@ use std::sync::{Arc, OnceLock};
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::board::{Board, CONCERNS_ALL, MAILBOX_BYTES, MAX_FAILURE_BYTES, store_bytes};
+use super::board::{Board, CONCERNS_ALL, MAILBOX_BYTES, MAX_FAILURE_BYTES};
+use super::journal::{MAX_REASON_BYTES, uptime};
+use super::notice::{NOTICE_WORDS, Notice, Posture};
 use super::origin::{NetworkSetup, hosts_of};
 use super::rank_map::Location;
 use super::signature::WORDS;
-use super::{Exposure, Signature, wire};
+use super::wire::{self, store_bytes};
+use super::{Exposure, Refusals, Signature, UniqueId};
 use crate::fabric::{Fault, Inbox, Network, Settings, take_words};
 use crate::sync::Bell;
 
@@ -26,6 +29,8 @@ mod kind {
     pub(super) const FINISHED: u64 = 2;
     /// Then the error.
     pub(super) const FAILURE: u64 = 3;
+    /// Then the rank's refusals, how many calls come before the last, and its reason.
+    pub(super) const REFUSAL: u64 = 4;
 }
 
 /// Puts data in a call's slot and raises its flag, unless there is no such slot or it does not fit.
@@ -33,11 +38,13 @@ pub(crate) type PacketSlots = Box<dyn Fn(u64, u64, &[u8]) -> Option<()> + Send +
 
 pub(crate) struct Remote {
     pub(crate) network: Arc<Network>,
-    /// For splits, as is `fabric`. Unlike the job's map, it is true even if the network is forced.
+    /// For splits, as are the next two. Unlike the job's map, it is true even if the network is forced.
     pub(super) locations: Vec<Location>,
     pub(super) fabric: Settings,
+    pub(super) id: UniqueId,
     mirror: Arc<Mirror>,
     has_sent_failure: AtomicBool,
+    unconfirmed: OnceLock<Option<Rank>>,
     /// Since the [`ProgressThread`](super::progress::ProgressThread) last looked.
     pub(super) was_polled: AtomicBool,
 }
@@ -64,8 +71,18 @@ impl Remote {
             is_remote,
             mirror.clone(),
         )?;
-        let (network, (has_sent_failure, was_polled)) = (Arc::new(network), Default::default());
-        Ok(Self { network, locations, fabric, mirror, has_sent_failure, was_polled })
+        let (network, (has_sent_failure, unconfirmed, was_polled)) =
+            (Arc::new(network), Default::default());
+        Ok(Self {
+            network,
+            locations,
+            fabric,
+            id,
+            mirror,
+            has_sent_failure,
+            unconfirmed,
+            was_polled,
+        })
     }
 
     fn all_ranks(&self) -> impl Iterator<Item = Rank> + use<> {
@@ -92,6 +109,16 @@ impl Remote {
         self.network.note([to], &[kind::PACKET, call, slot.into()], data);
     }
 
+    pub(super) fn send_refusal(&self, refusals: Refusals, after: u64, reason: &[u8]) {
+        self.network.note(self.all_ranks(), &[kind::REFUSAL, 0, refusals.word(), after], reason);
+        self.network.flush();
+    }
+
+    pub(super) fn send_notice(&self, notice: &Notice) {
+        let words = notice.words().map(u64::to_le);
+        self.network.broadcast_state(bytemuck::cast_slice(&words));
+    }
+
     /// Tells them of the host's first failure, once there is one. Returns whether there is.
     pub(super) fn pass_on_failure(&self) -> bool {
         let Some(error) = self.mirror.board.failure(None) else { return false };
@@ -107,13 +134,35 @@ impl Remote {
     pub(super) fn leave(&self) {
         let Mirror { rank, board, .. } = &*self.mirror;
         self.network.note(self.all_ranks(), &[kind::FINISHED, board.finished(*rank)], &[]);
-        self.network.close(self.pass_on_failure());
+        let unconfirmed = self.network.close(self.pass_on_failure());
+        self.unconfirmed.get_or_init(|| unconfirmed);
+    }
+
+    /// Once this rank has left: fails if a peer that seemed alive may not have all that was sent.
+    pub(crate) fn check_confirmed(&self) -> Result<(), Error> {
+        let Some(&Some(rank)) = self.unconfirmed.get() else { return Ok(()) };
+        let message = format!("rank {rank} has not confirmed that it has all that was sent");
+        Err(Error::new(ErrorKind::Remote, message).blaming(rank.index()))
     }
 }
 
+const CUT_SHORT: Fault = "a note that is cut short";
+
 impl Inbox for Mirror {
+    fn take_state(&self, from: Rank, state: &[u8], is_caught_up: bool) -> Result<(), Fault> {
+        let (words, _) = take_words::<NOTICE_WORDS>(state).ok_or(CUT_SHORT)?;
+        let mut notice = Notice { noted_at: uptime(), ..Notice::from_words(&words) };
+        // What it sent before it blocked may yet let this rank go on.
+        if let Some(wait) = notice.wait.as_mut().filter(|it| it.posture == Posture::Blocked)
+            && !is_caught_up
+        {
+            wait.posture = Posture::Waiting;
+        }
+        self.board.record(from).inspect(|record| record.notice.store(&notice));
+        Ok(())
+    }
+
     fn take_note(&self, from: Rank, note: &[u8]) -> Result<(), Fault> {
-        const CUT_SHORT: Fault = "a note that is cut short";
         let ([kind, call], rest) = take_words(note).ok_or(CUT_SHORT)?;
         // No rank gets past a call before all have announced it.
         let own = self.announced.load(Relaxed);
@@ -151,6 +200,14 @@ impl Inbox for Mirror {
                 };
                 self.board.report(self.rank, &if is_sound { error } else { vague() });
                 Bell::ring_all(&*self.board.bells);
+            }
+            kind::REFUSAL => {
+                let ([refusals, after], reason) = take_words(rest).ok_or(CUT_SHORT)?;
+                let (refusals, reason) =
+                    (Refusals::from_word(refusals), &reason[..reason.len().min(MAX_REASON_BYTES)]);
+                let record = self.board.record(from);
+                record.inspect(|record| record.journal.record_refusal(refusals, after, reason));
+                self.board.note_refusal();
             }
             _ => return Err("a note of no known kind"),
         }

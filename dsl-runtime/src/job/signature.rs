@@ -6,15 +6,27 @@ use bytemuck::{Pod, Zeroable};
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Collective, DataType, Error, ErrorKind, Lowering, Operator};
 
+use super::MAX_RANKS;
+
 /// What ranks compare. The rest is for messages.
 pub(super) const KEY_WORDS: usize = 3;
 pub(super) const WORDS: usize = 7;
 const NAME_BYTES: usize = 8 * (WORDS - KEY_WORDS);
 const IN_PLACE: u64 = 1 << 63;
 const REGISTERED: u64 = 1 << 62;
-/// The bits of the first word that say which call it is, and not how it is made.
+/// Where the fields of the first word start, after the kind of operation.
+const COLLECTIVE_AT: u32 = 4;
+const TYPE_AT: u32 = 8;
+const OPERATOR_AT: u32 = 12;
+/// Or a transfer's peer.
+const ROOT_AT: u32 = 16;
+const LOWERING_AT: u32 = 28;
+const REFUSALS_AT: u32 = 32;
+const _: () =
+    assert!(Collective::ALL.len() <= 16 && DataType::ALL.len() <= 16 && Operator::ALL.len() <= 16);
+const _: () = assert!(MAX_RANKS <= 1 << (LOWERING_AT - ROOT_AT));
+/// The bits that say which call it is, and not how it is made.
 const OPERATION: u64 = (1 << LOWERING_AT) - 1;
-const LOWERING_AT: u32 = 48;
 /// What a word on the device has room for.
 const DEVICE_BITS: u64 = (1 << 60) - 1;
 /// Of the lower half of a fingerprint, on the device. The upper half, which messages show, is whole.
@@ -29,7 +41,31 @@ pub(crate) struct Exposure {
     pub(crate) scalar: u64,
 }
 
-/// What all ranks do together.
+/// How many collective calls a rank has refused. It wraps, to fit a signature.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Refusals(u64);
+
+impl Refusals {
+    const MASK: u64 = DEVICE_BITS >> REFUSALS_AT;
+
+    pub(super) fn from_word(word: u64) -> Self {
+        Self(word & Self::MASK)
+    }
+
+    pub(super) fn word(self) -> u64 {
+        self.0
+    }
+
+    pub(super) fn next(self) -> Self {
+        Self::from_word(self.0 + 1)
+    }
+
+    pub(super) fn exceeds(self, other: Self) -> bool {
+        (1..Self::MASK / 2).contains(&(self.0.wrapping_sub(other.0) & Self::MASK))
+    }
+}
+
+/// What a rank does. Other ranks do the same, except for the last three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
     Collective {
@@ -44,9 +80,12 @@ pub(crate) enum Operation {
     Exchange,
     /// Setting up an algorithm too; its count is a value on which ranks may differ.
     Vote,
+    Send(Rank, DataType),
+    Receive(Rank, DataType),
+    Refusal,
 }
 
-/// The operation and placement, the count, the algorithm's fingerprint, and the start of its name.
+/// The operation with the refusals before it, the count, the algorithm's fingerprint, and the start of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct Signature(pub(super) [u64; WORDS]);
@@ -74,18 +113,24 @@ impl Label {
 impl Signature {
     #[inline]
     pub(crate) fn new(operation: Operation, count: usize, in_place: bool) -> Self {
+        let on = |data_type: DataType| (data_type as u64) << TYPE_AT;
         let fields = match operation {
             Operation::Collective { collective, root, data_type, operator } => {
-                let [low, high] = (root as u16).to_le_bytes();
-                [0, collective as u8, data_type as u8, operator as u8, low, high, 0, 0]
+                (collective as u64) << COLLECTIVE_AT
+                    | on(data_type)
+                    | (operator as u64) << OPERATOR_AT
+                    | (root as u64) << ROOT_AT
             }
-            Operation::AllToAllV(data_type) => [1, 0, data_type as u8, 0, 0, 0, 0, 0],
-            Operation::Barrier => [2, 0, 0, 0, 0, 0, 0, 0],
-            Operation::Exchange => [3, 0, 0, 0, 0, 0, 0, 0],
-            Operation::Vote => [4, 0, 0, 0, 0, 0, 0, 0],
+            Operation::AllToAllV(data_type) => 1 | on(data_type),
+            Operation::Barrier => 2,
+            Operation::Exchange => 3,
+            Operation::Vote => 4,
+            Operation::Send(peer, data_type) => 5 | on(data_type) | u64::from(peer.0) << ROOT_AT,
+            Operation::Receive(peer, data_type) => 6 | on(data_type) | u64::from(peer.0) << ROOT_AT,
+            Operation::Refusal => 7,
         };
         let mut words = [0; WORDS];
-        words[0] = u64::from_le_bytes(fields) | if in_place { IN_PLACE } else { 0 };
+        words[0] = fields | if in_place { IN_PLACE } else { 0 };
         words[1] = count as u64;
         Self(words)
     }
@@ -123,14 +168,30 @@ impl Signature {
         Self([operation, count, fingerprint, 0, 0, 0, 0])
     }
 
-    /// The error for two ranks whose calls differ. The second is at fault.
+    /// The error for two ranks whose calls differ. The second is at fault, unless the first has refused
+    /// a call.
     #[cold]
     pub(crate) fn mismatch([(first, ours), (second, theirs)]: [(Rank, &Self); 2]) -> Error {
+        if ours.refusals() != theirs.refusals() {
+            let is_first = ours.refusals().exceeds(theirs.refusals());
+            return refused(if is_first { first } else { second }, None);
+        }
         let what = ours.difference(theirs);
         let message = format!(
             "ranks disagree on the {what}: rank {first} calls {ours}, but rank {second} calls {theirs}"
         );
         Error::new(ErrorKind::Mismatch, message).blaming(second.index())
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_refusals(&mut self, Refusals(count): Refusals) {
+        self.0[0] = self.0[0] & !(Refusals::MASK << REFUSALS_AT) | count << REFUSALS_AT;
+    }
+
+    /// Those of its rank, before this call.
+    #[inline(always)]
+    pub(crate) fn refusals(&self) -> Refusals {
+        Refusals::from_word(self.0[0] >> REFUSALS_AT)
     }
 
     pub(crate) fn with_lowering(mut self, lowering: Lowering, is_registered: bool) -> Self {
@@ -146,7 +207,8 @@ impl Signature {
 
     /// Whether it is the same call, whatever its placement and algorithm.
     pub(crate) fn is_same_call(&self, other: &Self) -> bool {
-        self.is_same_operation(other) && self.0[1] == other.0[1]
+        self.is_same_operation(other)
+            && (self.0[1], self.refusals()) == (other.0[1], other.refusals())
     }
 
     pub(crate) fn is_same_operation(&self, other: &Self) -> bool {
@@ -161,42 +223,75 @@ impl Signature {
         self.0[0] & REGISTERED != 0
     }
 
+    /// The kind of operation, the collective, type, operator, root and lowering.
+    fn fields(&self) -> [usize; 6] {
+        let starts = [0, COLLECTIVE_AT, TYPE_AT, OPERATOR_AT, ROOT_AT, LOWERING_AT, REFUSALS_AT];
+        std::array::from_fn(|at| ((self.0[0] % (1 << starts[at + 1])) >> starts[at]) as usize)
+    }
+
     /// The first thing in which two signatures that differ do so.
     fn difference(&self, other: &Self) -> &'static str {
-        let [ours, theirs] = [self, other].map(|signature| signature.0[0].to_le_bytes());
-        let fields = ["collective", "collective", "element type", "operator", "root", "root"];
+        let [ours, theirs] = [self, other].map(Self::fields);
+        let fields = ["collective", "collective", "element type", "operator", "root"];
         match (0..fields.len()).find(|&at| ours[at] != theirs[at]) {
             Some(at) => fields[at],
             None if self.0[1] != other.0[1] => "count",
-            None if self.0[2] == other.0[2] && ours[6] != theirs[6] => "lowering",
+            None if self.0[2] == other.0[2] && ours[5] != theirs[5] => "lowering",
             None => "algorithm",
         }
     }
+
+    /// The name of its method.
+    pub(super) fn operation(&self) -> &'static str {
+        let [kind, collective, ..] = self.fields();
+        let others = ["all_to_all_v", "barrier", "set-up", "set-up", "send", "recv", "refused"];
+        match kind.checked_sub(1) {
+            None => Collective::ALL.get(collective).map(|known| known.name()),
+            Some(other) => others.get(other).copied(),
+        }
+        .unwrap_or("?")
+    }
+
+    /// The start of its algorithm's name, and its lowering, if it has those.
+    pub(super) fn algorithm(&self) -> Option<(String, &'static str)> {
+        let [kind, .., lowering] = self.fields();
+        let name = String::from_utf8_lossy(bytemuck::cast_slice(&self.0[KEY_WORDS..]));
+        let lowering = Lowering::ALL.get(lowering).map_or("?", |known| known.name());
+        (kind == 0).then(|| (name.trim_end_matches('\0').to_owned(), lowering))
+    }
+}
+
+/// The error of ranks that have made a call which `rank` has not.
+pub(super) fn refused(rank: Rank, reason: Option<&str>) -> Error {
+    let reason = reason.map_or(String::new(), |reason| format!(": {reason}"));
+    let message = format!("rank {rank} has refused a call that other ranks made{reason}");
+    Error::new(ErrorKind::Mismatch, message).blaming(rank.index())
 }
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [kind, collective, data_type, operator, root_low, root_high, lowering, _] =
-            self.0[0].to_le_bytes().map(usize::from);
+        let ([kind, collective, data_type, operator, root, _], count) = (self.fields(), self.0[1]);
         let data_type = DataType::ALL.get(data_type).map_or("?", |known| known.name());
         let collective = match (kind, Collective::ALL.get(collective)) {
             (0, Some(&collective)) => collective,
             (1, _) => return write!(f, "all_to_all_v of {data_type}"),
             (2, _) => return f.write_str("barrier"),
             (3, _) => return f.write_str("split, or an exchange of bytes"),
+            (5, _) => return write!(f, "send of {count} {data_type} to rank {root}"),
+            (6, _) => return write!(f, "recv of {count} {data_type} from rank {root}"),
+            (7, _) => return f.write_str("a call that it refused"),
             _ => return f.write_str("for a window or context"),
         };
-        write!(f, "{collective} of {} {data_type}", self.0[1])?;
+        write!(f, "{collective} of {count} {data_type}")?;
         if collective.reduces() || collective == Collective::Custom {
             write!(f, " with {}", Operator::ALL.get(operator).map_or("?", |known| known.name()))?;
         }
         if collective.is_rooted() {
-            write!(f, " with root {}", root_high << 8 | root_low)?;
+            write!(f, " with root {root}")?;
         }
-        let name = String::from_utf8_lossy(bytemuck::cast_slice(&self.0[3..]));
-        let lowering = Lowering::ALL.get(lowering).map_or("?", |known| known.name());
-        let fingerprint = self.0[2] >> 32;
-        match name.trim_end_matches('\0') {
+        let ((name, lowering), fingerprint) =
+            (self.algorithm().unwrap_or_default(), self.0[2] >> 32);
+        match &*name {
             "" => write!(f, ", by algorithm {fingerprint:08x} ({lowering})"),
             name => write!(f, ", by `{name}` ({fingerprint:08x}, {lowering})"),
         }
@@ -214,6 +309,21 @@ mod tests {
         Signature::new(Operation::Collective { collective, root, data_type, operator }, count, true)
             .with_lowering(lowering, true)
             .with_algorithm(&Label::new("tree", fingerprint))
+    }
+
+    #[test]
+    fn the_rank_with_more_refusals_is_at_fault_even_when_its_count_wraps() {
+        let after = |refusals| {
+            let mut signature = reduce(0, 1, FINGERPRINT, Lowering::Fifo);
+            signature.set_refusals(refusals);
+            Signature::from_device(signature.to_device())
+        };
+        for fewer in [0, 1023, Refusals::MASK].map(Refusals) {
+            let (made, refused) = ((Rank(1), &after(fewer)), (Rank(2), &after(fewer.next())));
+            for calls in [[made, refused], [refused, made]] {
+                assert_eq!(Signature::mismatch(calls).rank(), Some(2));
+            }
+        }
     }
 
     #[test]

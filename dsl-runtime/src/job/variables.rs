@@ -22,4 +22,9 @@ impl Variables<'_> {
         };
         self.text(name).map(parse).transpose()
     }
+
+    /// That of the first of `names` that is set.
+    pub(super) fn first_number<T: FromStr>(self, names: &[&str]) -> Result<Option<T>, Error> {
+        names.iter().find_map(|name| self.number(name).transpose()).transpose()
+    }
 }

@@ -1,4 +1,7 @@
-//! An error as one rank passes it to another.
+//! Errors and other bytes, as one rank passes them to another.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ringsmith_compiler::{Error, ErrorKind};
 
@@ -38,4 +41,13 @@ pub(super) fn decode_error(bytes: &[u8]) -> Error {
         u16::MAX => error,
         rank => error.blaming(rank.into()),
     }
+}
+
+#[inline]
+pub(super) fn store_bytes(place: &[AtomicU8], bytes: &[u8]) {
+    place.iter().zip(bytes).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
+}
+
+pub(super) fn load_bytes(place: &[AtomicU8], length: usize) -> Vec<u8> {
+    place.iter().take(length).map(|cell| cell.load(Relaxed)).collect()
 }

@@ -56,6 +56,11 @@ impl Writer {
         fits(self.seen_read).then(|| offset(written, capacity))
     }
 
+    /// Whether the reader has released all that was published.
+    pub(crate) fn is_drained(&self, ring: &Positions) -> bool {
+        ring.read.load(Acquire) == ring.written.load(Relaxed)
+    }
+
     pub(crate) fn publish(&mut self, ring: &Positions, bytes: usize) {
         ring.written.store(after(ring.written.load(Relaxed), bytes), Release);
     }

@@ -9,6 +9,7 @@ use crossbeam_utils::CachePadded;
 use ringsmith_compiler::{Error, ErrorKind};
 
 use super::{Bells, Sleeper, cores};
+use crate::fork::Generation;
 use crate::shared::Mapping;
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
@@ -26,6 +27,7 @@ pub(crate) struct Team {
     /// The caller's, which is member 0.
     sleeper: Sleeper,
     workers: Vec<JoinHandle<()>>,
+    generation: Generation,
 }
 
 /// Lets each member take its own element of a slice.
@@ -43,7 +45,8 @@ impl Team {
             sleeper
         });
         let sleeper = sleepers.next().ok_or_else(|| Error::invalid("a group needs a rank"))?;
-        let mut team = Self { shared: Arc::default(), sleeper, workers: Vec::new() };
+        let (shared, workers) = Default::default();
+        let mut team = Self { shared, sleeper, workers, generation: Generation::current() };
         for (member, sleeper) in (1..).zip(sleepers) {
             let shared = team.shared.clone();
             let thread = std::thread::Builder::new().name(format!("ringsmith-{member}"));
@@ -113,6 +116,9 @@ fn work(shared: &Shared, member: usize, mut sleeper: Sleeper) {
 
 impl Drop for Team {
     fn drop(&mut self) {
+        if self.generation.is_inherited() {
+            return std::mem::forget(std::mem::take(&mut self.workers));
+        }
         self.start(std::ptr::null_mut());
         for worker in self.workers.drain(..) {
             // Workers catch their tasks' panics, so there is nothing to report.

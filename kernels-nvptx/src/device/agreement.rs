@@ -293,6 +293,7 @@ impl Vigil {
             store!("relaxed.sys.global", word, silence.0);
             self.noted = silence.0;
         }
+        self.timer.report::<K>(K::rank(), late, false);
         self.timer.has_expired::<K>().then_some(silence)
     }
 

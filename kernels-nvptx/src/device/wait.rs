@@ -2,10 +2,10 @@
 
 use core::mem::offset_of;
 
-use super::failure::{Kernel, OVERDUE, give_up, has_failed};
+use super::failure::{Kernel, OVERDUE, give_up, has_failed, rank_report};
 use super::isa;
 use crate::abi::Status;
-use crate::call_abi::Report;
+use crate::call_abi::{Delay, RankReport, Report};
 
 /// The status word is in host memory, and reading it takes microseconds.
 pub(super) const POLLS_PER_CHECK: u32 = 1024;
@@ -24,6 +24,16 @@ impl Timer {
             self.since = now;
         }
         now.saturating_sub(self.since) > watchdog!(K, timeout_ns)
+    }
+
+    /// Tells the host that `rank` is still waiting for `peer`, if it has been for long.
+    #[inline(always)]
+    pub(super) fn report<K: Kernel>(&self, rank: u16, peer: u32, is_for_transfer: bool) {
+        let nanoseconds = isa::now_ns().saturating_sub(self.since);
+        if self.since != 0 && nanoseconds > Delay::LEAST_NANOSECONDS {
+            let word = rank_report::<K>(peer) + offset_of!(RankReport, delay) as u64;
+            store!("relaxed.sys.global", word, Delay { rank, is_for_transfer, nanoseconds }.word());
+        }
     }
 }
 

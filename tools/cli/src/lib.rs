@@ -17,6 +17,7 @@ mod run;
 mod show;
 mod simulate;
 mod size;
+mod status;
 mod tune;
 mod verify;
 
@@ -44,6 +45,7 @@ Exit status:
 
 Environment:
   RINGSMITH_LOG               Logs to standard error: error, warn, info, debug or trace
+  RINGSMITH_TRACE             A folder to which each rank writes its calls, for Perfetto
   RINGSMITH_TUNING            A table from `ringsmith tune`, which `bench` follows
   RINGSMITH_KERNEL_COPIES     0 keeps ranks from trying process_vm_readv
 
@@ -87,6 +89,8 @@ enum Command {
     Show(show::Arguments),
     /// Predict the time of algorithms on a topology
     Simulate(simulate::Arguments),
+    /// Show your running jobs on this host: their last calls, and who is holding them up
+    Status(status::Arguments),
     /// Try threads, processes, the launcher and each GPU, and say what works and why not
     #[command(after_help = "Examples:\n  ringsmith doctor\n  mpirun -n 2 ringsmith doctor")]
     Doctor,
@@ -118,6 +122,7 @@ impl CommandLine {
             Command::Tune(arguments) => tune::tune(arguments, out),
             Command::Show(arguments) => show::show(arguments, out),
             Command::Simulate(arguments) => simulate::simulate(arguments, out),
+            Command::Status(arguments) => status::status(arguments, out),
             Command::Doctor => doctor::doctor(out),
             Command::Completions(arguments) => completions::write(arguments, Self::command(), out),
         });

@@ -61,6 +61,7 @@ impl Backend for Cuda {}
 
 impl sealed::Backend for Cuda {
     const NAME: &'static str = "CUDA";
+    const READS_GPU_MEMORY: bool = true;
     type Place = RankStream;
     type Executor = CudaExecutor;
     type Loan<'a> = buffer::Loan<'a>;
@@ -85,7 +86,7 @@ impl CudaCommunicator {
         // A GPU that is unfit is then reported as such, and not as another rank's failure.
         let _gpus =
             places.iter().map(|place| Gpu::get(place.gpu())).collect::<Result<Vec<_>, _>>()?;
-        let members = Member::for_threads(places.len())?;
+        let members = Member::for_threads(places.len(), <Cuda as sealed::Backend>::NAME)?;
         let outcomes = std::thread::scope(|scope| {
             let start = |(member, place): (Member, _)| {
                 let (job, thread) = (
@@ -188,6 +189,7 @@ impl CudaCommunicator {
     /// The failure that has ended the communicator, such as a kernel's [`ErrorKind::Timeout`]; or
     /// [`ErrorKind::InvalidUsage`] while the stream is being captured, or the communicator is in use.
     pub fn synchronize(&self) -> Result<(), Error> {
+        self.job().check_not_inherited()?;
         let place = self.place();
         if place.is_capturing()? {
             let message = "a stream that is being captured cannot be waited for";

@@ -31,6 +31,13 @@ impl OpenGroup {
         Ok(&mut self.0[place])
     }
 
+    /// Drops its calls as if they had never been made. It must stand for all ranks of its job.
+    pub(in crate::cuda) fn forget(mut self) {
+        for Engine { executor, member, .. } in self.0.iter_mut().map(|claim| &mut **claim) {
+            executor.discard_calls(member);
+        }
+    }
+
     /// # Safety
     ///
     /// Every queued region must be as long as its call implies, and be that call's alone until its stream

@@ -75,7 +75,7 @@ impl PinnedSegment {
         segment: Segment,
         bytes: usize,
     ) -> Result<Self, Error> {
-        let mapping = segment.map(0, bytes)?;
+        let mut mapping = segment.map(0, bytes)?;
         mapping.keep_from_children()?;
         let _outside = OutsideCapture::within(context)?;
         let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;

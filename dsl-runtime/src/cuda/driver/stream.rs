@@ -137,16 +137,33 @@ impl Stream {
     }
 }
 
-/// An event that is not timed. Until it is first recorded, it is complete.
+/// Until it is first recorded, it is complete.
 pub(crate) struct Event {
     context: Arc<CudaContext>,
     handle: usize,
 }
 
 impl Event {
+    /// One that only orders.
     pub(crate) fn new(context: &Arc<CudaContext>) -> Result<Self, Error> {
+        Self::with_flags(context, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    pub(crate) fn timed(context: &Arc<CudaContext>) -> Result<Self, Error> {
+        Self::with_flags(context, sys::CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    /// Both must be timed and complete.
+    pub(crate) fn seconds_since(&self, earlier: &Self) -> Result<f32, Error> {
+        let _outside = OutsideCapture::within(&self.context)?;
+        // SAFETY: both are live.
+        let milliseconds = unsafe { result::event::elapsed(earlier.raw(), self.raw()) };
+        Ok(milliseconds.asked_to("time its work")? / 1e3)
+    }
+
+    fn with_flags(context: &Arc<CudaContext>, flags: sys::CUevent_flags) -> Result<Self, Error> {
         let _outside = OutsideCapture::within(context)?;
-        let handle = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING);
+        let handle = result::event::create(flags);
         let handle = handle.asked_to("create an event")?.expose_provenance();
         Ok(Self { context: context.clone(), handle })
     }

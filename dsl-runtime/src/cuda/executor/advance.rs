@@ -14,7 +14,7 @@ use crate::cuda::order::{Among, Submission};
 use crate::cuda::setup::Stop;
 use crate::cuda::site::{Post, Turn};
 use crate::cuda::{driver, lock};
-use crate::job::{Member, Signature};
+use crate::job::{Member, Need, Posture, Signature, Track, Wait, Waiter};
 use crate::policy;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,6 +55,7 @@ impl CudaExecutor {
         let mut progress = Progress::Waiting;
         while let Some((post, parts)) = self.queue.collectives.get(self.queue.done) {
             if !std::mem::replace(&mut self.queue.has_posted, true) {
+                member.record_collective(&post.signature, Track::Launches);
                 let post = Post { submission: timed(&post.submission, member), ..post.clone() };
                 let posted = self.site.post(
                     (self.z, member),
@@ -64,12 +65,17 @@ impl CudaExecutor {
                 posted.map_err(|error| self.abandon(error))?;
                 progress = Progress::Moved;
             }
-            match self.site.turn(self.z) {
+            let outcome = match self.site.turn(self.z) {
                 Turn::Posted => return Ok(progress),
                 Turn::Meet => return Ok(Progress::Blocked),
-                Turn::Launched => self.finish(Ok(()))?,
-                Turn::Refused(error) => self.finish(Err(Stop::Refused(error)))?,
+                Turn::Launched => Ok(()),
+                Turn::Refused(error) => Err(Stop::Refused(error)),
+            };
+            // Without a move, it has waited until now for another rank of its site.
+            if progress == Progress::Waiting {
+                member.record_agreement(&self.queue.collectives[self.queue.done].0.signature);
             }
+            self.finish(member, outcome)?;
             progress = Progress::Moved;
         }
         Ok(Progress::Done)
@@ -84,10 +90,17 @@ impl CudaExecutor {
         if !self.has_transfers() {
             return Ok(Progress::Done);
         }
+        if !self.queue.has_posted {
+            // A send that fits its slots would not wait, and so not find that its receiver has gone.
+            let mut sends = self.queue.transfers.iter().filter(|transfer| transfer.sends);
+            let departure = sends.find_map(|send| self.site.watch.known_departure(send.peer));
+            departure.map_or(Ok(()), |departure| Err(self.abandon(departure)))?;
+        }
         let (mut all, Queue { submissions, transfers, has_posted, .. }) =
             (lock(&self.transfers), &mut self.queue);
         if !std::mem::replace(has_posted, true) {
             submissions.iter_mut().for_each(|it| it.timeout = it.timeout.min(member.timeout));
+            transfers.iter().for_each(|transfer| member.record_transfer(&transfer.signature()));
             all.post(member.rank(), submissions, transfers);
             // A thread that drives several ranks thus posts for all, and launches one grid.
             return Ok(Progress::Moved);
@@ -98,7 +111,8 @@ impl CudaExecutor {
         {
             true => Ok(false),
             false => {
-                self.site.watch.check(&self.job).and_then(|()| all.launch(&self.site.sites, loan))
+                self.site.watch.check(&self.job)?;
+                all.launch(&self.site.sites, loan)
             }
         };
         // The job must fail before another rank can find these half launched.
@@ -110,7 +124,7 @@ impl CudaExecutor {
             member.sleeper.wake(0..member.ranks());
         }
         match (is_done, has_matches) {
-            (true, _) => self.finish(Ok(())).map(|()| Progress::Done),
+            (true, _) => self.finish(member, Ok(())).map(|()| Progress::Done),
             (false, true) => Ok(Progress::Moved),
             (false, false) => Ok(Progress::Waiting),
         }
@@ -134,7 +148,7 @@ impl CudaExecutor {
                     let late = sites.own_ranks().iter().find(|&&other| is_awaited(other))?;
                     Some(format!("rank {rank} waited for rank {late} to call {},", post.signature))
                 };
-                keep_waiting(member, idle, is_awaited, describe)
+                keep_waiting(member, idle, (Need::Call, is_awaited), describe)
             }
             None => {
                 let describe = || {
@@ -145,7 +159,7 @@ impl CudaExecutor {
                 };
                 let is_awaited =
                     |other| lock(&self.transfers).unmatched(sites, rank).any(|it| it.peer == other);
-                keep_waiting(member, idle, is_awaited, describe)
+                keep_waiting(member, idle, (Need::Transfer, is_awaited), describe)
             }
         };
         outcome.map_err(|error| self.abandon(error))
@@ -161,10 +175,12 @@ impl CudaExecutor {
         let (post, site) = (self.queue.collectives[self.queue.done].0.clone(), self.site.clone());
         let mut run = || {
             let intents = member.exchange_value(site.watch.intent(post.signature))?;
+            member.record_agreement(&post.signature);
             let first = &intents[0].signature;
             let mut calls = member.all_ranks().zip(intents.iter().map(|intent| &intent.signature));
             if let Some(other) = calls.find(|(_, other)| other.to_device() != first.to_device()) {
-                return Err(Stop::Failed(Signature::mismatch([(Rank(0), first), other])));
+                let mismatch = || Signature::mismatch([(Rank(0), first), other]);
+                return Err(Stop::Failed(member.job().refusal_by_peer().unwrap_or_else(mismatch)));
             }
             Ok(())
         };
@@ -178,7 +194,7 @@ impl CudaExecutor {
                     },
                 ),
             });
-        self.finish(outcome)
+        self.finish(member, outcome)
     }
 
     /// It launches on the rank's own stream, since that is what its interface gives it.
@@ -218,7 +234,9 @@ impl CudaExecutor {
     }
 
     /// Goes on to the next call. A refusal ends the job only if it leaves a group half done.
-    fn finish(&mut self, outcome: Result<(), Stop>) -> Result<(), Error> {
+    fn finish(&mut self, member: &mut Member, outcome: Result<(), Stop>) -> Result<(), Error> {
+        member.end_wait();
+        member.record_end();
         let Queue { collectives, transfers, done, has_posted, .. } = &mut self.queue;
         (*done, *has_posted) = (*done + 1, false);
         match outcome {
@@ -234,6 +252,7 @@ impl CudaExecutor {
     pub(super) fn abandon(&mut self, error: Error) -> Error {
         let error = self.job.fail(error);
         (self.queue.done, self.queue.has_posted) = (usize::MAX, false);
+        self.job.end_wait(Waiter::Thread);
         self.site.withdraw(self.z);
         lock(&self.transfers).withdraw(self.job.rank());
         self.site.watch.survey();
@@ -272,12 +291,20 @@ fn timed(submission: &Submission, member: &Member) -> Submission {
 fn keep_waiting(
     member: &mut Member,
     idle: Option<Duration>,
-    is_awaited: impl Fn(Rank) -> bool,
-    describe: impl FnOnce() -> Option<String>,
+    (need, is_awaited): (Need, impl Fn(Rank) -> bool),
+    describe: impl Fn() -> Option<String>,
 ) -> Result<(), Error> {
-    member.check_worth_waiting(is_awaited)?;
-    match idle.is_some_and(|idle| member.note_idle(idle)).then(describe).flatten() {
-        Some(wait) => Err(member.time_out(&wait)),
-        None => Ok(()),
+    member.check_worth_waiting(&is_awaited)?;
+    let Some(idle) = idle else { return Ok(()) };
+    member.look_for_departures(idle);
+    // The wait may have ended since it was polled.
+    let description = (idle > member.timeout).then(describe);
+    if description == Some(None) {
+        return Ok(());
     }
+    let wait = |member: &Member| {
+        let awaited = member.all_ranks().filter(|&rank| is_awaited(rank)).collect();
+        Wait { need, posture: Posture::Waiting, awaited }
+    };
+    member.keep_waiting(idle, wait, |_| description.flatten().unwrap_or_default())
 }

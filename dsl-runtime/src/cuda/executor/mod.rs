@@ -13,7 +13,7 @@ use ringsmith_compiler::{DataType, Error, ErrorKind, Lowering};
 use smallvec::SmallVec;
 
 use self::batch::Party;
-use super::driver::{Event, Stream, quiet};
+use super::driver::{CurrentContext, Event, Stream, quiet};
 use super::gpu::Gpu;
 use super::launcher::OnLoan;
 use super::mesh::{Posted, most_transfers};
@@ -25,8 +25,7 @@ use super::{Cuda, lock};
 use crate::backend::{Algorithms, Engine, Executor, Lent};
 use crate::call::{Call, Transfer};
 use crate::candidate::{Candidate, Facts};
-use crate::failure;
-use crate::job::{Job, Member, Operation, Signature};
+use crate::job::{Job, Member, Operation, Refusals, Signature};
 use crate::policy::{self, Gpus, Machine};
 
 /// How long kernels get to notice a failure, before their memory is left to them for good.
@@ -46,6 +45,8 @@ pub(crate) struct CudaExecutor {
     pub(super) native: Option<Submission>,
     /// A bound on its kernels' waits that leaves the host's alone.
     pub(super) kernel_timeout: Duration,
+    /// What its next collective call carries.
+    refusals: Refusals,
     queue: Queue,
     transfers: Arc<Mutex<Transfers>>,
     /// For work that must not wait for the rank's own stream, and an event that passes to and from it.
@@ -122,7 +123,12 @@ impl CudaExecutor {
         } else {
             Work::Algorithm(call, candidate)
         };
-        self.queue.collectives.push((Post { signature, submission, work }, 0..0));
+        self.push_post(Post { signature, submission, work }, 0..0);
+    }
+
+    fn push_post(&mut self, mut post: Post, parts: Range<usize>) {
+        post.signature.set_refusals(self.refusals);
+        self.queue.collectives.push((post, parts));
     }
 
     /// What selection may take for granted. This rank's buffers must bear out what the options declare.
@@ -174,10 +180,8 @@ impl CudaExecutor {
         if wait(&|waited| waited < limit && watch.check(&self.job).is_ok())? {
             return Ok(true);
         }
-        self.job.fail(failure::timed_out(
-            &format!("rank {} waited for its stream", self.job.rank()),
-            timeout,
-        ));
+        let wait = format!("rank {} waited for its stream", self.job.rank());
+        self.job.fail(self.job.timed_out(&wait, timeout, self.job.awaited()));
         watch.survey();
         Ok(false)
     }
@@ -220,6 +224,7 @@ impl Executor<Cuda> for CudaExecutor {
             raw: None,
             native: None,
             kernel_timeout: Duration::MAX,
+            refusals: Refusals::default(),
             queue: Queue::default(),
             side,
             _collector: quiet::Collector,
@@ -256,7 +261,7 @@ impl Executor<Cuda> for CudaExecutor {
     fn queue_barrier(&mut self) -> Result<(), Error> {
         let (signature, submission) =
             (Signature::new(Operation::Barrier, 0, false), self.submission()?);
-        self.queue.collectives.push((Post { signature, submission, work: Work::Nothing }, 0..0));
+        self.push_post(Post { signature, submission, work: Work::Nothing }, 0..0);
         Ok(())
     }
 
@@ -268,11 +273,11 @@ impl Executor<Cuda> for CudaExecutor {
         let signature = Signature::new(Operation::AllToAllV(data_type), 0, false);
         let post = Post { signature, submission: self.submission()?, work: Work::Parts };
         check_transfers(2 * self.job.ranks(), &self.site)?;
-        let Queue { collectives, parts: all, .. } = &mut self.queue;
+        let all = &mut self.queue.parts;
         let first = all.len();
         all.extend(parts.enumerate().map(|(number, part)| Posted::new(number, part)));
         Posted::sort(&mut all[first..]);
-        collectives.push((post, first..all.len()));
+        self.push_post(post, first..self.queue.parts.len());
         Ok(())
     }
 
@@ -316,6 +321,30 @@ impl Executor<Cuda> for CudaExecutor {
         (*done, self.raw, self.native) = (0, None, None);
     }
 
+    fn set_refusals(&mut self, refusals: Refusals) {
+        self.refusals = refusals;
+    }
+
+    fn has_queued_collectives(&self) -> bool {
+        self.has_collectives()
+    }
+
+    fn deliver<A: Algorithms<Cuda>>(engine: &mut Engine<Cuda, A>) -> Result<(), Error> {
+        let Engine { executor: this, member, .. } = engine;
+        this.site.watch.check(&this.job)?;
+        let submission = Submission {
+            stream: this.side_stream().clone(),
+            timeout: member.timeout,
+            holds: false,
+            may_be_captured: false,
+            binds: true,
+        };
+        let _context = CurrentContext::save()?;
+        this.site.flush(this.z, &submission).map_err(|error| this.abandon(error))?;
+        this.drain(member.timeout)?;
+        this.site.watch.check(&this.job)
+    }
+
     fn forget_choices(&mut self) {}
 
     fn is_idle(&mut self, _: &mut Member) -> Result<bool, Error> {
@@ -328,6 +357,7 @@ impl Executor<Cuda> for CudaExecutor {
         drop(state);
         // After the queries, so that work that has ended has also reported.
         self.site.watch.survey();
+        self.site.write_timeline();
         self.job.check().map(|()| is_idle)
     }
 }
@@ -349,6 +379,7 @@ impl Drop for CudaExecutor {
         // The other processes learn of a kernel's failure only through this one.
         watch.survey();
         watch.proxies.stop(self.z);
+        self.site.write_timeline();
         if !is_drained {
             tracing::warn!(
                 rank = self.job.rank().0,

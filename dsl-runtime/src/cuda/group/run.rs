@@ -149,7 +149,8 @@ impl CudaGroup {
         operands: &Operands,
     ) -> Result<(), Error> {
         let mut group = OpenGroup::default();
-        for (rank, &([input, output], reduction)) in self.ranks.iter().zip(&operands.parts) {
+        let mut parts = self.ranks.iter().zip(&operands.parts);
+        let queued = parts.try_for_each(|(rank, &([input, output], reduction))| {
             let (shape, count, reduction) =
                 (plan.executable().shape, operands.count, reduction.as_applied_by(plan)?);
             let call = Call {
@@ -162,7 +163,11 @@ impl CudaGroup {
                 options: options.clone(),
             };
             let engine = group.engine(rank)?;
-            engine.executor.queue_collective(call, &engine.member, &mut engine.algorithms)?;
+            engine.executor.queue_collective(call, &engine.member, &mut engine.algorithms)
+        });
+        if queued.is_err() {
+            group.forget();
+            return queued;
         }
         // SAFETY: the caller vouches for the regions.
         unsafe { group.launch() }

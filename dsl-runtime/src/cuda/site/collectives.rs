@@ -213,47 +213,54 @@ impl Site {
             (Among::All, loan),
             submissions,
             |state, launcher, submission, capture| {
-                let State { gpus, plans, registry, meshes, parts, .. } = state;
                 let watchdog = self.watch.watchdog(submission);
-                let Some(kind) = first.work.kind() else {
-                    if !gpus.is_one_grid {
-                        launcher.agree(ranks.len(), &watchdog, &agreement)?;
-                    }
-                    return match first.work {
-                        Work::Parts => {
-                            let parts = parts.iter().map(Vec::as_slice).enumerate();
-                            mesh_for(meshes, Purpose::Parts)?.launch(launcher, watchdog, parts)
-                        }
-                        Work::Algorithm(..) | Work::Nothing => Ok(()),
+                let has_own_agreement = first.work.kind().is_some() && !self.agrees_first;
+                let is_one_grid = state.gpus.is_one_grid;
+                let meet = || match has_own_agreement || is_one_grid {
+                    true => Ok(()),
+                    false => launcher.agree(ranks.len(), &watchdog, &agreement),
+                };
+                let State { gpus, plans, registry, meshes, parts, .. } = state;
+                let work = || {
+                    let Some(kind) = first.work.kind() else {
+                        return match first.work {
+                            Work::Parts => {
+                                let parts = parts.iter().map(Vec::as_slice).enumerate();
+                                mesh_for(meshes, Purpose::Parts)?.launch(launcher, watchdog, parts)
+                            }
+                            Work::Algorithm(..) | Work::Nothing => Ok(()),
+                        };
                     };
+                    let calls = ranks
+                        .iter()
+                        .zip(posts)
+                        .filter_map(|(&rank, post)| Some((rank, post.work.kind()?.call)));
+                    let calls = &SmallVec::<[_; 32]>::from_iter(calls);
+                    let launching = Launching {
+                        kind,
+                        calls,
+                        launcher,
+                        watchdog,
+                        agreement,
+                        gpu: &self.gpu,
+                        gpus: *gpus,
+                        registry,
+                    };
+                    match manner {
+                        Manner::ByItsKernel => plans.launch(launching, capture.is_some()),
+                        Manner::Stepwise => plans.launch_stepwise(
+                            launching,
+                            mesh_for(meshes, Purpose::Parts)?,
+                            most_transfers(&self.sites),
+                        ),
+                    }?;
+                    // A call that fails can leave any bytes, which safe code could then read as `bool`s.
+                    let mut of_bools =
+                        calls.iter().filter(|(_, it)| it.reduction.data_type == DataType::Bool);
+                    of_bools.try_for_each(|(_, call)| launcher.clean_bools(call.output))
                 };
-                let calls = ranks
-                    .iter()
-                    .zip(posts)
-                    .filter_map(|(&rank, post)| Some((rank, post.work.kind()?.call)));
-                let calls = &SmallVec::<[_; 32]>::from_iter(calls);
-                let launching = Launching {
-                    kind,
-                    calls,
-                    launcher,
-                    watchdog,
-                    agreement,
-                    gpu: &self.gpu,
-                    gpus: *gpus,
-                    registry,
-                };
-                match manner {
-                    Manner::ByItsKernel => plans.launch(launching, capture.is_some()),
-                    Manner::Stepwise => plans.launch_stepwise(
-                        launching,
-                        mesh_for(meshes, Purpose::Parts)?,
-                        most_transfers(&self.sites),
-                    ),
-                }?;
-                // A call that fails can leave any bytes, which safe code could then read as `bool`s.
-                let mut of_bools =
-                    calls.iter().filter(|(_, it)| it.reduction.data_type == DataType::Bool);
-                of_bools.try_for_each(|(_, call)| launcher.clean_bools(call.output))
+                let calls = (0..ranks.len()).map(|z| (z, first.signature));
+                self.timed((&submission.stream, capture), calls, meet, work)
             },
         )
     }

@@ -4,6 +4,7 @@
 //! launches it. A rank that has its site to itself is always the last.
 
 mod collectives;
+mod timeline;
 
 use std::sync::{Arc, Mutex};
 
@@ -13,9 +14,11 @@ use ringsmith_compiler::internal::Rank;
 use ringsmith_kernels::call_abi::{Agreement, GRID_STATE_BYTES, Role, Route};
 use ringsmith_kernels::direct_abi::MAX_RANKS;
 
+use self::timeline::Timeline;
 use super::driver::{CaptureId, Memory, Stream, quiet};
 use super::gpu::{CommonKernels, Gpu};
 use super::launcher::{Launcher, OnLoan};
+use super::lock;
 use super::mesh::{Mesh, Posted, Purpose};
 use super::order::{Among, Order, Submission};
 use super::plans::{Plans, Workspace};
@@ -47,6 +50,10 @@ pub(super) struct Site {
     /// That of every call, but for its signature.
     agreement: Agreement,
     takes_tokens: bool,
+    /// If any rank of the job is traced, all meet in a kernel of its own before each call's.
+    agrees_first: bool,
+    /// `None` unless its own ranks are traced.
+    timeline: Option<Mutex<Timeline>>,
     /// By the grid's z. They are apart from the state, which is locked throughout a first call.
     turns: Vec<Mutex<Turn>>,
     pub(super) state: Mutex<State>,
@@ -76,17 +83,23 @@ impl Site {
         let sites = Sites::exchange(member, gpu)?;
         let own_job = Offer::new(member.job().clone());
         let tickets = member.exchange_value(own_job.ticket)?;
+        let is_any_traced = member.exchange_value(u8::from(member.is_traced()))?.contains(&1);
         let sites = setup::together(member, &sites, gpu, |setup| {
             quiet::collect();
             Ok(setup.probe()?)
         })?;
         setup::together(member, &sites, gpu, |setup| {
             let jobs = sites.own_ranks().iter().map(|rank| Offer::take(tickets[rank.index()]));
-            Self::new(setup, jobs.collect::<Result<_, _>>()?, client).map(Arc::new)
+            Self::new(setup, jobs.collect::<Result<_, _>>()?, client, is_any_traced).map(Arc::new)
         })
     }
 
-    fn new(setup: &mut Setup<'_>, jobs: Vec<Arc<Job>>, client: Client) -> Result<Self, Stop> {
+    fn new(
+        setup: &mut Setup<'_>,
+        jobs: Vec<Arc<Job>>,
+        client: Client,
+        is_any_traced: bool,
+    ) -> Result<Self, Stop> {
         let (sites, gpu) = (setup.sites, setup.gpu);
         let (ranks, own_ranks, is_one_grid) =
             (sites.ranks(), sites.own_ranks(), sites.is_one_grid());
@@ -103,6 +116,7 @@ impl Site {
         // A site's first rank has its state.
         let states = setup.window(Contents::Zeros, |_| GRID_STATE_BYTES as usize)?;
         let state_of = |rank| states.part(sites.leader_of(rank)).address;
+        let timeline = jobs[0].is_traced().then(|| Timeline::new(gpu, jobs.clone())).transpose()?;
         let watch = Arc::new(Watch::new(gpu, jobs, state_of(own_ranks[0]), setup.timeout())?);
 
         let takes_tokens = !is_one_grid && gpus.all_reach_each_other && ranks <= MAX_RANKS;
@@ -148,6 +162,8 @@ impl Site {
             common,
             agreement,
             takes_tokens,
+            agrees_first: is_any_traced && !is_one_grid,
+            timeline: timeline.map(Mutex::new),
             turns: own_ranks.iter().map(|_| Mutex::new(Turn::Launched)).collect(),
             state: Mutex::new(state),
             _routes: routes,
@@ -181,6 +197,14 @@ impl Site {
             launch(state, Launcher::new(&first.stream, &self.common, loan), &joint, capture);
         // Whatever was launched before a failure must still be seen to end.
         launched.and(state.order.leave(among, submissions, capture))
+    }
+
+    /// Launches a kernel that ends when all that the `z`th rank has sent has been received.
+    pub(super) fn flush(&self, z: usize, submission: &Submission) -> Result<(), Error> {
+        let (state, among) = (&mut *lock(&self.state), (Among::Some(&[z]), OnLoan::NOTHING));
+        self.launch(state, among, [submission].into_iter(), |state, launcher, submission, _| {
+            state.mesh(Purpose::Messages)?.flush(launcher, self.watch.watchdog(submission), z)
+        })
     }
 
     /// Whether a direct form can run, and finds buffers through the registry.

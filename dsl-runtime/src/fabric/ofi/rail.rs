@@ -93,7 +93,7 @@ impl Rail {
     }
 
     fn add_buffer(&mut self, purpose: Use) -> Result<usize, Error> {
-        let memory = Mapping::private(BUFFER_BYTES)?;
+        let mut memory = Mapping::private(BUFFER_BYTES)?;
         memory.keep_from_children()?;
         let added = self.endpoint.add_buffer(memory).map_err(|code| match -code {
             libc::ENOMEM => error(&self.device, "register memory (see `ulimit -l`)", code),

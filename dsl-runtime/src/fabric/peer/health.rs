@@ -7,8 +7,17 @@ use ringsmith_compiler::{Error, ErrorKind};
 use super::{FRAMES_IN_FLIGHT, HEARTBEAT, Peer};
 use crate::fabric::ofi::{Awaited, Label};
 use crate::fabric::rail_set::RailSet;
+use crate::limits::or_out_of_descriptors;
+
+/// After its lifeline has closed, a peer is given up once it has been silent for so long. That leaves time
+/// for its last frames, and for a heartbeat if only the line has broken.
+const LAST_WORDS: Duration = HEARTBEAT.saturating_mul(3);
 
 impl Peer {
+    pub(in crate::fabric) fn note_hang_up(&mut self) {
+        self.hung_up_for = Some(Duration::ZERO);
+    }
+
     /// Fails if data for it has been dropped, unless it has left and so wants none.
     pub(in crate::fabric) fn check_delivery(&mut self) -> Result<(), Error> {
         match &self.loss {
@@ -37,7 +46,11 @@ impl Peer {
     fn lose(&mut self, message: String) {
         self.abandon();
         self.is_urgent = false;
-        self.loss.get_or_insert(Error::new(ErrorKind::Remote, message).blaming(self.rank.index()));
+        let error = Error::new(ErrorKind::Remote, message).blaming(self.rank.index());
+        // A provider that has no descriptor for a connection is silent about it.
+        let was_reached = self.paths.iter().all(|path| path.was_heard);
+        self.loss
+            .get_or_insert_with(|| if was_reached { error } else { or_out_of_descriptors(error) });
     }
 
     /// Sends heartbeats and waiting credits, and gives it up once any rail is silent for too long.
@@ -59,7 +72,15 @@ impl Peer {
                 path.frames.push_back((rail.write(label, &[&rail_set.frame_head])?, label.awaited));
             }
         }
-        if let Some(rail) = self.paths.iter().position(|path| path.silent_for > silence_limit) {
+        // One that is still heard long afterwards is alive.
+        self.hung_up_for = self.hung_up_for.map(|it| it + passed).filter(|&it| it < 8 * LAST_WORDS);
+        if self.hung_up_for.is_some() && self.paths.iter().all(|path| path.silent_for > LAST_WORDS)
+        {
+            self.paths.iter_mut().for_each(|path| path.is_down = true);
+            self.lose(format!("rank {} has died: its connection has closed", self.rank));
+        } else if let Some(rail) =
+            self.paths.iter().position(|path| path.silent_for > silence_limit)
+        {
             let (rank, name) = (self.rank, rail_set.rails[rail].name());
             self.paths
                 .iter_mut()

@@ -13,7 +13,7 @@ use super::lane::Payload;
 use super::ofi::{Awaited, Destination, Frame, Label};
 use super::rail_set::RailSet;
 use super::receiving::Lanes;
-use super::record::{self, MAX_PART_BYTES, MAX_RECORDS_BYTES, Record};
+use super::record::{self, Aside, MAX_PART_BYTES, MAX_RECORDS_BYTES, Record};
 
 /// Of stripes, to one peer on one rail. So one that is stuck holds up no other, nor much memory.
 const FRAMES_IN_FLIGHT: usize = 16;
@@ -56,6 +56,10 @@ pub(super) struct Peer {
     pub(super) loss: Option<Error>,
     /// Whether it has been given notes or pieces since all were last seen to have left.
     pub(super) is_owed_data: bool,
+    /// How long ago its lifeline has closed.
+    hung_up_for: Option<Duration>,
+    /// The serial number of the latest state that it has sent.
+    pub(super) state: u64,
     has_sent_close: bool,
     has_sent_close_ack: bool,
 }
@@ -82,6 +86,8 @@ impl Peer {
             awaited: 0,
             loss: None,
             is_owed_data: false,
+            hung_up_for: None,
+            state: 0,
             has_sent_close: false,
             has_sent_close_ack: false,
         }
@@ -195,6 +201,36 @@ impl Peer {
             self.awaited += usize::from(awaited != Awaited::Nothing);
         }
         self.batch.clear();
+        Ok(())
+    }
+
+    /// A state is skipped while its rail is backed up, since another will follow.
+    pub(super) fn send_state(
+        &mut self,
+        rail_set: &mut RailSet,
+        serial: u64,
+        data: &[u8],
+    ) -> Result<(), Error> {
+        self.seal_batch(rail_set)?;
+        let is_all_framed = self.paths.iter().all(|path| path.stripes.is_empty());
+        let frames = if is_all_framed { self.frames } else { u64::MAX };
+        match self.paths[0].frames.len() + self.paths[0].in_flight < FRAMES_IN_FLIGHT {
+            true => self.send_aside(rail_set, Aside::State { serial, frames, data }),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn send_aside(
+        &mut self,
+        rail_set: &mut RailSet,
+        aside: Aside<'_>,
+    ) -> Result<(), Error> {
+        let RailSet { rails, frame_head, scratch, .. } = rail_set;
+        scratch.clear();
+        let (data, label) =
+            (aside.begin(scratch), Label { to: self.rank, awaited: Awaited::Nothing });
+        let frame = rails[0].write(label, &[frame_head, scratch, data])?;
+        self.paths[0].frames.push_back((frame, label.awaited));
         Ok(())
     }
 

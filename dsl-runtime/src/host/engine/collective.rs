@@ -84,6 +84,7 @@ impl CollectiveCall {
     pub(super) fn reconcile(
         &mut self,
         member: &Member,
+        announced: &Signature,
         algorithms: &mut impl Algorithms<Host>,
         staging: &mut Arena,
     ) -> Result<bool, Error> {
@@ -97,7 +98,7 @@ impl CollectiveCall {
             // Ranks that agree on the signature differ in their scalars.
             false => {
                 is_mixed(Signature::is_registered)
-                    || self.tokens.is_some() && member.all_agree(&self.signature())
+                    || self.tokens.is_some() && member.all_agree(announced)
             }
         };
         if !can_reconcile {

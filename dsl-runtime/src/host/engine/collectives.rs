@@ -8,7 +8,7 @@ use crate::backend::Algorithms;
 use crate::call::Call;
 use crate::host::Host;
 use crate::host::memory::Signals;
-use crate::job::{Exposure, Member, Signature};
+use crate::job::{Exposure, Member, Signature, Track};
 use crate::sync::spin;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +34,10 @@ impl HostExecutor {
                 member.job().check()?;
                 (self.phase, has_moved) = (Phase::Agreeing, true);
                 self.announce(member)?;
+                // After the announcement, which peers may be waiting for.
+                if let Some(Queued { signature, .. }) = self.queue.front() {
+                    member.record_collective(signature, Track::Collectives);
+                }
             }
             while self.phase == Phase::Agreeing {
                 if !self.hears_all(member) {
@@ -53,6 +57,7 @@ impl HostExecutor {
             }
             self.queue.finish_front();
             member.finish_call();
+            member.record_end();
             (self.phase, has_moved) = (Phase::Idle, true);
         }
         Ok(has_moved)
@@ -111,10 +116,12 @@ impl HostExecutor {
         member.check_agreement(Signature::is_same_call)?;
         if let Some((Queued { signature, work: Work::Collective(call) }, staging)) =
             self.queue.front_mut()
-            && call.reconcile(member, algorithms, staging)?
+            && call.reconcile(member, signature, algorithms, staging)?
         {
             self.plans.direct.memory.conceal();
+            let refusals = signature.refusals();
             *signature = call.signature();
+            signature.set_refusals(refusals);
             return self.announce(member);
         }
         member.check_agreement(Signature::eq)?;
@@ -130,6 +137,7 @@ impl HostExecutor {
     ) -> Result<(), Error> {
         let Some(Queued { signature, work }) = self.queue.front() else { return Ok(()) };
         self.phase = Phase::Running;
+        member.record_agreement(signature);
         tracing::trace!(rank = member.rank().0, call = %signature, "starting");
         let call = match work {
             Work::Collective(call) => call,

@@ -4,18 +4,27 @@ use std::ops::DerefMut;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{Error, Plan};
 
 use super::collectives::Phase;
 use super::queue::Work;
 use super::{HostExecutor, interrupted};
 use crate::backend::{Algorithms, Engine};
+use crate::failure::Waiting;
 use crate::host::Host;
-use crate::job::{LONGEST_NAP, Member};
+use crate::job::{LONGEST_NAP, Member, Need, Posture, RankSet, Wait};
 
 /// A thread that drives several ranks can sleep on only one's bell.
 const NAP_AMONG_SEVERAL: Duration = Duration::from_micros(200);
+
+/// Which thread polls an engine.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::host) enum Driver {
+    /// One of the program's, in a blocking call or waiting for started ones.
+    Waiter,
+    ProgressThread,
+}
 
 /// Returns when each engine's blocking submission has ended, with the first failure of one.
 #[inline(always)]
@@ -29,7 +38,8 @@ pub(super) fn drive_blocking<A: Algorithms<Host>>(
         for engine in engines.iter_mut() {
             let Engine { algorithms, executor, member } = &mut **engine;
             let was_pending = executor.submissions.blocking.is_some();
-            match executor.advance(member, algorithms, idle) {
+            let driver = if was_pending { Driver::Waiter } else { Driver::ProgressThread };
+            match executor.advance(member, algorithms, driver, idle) {
                 Ok(moved) => has_moved |= moved,
                 Err(error) if was_pending => outcome = outcome.and(Err(error)),
                 // The calls that were started earlier have it.
@@ -56,12 +66,13 @@ pub(super) fn drive_blocking<A: Algorithms<Host>>(
 /// Whoever makes `should_stop` true must wake this rank. A failure goes to the calls' completions.
 pub(in crate::host) fn drive_started<A: Algorithms<Host>>(
     engine: &mut Engine<Host, A>,
+    driver: Driver,
     deadline: Option<Instant>,
     should_stop: impl Fn() -> bool,
 ) {
     let (Engine { algorithms, executor, member }, mut idle) = (engine, None);
     loop {
-        let advance = AssertUnwindSafe(|| executor.advance(member, algorithms, idle));
+        let advance = AssertUnwindSafe(|| executor.advance(member, algorithms, driver, idle));
         let outcome = catch_unwind(advance).unwrap_or_else(|_| Err(executor.fail(interrupted())));
         let is_stuck = matches!(outcome, Ok(false));
         if !is_stuck {
@@ -83,15 +94,19 @@ impl HostExecutor {
         &mut self,
         member: &mut Member,
         algorithms: &mut impl Algorithms<Host>,
+        driver: Driver,
         idle: Option<Duration>,
     ) -> Result<bool, Error> {
-        let is_overdue = idle.is_some_and(|idle| member.note_idle(idle));
+        idle.inspect(|&idle| member.look_for_departures(idle));
         let outcome = self.poll(member, algorithms).and_then(|moved| {
             if moved || self.submissions.is_empty() {
+                member.end_wait();
                 return Ok(moved);
             }
             member.check_worth_waiting(|rank| self.needs(member, rank))?;
-            if is_overdue { Err(member.time_out(&self.describe_wait(member))) } else { Ok(false) }
+            let Some(idle) = idle else { return Ok(false) };
+            let wait = |member: &Member| self.wait(member, driver);
+            member.keep_waiting(idle, wait, |member| self.describe_wait(member)).map(|()| false)
         });
         outcome.map_err(|error| self.fail(error))
     }
@@ -120,14 +135,39 @@ impl HostExecutor {
         self.phase != Phase::Idle && member.call_needs(rank) || self.transfers.awaits(rank)
     }
 
-    fn describe_wait(&self, member: &Member) -> String {
-        let plan = match (self.phase, self.queue.front().map(|queued| &queued.work)) {
-            (Phase::Agreeing, _) => return member.describe_silence(),
-            (Phase::Running, Some(Work::Collective(call))) => call.candidate.plan.as_ref(),
-            (Phase::Running | Phase::Idle, _) => None,
+    /// Where the plan that is running has stalled.
+    fn stall(&self) -> Option<(Waiting, &Plan)> {
+        match (self.phase, &self.queue.front()?.work) {
+            (Phase::Running, Work::Collective(call)) => {
+                self.stall.zip(call.candidate.plan.as_ref())
+            }
+            _ => None,
+        }
+    }
+
+    fn wait(&self, member: &Member, driver: Driver) -> Wait {
+        let (need, awaited) = match (self.phase, self.stall()) {
+            (Phase::Agreeing, _) => (Need::Call, member.silent()),
+            (_, Some((stall, plan))) => (Need::Progress, RankSet::from_iter(stall.peer(plan))),
+            (Phase::Running, None) => (Need::Progress, self.transfers.awaited()),
+            (Phase::Idle, None) => (Need::Transfer, self.transfers.awaited()),
         };
-        let rank = member.rank();
-        let in_plan = self.stall.zip(plan).map(|(stall, plan)| stall.describe(plan));
+        // A plan cannot deadlock, and it waits for more ranks than its stall shows.
+        let is_all_there_is = !self.submissions.has_started() && need != Need::Progress;
+        let posture = match driver {
+            Driver::ProgressThread => Posture::Unattended,
+            Driver::Waiter if is_all_there_is => Posture::Blocked,
+            Driver::Waiter => Posture::Waiting,
+        };
+        Wait { need, posture, awaited }
+    }
+
+    fn describe_wait(&self, member: &Member) -> String {
+        if self.phase == Phase::Agreeing {
+            return member.describe_silence();
+        }
+        let (rank, in_plan) =
+            (member.rank(), self.stall().map(|(stall, plan)| stall.describe(plan)));
         in_plan
             .or_else(|| self.transfers.describe_wait(rank))
             .unwrap_or_else(|| format!("rank {rank} waited for the network to take its data"))

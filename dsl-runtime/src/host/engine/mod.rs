@@ -18,7 +18,7 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 use std::thread::Thread;
 
-pub(super) use driving::drive_started;
+pub(super) use driving::{Driver, drive_started};
 use ringsmith_compiler::{DataType, Error, ErrorKind};
 pub(super) use submissions::{Completion, Owner};
 
@@ -35,7 +35,7 @@ use crate::backend::{Algorithms, Engine, Executor, Lent};
 use crate::call::{Call, Transfer};
 use crate::candidate::Facts;
 use crate::failure::Waiting;
-use crate::job::{Job, Member, Operation, Signature};
+use crate::job::{Job, Member, Operation, Refusals, Signature, Waiter};
 use crate::policy::Machine;
 
 pub(crate) struct HostExecutor {
@@ -97,6 +97,7 @@ impl HostExecutor {
 
     /// Gives up all loans. If a collective has been announced, the job must have failed.
     fn abandon(&mut self, cause: &Error) {
+        self.job.end_wait(Waiter::Thread);
         self.plans.direct.memory.withdraw();
         self.phase = Phase::Idle;
         self.queue.abandon();
@@ -212,6 +213,32 @@ impl Executor<Host> for HostExecutor {
         }
         self.queue.discard();
         self.transfers.discard();
+    }
+
+    fn set_refusals(&mut self, refusals: Refusals) {
+        self.queue.refusals = refusals;
+    }
+
+    #[inline(always)]
+    fn has_queued_collectives(&self) -> bool {
+        self.queue.has_unlaunched()
+    }
+
+    fn unrecorded_collectives(&self) -> usize {
+        self.queue.launched() - usize::from(self.phase != Phase::Idle)
+    }
+
+    fn deliver<A: Algorithms<Host>>(engine: &mut Engine<Host, A>) -> Result<(), Error> {
+        // Their `Pending`s hear of a failure, and so does the job.
+        if engine.executor.submissions.has_started() {
+            drive_started(engine, Driver::Waiter, None, || false);
+        }
+        let Engine { executor, member, .. } = engine;
+        executor.job.check()?;
+        let transfers = executor.transfers.flush(member).map_err(|error| executor.fail(error))?;
+        executor.submissions.blocking = Some(Submission { after: 0, transfers });
+        member.sleeper.reset();
+        driving::drive_blocking(&mut [engine])
     }
 
     fn forget_choices(&mut self) {

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use super::collective::CollectiveCall;
 use crate::backend::Lent;
 use crate::call::Call;
-use crate::job::{Operation, Signature};
+use crate::job::{Operation, Refusals, Signature};
 use crate::shared::Arena;
 
 const RECENT_CALLS: usize = 4;
@@ -45,6 +45,8 @@ pub(super) struct Queue {
     recent: VecDeque<Box<Queued>>,
     /// For the input of a call that is in place on this rank, but not on all.
     staging: Arena,
+    /// What the next call carries.
+    pub(super) refusals: Refusals,
 }
 
 impl Queue {
@@ -57,6 +59,7 @@ impl Queue {
             finished: 0,
             recent,
             staging: Arena::default(),
+            refusals: Refusals::default(),
         }
     }
 
@@ -83,6 +86,16 @@ impl Queue {
         if self.launched > before { self.finished + self.launched as u64 } else { 0 }
     }
 
+    /// How many have been launched, and have yet to finish.
+    pub(super) fn launched(&self) -> usize {
+        self.launched
+    }
+
+    #[inline(always)]
+    pub(super) fn has_unlaunched(&self) -> bool {
+        self.waiting.len() > self.launched
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Queued> {
         self.waiting.iter().map(Box::as_ref)
     }
@@ -99,7 +112,8 @@ impl Queue {
         Some((front, &mut self.staging))
     }
 
-    pub(super) fn push(&mut self, call: Queued) {
+    pub(super) fn push(&mut self, mut call: Queued) {
+        call.signature.set_refusals(self.refusals);
         let entry = match self.recent.pop_back() {
             Some(mut entry) => {
                 *entry = call;
@@ -117,6 +131,7 @@ impl Queue {
             if let Work::Collective(call) = &mut self.recent[at].work
                 && call.adapt(new, tokens)
             {
+                self.recent[at].signature.set_refusals(self.refusals);
                 let entry = if at == 0 { self.recent.pop_front() } else { self.recent.remove(at) };
                 return entry.map(|entry| self.waiting.push_back(entry)).is_some();
             }
@@ -150,7 +165,7 @@ impl Queue {
     /// Forgets those that have not been launched.
     #[inline]
     pub(super) fn discard(&mut self) {
-        while self.waiting.len() > self.launched
+        while self.has_unlaunched()
             && let Some(entry) = self.waiting.pop_back()
         {
             self.recycle(entry);

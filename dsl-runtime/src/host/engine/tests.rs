@@ -17,7 +17,7 @@ fn outwait_rank_0(lowering: Lowering, prepare: impl FnOnce(&HostCommunicator)) -
     });
     // Rank 0 can only announce the call before rank 1 makes it, and the claim then holds it there.
     let (_pending, mut claim) = (started.unwrap(), ranks[0].claim().unwrap());
-    drive_started(&mut claim, None, || true);
+    drive_started(&mut claim, super::Driver::Waiter, None, || true);
     prepare(&ranks[1]);
     ranks[1]
         .with_options(&options)

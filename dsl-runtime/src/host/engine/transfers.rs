@@ -10,7 +10,7 @@ use crate::backend::Lent;
 use crate::call::{Direction, Transfer};
 use crate::host::memory::LentTransfer;
 use crate::host::messages::Messages;
-use crate::job::Member;
+use crate::job::{Member, RankSet};
 
 /// One that is launched, but waits for the collectives that were launched with it.
 struct Held {
@@ -125,6 +125,18 @@ impl Transfers {
     /// Whether one that has begun cannot end without `peer`.
     pub(super) fn awaits(&self, peer: Rank) -> bool {
         self.messages.unfinished().any(|(other, _)| other == peer)
+    }
+
+    /// All such peers.
+    pub(super) fn awaited(&self) -> RankSet {
+        self.messages.unfinished().map(|(peer, _)| peer).collect()
+    }
+
+    /// Begins to wait for receivers to take what was sent, and returns how many those are. Nothing
+    /// else may be under way.
+    pub(super) fn flush(&mut self, member: &Member) -> Result<usize, Error> {
+        self.messages.check_all_received(member.rank())?;
+        Ok(self.messages.flush(Owner::Blocking))
     }
 
     pub(super) fn describe_wait(&self, rank: Rank) -> Option<String> {

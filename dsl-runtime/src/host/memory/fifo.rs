@@ -106,6 +106,11 @@ impl Sender {
         Some(Room { sender: self, offset, bytes })
     }
 
+    /// Whether the receiver has taken all that was sent.
+    pub(in crate::host) fn is_drained(&self) -> bool {
+        self.1.is_drained(&self.0.positions[0])
+    }
+
     /// Copies `piece` in and publishes it, if there is room. Returns whether there was.
     pub(in crate::host) fn send(&mut self, piece: &[u8]) -> bool {
         let Some(room) = self.room(piece.len()) else { return false };

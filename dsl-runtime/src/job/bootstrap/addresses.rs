@@ -1,4 +1,4 @@
-//! Start-up across hosts: the ranks learn who is where, open their rails, and exchange addresses.
+//! Start-up across hosts: the ranks learn who is where, try their networks, open their rails, and exchange addresses.
 
 use ringsmith_compiler::{Error, ErrorKind};
 
@@ -19,7 +19,7 @@ pub(super) fn exchange_as_server(
     clients: &[Client],
     fabric: &Settings,
 ) -> Result<NetworkSetup, Error> {
-    let (id, own_host) = (UniqueId::unaddressed()?, host_id());
+    let (id, own_host) = (UniqueId::unaddressed()?, host_id()?);
     let others = clients.iter().map(|client| (&client.host, client.process_id));
     let locations = locate([(&own_host, own.id)].into_iter().chain(others));
     let tell_all = |message: &Message| {
@@ -29,7 +29,10 @@ pub(super) fn exchange_as_server(
         clients.iter().try_for_each(tell)
     };
     tell_all(&Message::Locations(id, locations.clone()))?;
-    let endpoints = open(0, fabric, &locations);
+    let unreachable = handshake.probe_as_server(clients, &locations, fabric)?;
+    let (id, fabric) =
+        (id.derived_from(&handshake.secret), Settings { unreachable, ..fabric.clone() });
+    let endpoints = open(0, &fabric, &locations);
     // All are heard before any is refused: closing on unread bytes could lose the refusal.
     let answer = |client: &Client| match handshake.receive(client.rank, &client.connection)? {
         Message::Addresses(addresses) if let [own] = addresses[..] => Ok(own),
@@ -43,7 +46,7 @@ pub(super) fn exchange_as_server(
     addresses
         .chunks(MAX_ADDRESSES)
         .try_for_each(|some| tell_all(&Message::Addresses(some.to_vec())))?;
-    Ok(NetworkSetup { id, locations, addresses, endpoints, fabric: fabric.clone() })
+    Ok(NetworkSetup { id, locations, addresses, endpoints, fabric })
 }
 
 /// Rank 0 has sent `id` and `locations`.
@@ -62,7 +65,10 @@ pub(super) fn exchange_as_client(
     {
         return Err(confused());
     }
-    let endpoints = open(handshake.invitation.rank(), fabric, &locations);
+    let unreachable = handshake.probe_as_client(connection, &locations, fabric)?;
+    let (id, fabric) =
+        (id.derived_from(&handshake.secret), Settings { unreachable, ..fabric.clone() });
+    let endpoints = open(handshake.invitation.rank(), &fabric, &locations);
     let answer = endpoints.as_ref().map(|own| Message::Addresses(vec![own.addresses()]));
     // If rank 0 has gone, the next read says so.
     let _ = connection.send(&answer.unwrap_or_else(|error| Message::Refusal(error.clone())), &[]);
@@ -76,11 +82,11 @@ pub(super) fn exchange_as_client(
             _ => return Err(confused()),
         }
     }
-    Ok(NetworkSetup { id, locations, addresses, endpoints, fabric: fabric.clone() })
+    Ok(NetworkSetup { id, locations, addresses, endpoints, fabric })
 }
 
-fn open(rank: usize, fabric: &Settings, locations: &[Location]) -> Result<Endpoints, Error> {
-    Endpoints::open(fabric, &hosts_of(locations)).map_err(|error| {
+fn open(rank: usize, fabric: &Settings, locations: &[Location]) -> Result<Box<Endpoints>, Error> {
+    Endpoints::open(fabric, &hosts_of(locations)).map(Box::new).map_err(|error| {
         let message = format!("rank {rank} cannot use the network: {error}");
         Error::new(error.kind(), message).blaming(rank)
     })

@@ -4,28 +4,31 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use ringsmith_compiler::Error;
-use rustix::io::Errno;
 
 use super::addresses;
+use super::challenge::introduce;
 use super::connection::{Connection, Received, TICK, watch};
+use super::dialer::Dialer;
 use super::handshake::{Handshake, LINGER, Outcome, SharedHost, died_at_start_up};
 use super::lookup::DirectoryClient;
 use super::message::Message;
-use super::port::{self, Answer};
 use crate::job::Process;
 use crate::job::board::Board;
 use crate::job::machine::host_id;
-use crate::job::process::out_of_descriptors;
-use crate::job::rendezvous::{Port, Rendezvous};
+use crate::job::rendezvous::Rendezvous;
+use crate::limits::out_of_descriptors;
 use crate::shared::Segment;
 
 impl Handshake<'_> {
     pub(super) fn as_client(&self) -> Result<Outcome, Error> {
         let (first, own, connection) = (self.ranks[0], Process::own()?, self.connect()?);
         let (rank, ranks) = (self.invitation.rank() as u32, self.invitation.ranks() as u32);
-        let (build, host, secret) = (self.build.to_owned(), host_id(), self.secret.clone());
-        let hello = Message::Hello { rank, ranks, process: own.id, build, host, secret };
-        connection.send(&hello, &[own.descriptor()]).map_err(|_| died_at_start_up(first))?;
+        let (build, host) = (self.build.to_owned(), host_id()?);
+        let hello = Message::Hello { rank, ranks, process: own.id, build, host };
+        let keep_waiting = || self.check_timeout(|| format!("rank {first}"));
+        if !introduce(&connection, (&hello, &[own.descriptor()]), &self.secret, keep_waiting)? {
+            return Err(died_at_start_up(first));
+        }
 
         let (mut distinct, reached_at) = (Vec::new(), Instant::now());
         loop {
@@ -74,56 +77,30 @@ impl Handshake<'_> {
         }
     }
 
+    /// The first rank may turn up on this host, at the socket of its name, or on another.
     fn connect(&self) -> Result<Connection, Error> {
-        let first = format!("rank {}", self.ranks[0]);
-        let name = match &self.rendezvous {
-            Rendezvous::Named(name) => name.clone(),
-            Rendezvous::Id(id) => match DirectoryClient::new(*id) {
-                Some(directory) => return self.connect_by_directory(&id.name(), directory),
-                None => id.name(),
-            },
-            Rendezvous::Port(Port { host, port, hosts }) => {
-                let addresses = port::resolve(host, *port)?;
-                let awaited = format!("{first} on port {port} of {host}");
-                match self.retry(&awaited, || port::dial(&addresses, *hosts))? {
-                    Answer::ThisHost(name) => name,
-                    Answer::OtherHost(connection) => return Ok(connection),
-                }
-            }
+        let first = self.ranks[0];
+        let (name, mut directory, mut dialer) = match &self.rendezvous {
+            Rendezvous::Named(name) => (name.clone(), None, None),
+            Rendezvous::Id(id) => (id.name(), DirectoryClient::new(*id), None),
+            Rendezvous::Port(port) => (port.socket_name(), None, Some(Dialer::new(port))),
         };
-        let was_there = matches!(self.rendezvous, Rendezvous::Port(..));
-        self.retry(&first, || match Connection::to_local(&name, self.ranks[0])? {
-            Err(Errno::CONNREFUSED) if was_there => Err(died_at_start_up(self.ranks[0])),
-            connection => Ok(connection.ok()),
-        })
-    }
-
-    /// Rank 0 may turn up on this host, at the socket of this name, or on another.
-    fn connect_by_directory(
-        &self,
-        name: &str,
-        mut directory: DirectoryClient,
-    ) -> Result<Connection, Error> {
         loop {
-            let local = Connection::to_local(name, 0)?.ok();
-            if let Some(connection) = local.or_else(|| directory.dial_rank_0()) {
+            let mut found = Connection::to_local(&name, first)?.ok();
+            if let Some(directory) = directory.as_mut().filter(|_| found.is_none()) {
+                found = directory.dial_rank_0()?;
+            }
+            if let Some(dialer) = dialer.as_mut().filter(|_| found.is_none()) {
+                found = dialer.dial()?;
+            }
+            if let Some(connection) = found {
                 return Ok(connection);
             }
-            self.check_timeout(|| format!("rank 0{}", directory.describe_silence()))?;
-            std::thread::sleep(TICK);
-        }
-    }
-
-    fn retry<T>(
-        &self,
-        awaited: &str,
-        attempt: impl Fn() -> Result<Option<T>, Error>,
-    ) -> Result<T, Error> {
-        loop {
-            if let Some(found) = attempt()? {
-                return Ok(found);
-            }
-            self.check_timeout(|| awaited.to_owned())?;
+            self.check_timeout(|| {
+                let silence = directory.as_ref().map(DirectoryClient::describe_silence);
+                let silence = silence.or(dialer.as_ref().map(Dialer::describe_silence));
+                format!("rank {first}{}", silence.unwrap_or_default())
+            })?;
             std::thread::sleep(TICK);
         }
     }

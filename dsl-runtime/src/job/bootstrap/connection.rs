@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use ringsmith_compiler::Error;
@@ -16,7 +16,7 @@ use rustix::net::{
 };
 
 use super::message::{MAX_MESSAGE_BYTES, Message};
-use crate::job::process::out_of_descriptors;
+use crate::job::process::peer_of;
 use crate::trying::Trying;
 
 /// How often a wait looks at its time-out, or tries again to reach rank 0.
@@ -170,14 +170,11 @@ pub(super) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NO
 pub(super) fn socket(name: &str) -> Result<(OwnedFd, SocketAddrUnix), Error> {
     let address = SocketAddrUnix::new_abstract_name(format!("ringsmith-{name}").as_bytes());
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None);
-    if matches!(socket, Err(Errno::MFILE)) {
-        return Err(out_of_descriptors("open a socket"));
-    }
     Ok((socket.trying("open a socket")?, address.trying("name a socket")?))
 }
 
 pub(super) fn is_same_user(socket: &OwnedFd) -> bool {
-    net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    peer_of(socket.as_raw_fd()).is_some_and(|peer| peer.uid == rustix::process::geteuid().as_raw())
 }
 
 /// Waits up to a tick for any of them to have news.

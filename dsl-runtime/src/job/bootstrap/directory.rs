@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use ringsmith_compiler::{Error, ErrorKind};
 
+use super::challenge::{Challenges, Request};
 use super::connection::{Connection, Received, TICK, wait_for_news};
 use super::listener::LocalListener;
 use super::lookup::socket_name;
@@ -45,12 +46,13 @@ struct Server {
     local: LocalListener,
     port: PortListener,
     issued: Arc<Issued>,
+    challenges: Challenges,
     entries: Vec<Entry>,
 }
 
 /// Where the rank 0 of an id listens.
 struct Entry {
-    id: UniqueId,
+    name: String,
     address: SocketAddr,
     publisher: Connection,
 }
@@ -117,6 +119,7 @@ impl Directory {
             local: LocalListener::bind(&name)?,
             port: PortListener::new(socket, Hosts::Several, &name)?,
             issued: issued.clone(),
+            challenges: Challenges::default(),
             entries: Vec::new(),
         };
         let thread = std::thread::Builder::new().name("ringsmith-ids".into());
@@ -129,7 +132,7 @@ impl Directory {
         let mut issued = lock(&self.issued);
         let id = loop {
             let id = UniqueId::unaddressed()?.with_maker(self.address);
-            if !issued.iter().any(|other| other.has_name_of(&id)) {
+            if !issued.iter().any(|other| other.name_bytes() == id.name_bytes()) {
                 break id;
             }
         };
@@ -146,39 +149,48 @@ impl Server {
         loop {
             let publishers = self.entries.iter().map(|entry| entry.publisher.as_fd());
             let sockets = self.local.sockets().chain([self.port.listener.as_fd()]);
-            if !wait_for_news(sockets.chain(publishers), IDLE_TIMEOUT) {
+            if !wait_for_news(
+                sockets.chain(self.challenges.sockets()).chain(publishers),
+                IDLE_TIMEOUT,
+            ) {
                 self.local.close_pending();
+                self.challenges = Challenges::default();
             }
             // A rank that there is no descriptor for asks again.
             let _ = self.local.accept();
-            self.local.adopt(self.port.answer());
-            let requests = self.local.first_messages();
+            self.local.adopt(self.port.answer().unwrap_or_default());
+            let (requests, answered) = (self.local.requests(), self.challenges.answered());
             // Only now, so that an id's last job has gone before its next one is heard.
             self.entries.retain(|entry| matches!(entry.publisher.receive(), Received::Nothing));
-            if requests.is_empty() {
+            if requests.is_empty() && answered.is_empty() {
                 // A connection that cannot be accepted would end the next wait at once.
                 std::thread::sleep(TICK);
             }
-            requests
-                .into_iter()
-                .for_each(|(connection, request, _)| self.serve(connection, request));
+            requests.into_iter().for_each(|request| self.challenge(request));
+            let proven = answered.into_iter().filter(|&(_, knows_the_id)| knows_the_id);
+            proven.for_each(|(request, _)| self.serve(request));
         }
     }
 
-    /// It closes the connection of anyone who has none of its ids.
-    fn serve(&mut self, connection: Connection, request: Message) {
-        let (Message::Publish(id, _) | Message::Lookup(id)) = request else { return };
-        if !lock(&self.issued).iter().rev().any(|issued| *issued == id) {
-            return;
-        }
-        let known = self.entries.iter().find(|entry| entry.id == id).map(|entry| entry.address);
-        let answer = match (&request, known) {
+    /// It closes the connection of anyone who names none of its ids.
+    fn challenge(&mut self, request: Request) {
+        let (Message::Publish(name, _) | Message::Lookup(name)) = &request.message else { return };
+        let name = hex::decode(name).unwrap_or_default();
+        let id = lock(&self.issued).iter().rfind(|id| id.name_bytes() == name).copied();
+        // A rank that gets no challenge asks again.
+        let _ = id.map(|id| self.challenges.send(request, id.secret()));
+    }
+
+    fn serve(&mut self, Request { connection, message, .. }: Request) {
+        let (Message::Publish(name, _) | Message::Lookup(name)) = &message else { return };
+        let known = self.entries.iter().find(|it| it.name == *name).map(|entry| entry.address);
+        let answer = match (message, known) {
             (Message::Publish(..), Some(other)) => {
                 let message = format!("a process at {} is already rank 0 of this job", other.ip());
                 Message::Refusal(Error::new(ErrorKind::Mismatch, message))
             }
-            (&Message::Publish(_, address), None) => {
-                return self.entries.push(Entry { id, address, publisher: connection });
+            (Message::Publish(name, address), None) => {
+                return self.entries.push(Entry { name, address, publisher: connection });
             }
             _ => Message::Entry(known),
         };
@@ -192,11 +204,12 @@ mod tests {
     use std::net::Ipv4Addr;
 
     use super::*;
+    use crate::job::bootstrap::challenge::introduce;
     use crate::job::bootstrap::watch;
 
-    fn ask(directory: &Directory, request: Message) -> Connection {
+    fn ask(directory: &Directory, id: UniqueId, request: Message) -> Connection {
         let connection = Connection::to_local(&socket_name(directory.address), 0).unwrap().unwrap();
-        connection.send(&request, &[]).map(|()| connection).unwrap()
+        introduce(&connection, (&request, &[]), id.secret(), || Ok(())).map(|_| connection).unwrap()
     }
 
     /// `None` if the directory hangs up.
@@ -216,13 +229,14 @@ mod tests {
         let [id, other] = [(); 2].map(|()| directory.issue().unwrap());
         let (address, mut forged) = (directory.address, id.to_bytes());
         forged[31] ^= 1;
-        let look_up = |id| format!("{:?}", answer(ask(&directory, Message::Lookup(id))));
+        let look_up =
+            |id: UniqueId| format!("{:?}", answer(ask(&directory, id, Message::Lookup(id.name()))));
 
-        let publisher = ask(&directory, Message::Publish(id, address));
+        let publisher = ask(&directory, id, Message::Publish(id.name(), address));
         assert_eq!(look_up(id), format!("Some(Entry(Some({address})))"));
         assert_eq!(look_up(other), "Some(Entry(None))");
         assert_eq!(look_up(UniqueId::from_bytes(forged)), "None");
-        let second = answer(ask(&directory, Message::Publish(id, address)));
+        let second = answer(ask(&directory, id, Message::Publish(id.name(), address)));
         assert!(format!("{second:?}").contains("is already rank 0"), "{second:?}");
         drop(publisher);
         assert_eq!(look_up(id), "Some(Entry(None))");

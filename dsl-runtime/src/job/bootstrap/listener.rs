@@ -8,14 +8,16 @@ use std::time::Instant;
 use ringsmith_compiler::{Error, ErrorKind};
 use rustix::io::Errno;
 
+use super::challenge::{Challenges, Request};
 use super::connection::{self, Connection, Received, first_with_news, watch};
 use super::handshake::{Handshake, LINGER, died_at_start_up};
 use super::lookup::DirectoryClient;
 use super::message::Message;
 use super::port::PortListener;
-use crate::job::process::{ProcessId, out_of_descriptors};
-use crate::job::rendezvous::Rendezvous;
-use crate::job::{MAX_RANKS, Process, UniqueId, list_ranks};
+use crate::job::process::ProcessId;
+use crate::job::rendezvous::{Hosts, Rendezvous};
+use crate::job::{MAX_RANKS, Process, list_ranks};
+use crate::limits::out_of_descriptors;
 use crate::trying::Trying;
 
 /// Connections that have said nothing yet. A member speaks at once, so the oldest can go.
@@ -69,14 +71,14 @@ impl LocalListener {
         self.pending.clear();
     }
 
-    /// Hands over the connections that have spoken, each with its message and descriptors.
-    pub(in crate::job) fn first_messages(&mut self) -> Vec<(Connection, Message, Vec<OwnedFd>)> {
+    /// Hands over the connections that have spoken.
+    pub(in crate::job) fn requests(&mut self) -> Vec<Request> {
         let mut messages = Vec::new();
         for connection in std::mem::take(&mut self.pending) {
             match connection.receive() {
                 Received::Nothing => self.pending.push_back(connection),
                 Received::Message(message, descriptors) => {
-                    messages.push((connection, message, descriptors));
+                    messages.push(Request { connection, message, descriptors });
                 }
                 Received::Closed => {}
             }
@@ -100,9 +102,12 @@ pub(super) struct Client {
 pub(super) struct Listener<'a> {
     handshake: &'a Handshake<'a>,
     local: LocalListener,
+    challenges: Challenges,
     /// It goes before the port does, so that nobody is sent to a closed one.
     directory: Option<DirectoryClient>,
     port: Option<PortListener>,
+    /// Why it has no port, which only ranks on other hosts would need.
+    port_failure: Option<Error>,
     /// By rank; the first rank's stays empty, as do those of ranks that are not of this handshake.
     clients: Vec<Option<Client>>,
 }
@@ -112,16 +117,25 @@ impl<'a> Listener<'a> {
         let name = match &handshake.rendezvous {
             Rendezvous::Named(name) => name.clone(),
             Rendezvous::Id(id) => id.name(),
-            Rendezvous::Port(..) => UniqueId::unaddressed()?.name(),
+            Rendezvous::Port(port) => port.socket_name(),
         };
         let local = LocalListener::bind(&name)?;
-        let (directory, port) = match &handshake.rendezvous {
-            Rendezvous::Named(_) => (None, None),
-            Rendezvous::Id(id) => (DirectoryClient::new(*id), None),
-            Rendezvous::Port(port) => (None, Some(PortListener::open(port, &name)?)),
-        };
+        let (mut directory, mut port, mut port_failure) = (None, None, None);
+        match &handshake.rendezvous {
+            Rendezvous::Named(_) => {}
+            Rendezvous::Id(id) => directory = DirectoryClient::new(*id),
+            Rendezvous::Port(wanted) => match PortListener::open(wanted) {
+                Ok(listener) => port = Some(listener),
+                Err(error) if wanted.hosts == Hosts::Several => return Err(error),
+                Err(error) => {
+                    tracing::info!(%error, "only the ranks of this host can join");
+                    port_failure = Some(error).filter(|_| wanted.hosts == Hosts::Unknown);
+                }
+            },
+        }
+        let challenges = Challenges::default();
         let clients = (0..handshake.invitation.ranks()).map(|_| None).collect();
-        Ok(Self { handshake, local, directory, port, clients })
+        Ok(Self { handshake, local, challenges, directory, port, port_failure, clients })
     }
 
     pub(super) fn missing(&self) -> impl Iterator<Item = usize> + '_ {
@@ -131,7 +145,8 @@ impl<'a> Listener<'a> {
     /// Who is missing, for a time-out.
     pub(super) fn describe_silence(&self) -> String {
         let maker = self.directory.as_ref().map(DirectoryClient::describe_silence);
-        list_ranks(self.missing()) + &maker.unwrap_or_default()
+        let port = self.port_failure.as_ref().map(|error| format!(" ({error})"));
+        list_ranks(self.missing()) + &maker.or(port).unwrap_or_default()
     }
 
     /// In order of rank.
@@ -142,11 +157,20 @@ impl<'a> Listener<'a> {
     /// Waits up to a tick, and then deals with whoever has come.
     pub(super) fn admit(&mut self) -> Result<(), Error> {
         let port = self.port.as_ref().map(|port| port.listener.as_fd());
-        watch(self.local.sockets().chain(port));
-        self.local.adopt(self.port.iter().flat_map(PortListener::answer));
-        let mut outcome = self.local.accept();
-        for (connection, hello, descriptors) in self.local.first_messages() {
-            outcome = outcome.and(self.check_hello(connection, hello, descriptors));
+        watch(self.local.sockets().chain(self.challenges.sockets()).chain(port));
+        let answered = self.port.as_ref().map(PortListener::answer).transpose();
+        let mut outcome =
+            answered.map(|all| self.local.adopt(all.unwrap_or_default())).and(self.local.accept());
+        for request in self.local.requests() {
+            if matches!(request.message, Message::Hello { .. }) {
+                outcome = outcome.and(self.challenges.send(request, &self.handshake.secret));
+            }
+        }
+        for (request, is_member) in self.challenges.answered() {
+            match is_member {
+                true => outcome = outcome.and(self.check_hello(request)),
+                false => refuse_stranger(&request),
+            }
         }
         if self.missing().next().is_some()
             && let Some(directory) = &mut self.directory
@@ -156,24 +180,13 @@ impl<'a> Listener<'a> {
         outcome
     }
 
-    /// Fails only for a member's mistake. Anyone else is just refused.
-    fn check_hello(
-        &mut self,
-        connection: Connection,
-        hello: Message,
-        mut descriptors: Vec<OwnedFd>,
-    ) -> Result<(), Error> {
-        let Message::Hello { rank, ranks, process: id, build, host, secret } = hello else {
+    /// Fails for a member's mistake.
+    fn check_hello(&mut self, request: Request) -> Result<(), Error> {
+        let Request { connection, message, mut descriptors } = request;
+        let Message::Hello { rank, ranks, process: id, build, host } = message else {
             return Ok(());
         };
         let refuse = |error: &Error| _ = connection.send(&Message::Refusal(error.clone()), &[]);
-        if secret != self.handshake.secret {
-            tracing::warn!(process = id[0], "a process that is not of this job tried to join");
-            refuse(&Error::invalid(
-                "rank 0 belongs to another job: its id or RINGSMITH_JOB_KEY differs",
-            ));
-            return Ok(());
-        }
         let descriptor =
             matches!(connection, Connection::Local(_)).then(|| descriptors.pop().ok_or(()));
         let descriptor = descriptor
@@ -229,4 +242,13 @@ impl<'a> Listener<'a> {
             let _ = self.admit();
         }
     }
+}
+
+fn refuse_stranger(request: &Request) {
+    tracing::warn!("a process that is not of this job tried to join");
+    let error = Error::invalid(
+        "rank 0 belongs to another job: its id, its scheduler's job id or its RINGSMITH_JOB_KEY differs",
+    );
+    // One that has gone needs no telling.
+    let _ = request.connection.send(&Message::Refusal(error), &[]);
 }

@@ -7,24 +7,23 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use ringsmith_compiler::Error;
+use ringsmith_compiler::{Error, ErrorKind};
 
+use super::challenge::introduce;
 use super::connection::{Connection, Received, TICK, wait_for_news};
+use super::dialer::{self, Answer, Backoff};
 use super::message::Message;
-use super::port::{self, Answer, PortListener};
+use super::port::{self, PortListener};
 use crate::job::rendezvous::Hosts;
 use crate::job::{UniqueId, interfaces};
 
-/// Thousands of ranks may be asking, so each pauses for an eighth of its wait so far, up to this.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct DirectoryClient {
     id: UniqueId,
     maker: SocketAddr,
     is_on_this_host: bool,
-    started: Instant,
-    next_attempt: Instant,
+    backoff: Backoff,
     /// Whether the last attempt reached a directory that knows the id.
     has_answered: bool,
     /// Rank 0's, which keeps its entry there.
@@ -39,14 +38,13 @@ pub(super) fn socket_name(address: SocketAddr) -> String {
 impl DirectoryClient {
     /// `None` if the id has no address.
     pub(super) fn new(id: UniqueId) -> Option<Self> {
-        let (maker, started) = (id.maker()?, Instant::now());
+        let maker = id.maker()?;
         Some(Self {
             id,
             maker,
             is_on_this_host: interfaces::is_of_this_host(maker.ip()),
-            started,
             // By then, ranks that start together on one host have met.
-            next_attempt: started + 2 * TICK,
+            backoff: Backoff::starting_after(2 * TICK),
             has_answered: true,
             publication: None,
         })
@@ -70,7 +68,7 @@ impl DirectoryClient {
             }
             None => {}
         }
-        let Some((connection, own)) = self.connect_if_due() else { return Ok(()) };
+        let Some((connection, own)) = self.connect_if_due()? else { return Ok(()) };
         let listener = match listener {
             Some(listener) => listener,
             None => {
@@ -78,46 +76,57 @@ impl DirectoryClient {
                 listener.insert(PortListener::new(socket, Hosts::Several, &self.id.name())?)
             }
         };
-        let request = Message::Publish(self.id, listener.address()?);
-        self.has_answered = connection.send(&request, &[]).is_ok();
-        self.publication = Some(connection);
+        let request = Message::Publish(self.id.name(), listener.address()?);
+        self.has_answered = self.ask(&connection, &request);
+        self.publication = self.has_answered.then_some(connection);
         Ok(())
     }
 
     /// A connection to rank 0, once that is known to be on another host.
-    pub(super) fn dial_rank_0(&mut self) -> Option<Connection> {
-        let (connection, _) = self.connect_if_due()?;
-        connection.send(&Message::Lookup(self.id), &[]).ok()?;
-        wait_for_news([connection.as_fd()], ANSWER_TIMEOUT);
-        let Received::Message(Message::Entry(entry), _) = connection.receive() else { return None };
+    pub(super) fn dial_rank_0(&mut self) -> Result<Option<Connection>, Error> {
+        let connection = self.connect_if_due()?.map(|(connection, _)| connection);
+        let entry =
+            connection.filter(|it| self.ask(it, &Message::Lookup(self.id.name()))).map(|it| {
+                wait_for_news([it.as_fd()], ANSWER_TIMEOUT);
+                it.receive()
+            });
+        let Some(Received::Message(Message::Entry(entry), _)) = entry else { return Ok(None) };
         self.has_answered = true;
-        let address = entry.filter(|address| !interfaces::is_of_this_host(address.ip()))?;
-        match port::dial(&[address], Hosts::Several).ok()?? {
-            Answer::OtherHost(connection) => Some(connection),
-            Answer::ThisHost(_) => None,
-        }
+        entry.filter(|address| !interfaces::is_of_this_host(address.ip())).map_or(Ok(None), dial)
+    }
+
+    /// Whether the directory has taken `request`, and so knows the id.
+    fn ask(&self, connection: &Connection, request: &Message) -> bool {
+        let asked_at = Instant::now();
+        let keep_waiting = || match asked_at.elapsed() < ANSWER_TIMEOUT {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Timeout, "the directory is silent")),
+        };
+        introduce(connection, (request, &[]), self.id.secret(), keep_waiting).unwrap_or(false)
     }
 
     /// It also gives this host's address on the network that leads to the maker.
-    fn connect_if_due(&mut self) -> Option<(Connection, IpAddr)> {
-        if Instant::now() < self.next_attempt {
-            return None;
+    fn connect_if_due(&mut self) -> Result<Option<(Connection, IpAddr)>, Error> {
+        if !self.backoff.is_due() {
+            return Ok(None);
         }
-        let connected = self.connect();
-        self.next_attempt = Instant::now() + (self.started.elapsed() / 8).min(LONGEST_PAUSE);
+        let connected = match self.is_on_this_host {
+            // If the maker has ended, another user could have taken its socket's name.
+            true => Connection::to_local(&socket_name(self.maker), 0)
+                .ok()
+                .and_then(Result::ok)
+                .map(|connection| (connection, self.maker.ip())),
+            false => dial(self.maker)?.and_then(|it| it.local_ip().map(|own| (it, own))),
+        };
+        self.backoff.note_attempt();
         self.has_answered = false;
-        connected
+        Ok(connected)
     }
+}
 
-    fn connect(&self) -> Option<(Connection, IpAddr)> {
-        // If the maker has ended, another user could have taken its port, and must not get the secret.
-        if self.is_on_this_host {
-            let connection = Connection::to_local(&socket_name(self.maker), 0).ok()?.ok()?;
-            return Some((connection, self.maker.ip()));
-        }
-        match port::dial(&[self.maker], Hosts::Several).ok()?? {
-            Answer::OtherHost(connection) => connection.local_ip().map(|own| (connection, own)),
-            Answer::ThisHost(_) => None,
-        }
-    }
+fn dial(address: SocketAddr) -> Result<Option<Connection>, Error> {
+    Ok(match dialer::call(address)? {
+        Some(Answer::OtherHost(connection)) => Some(connection),
+        Some(Answer::ThisHost(_) | Answer::OtherProgram) | None => None,
+    })
 }

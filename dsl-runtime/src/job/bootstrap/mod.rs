@@ -1,25 +1,29 @@
 //! Start-up: rank 0 admits the others, then gives them all the job's memory and processes.
 //!
 //! If some are on other hosts, it has them exchange [`addresses`] instead, and then the ranks of each
-//! host shake hands again with the first of them. A member is a process that knows the job's secret
+//! host shake hands again with the first of them. A member is a process that proves that it knows the job's secret
 //! and, on the same host, is of the same user. Ranks that have only an id find a rank 0 on another host
 //! in the [`directory`] of the id's maker.
 
 mod addresses;
+mod challenge;
 mod client;
 mod connection;
+mod dialer;
 mod directory;
 mod handshake;
 mod listener;
 mod lookup;
 mod message;
 mod port;
+mod probe;
 mod server;
 #[cfg(test)]
 mod tests;
 
 use std::time::Instant;
 
+pub(super) use challenge::Request;
 pub(super) use connection::{Connection, Received, watch};
 pub(super) use handshake::SharedHost;
 use handshake::{Handshake, Outcome};
@@ -28,19 +32,27 @@ pub(super) use message::Message;
 use ringsmith_compiler::Error;
 
 use super::Invitation;
-use super::origin::{NetworkSetup, Origin};
+use super::origin::NetworkSetup;
 use super::rendezvous::Rendezvous;
+
+/// What the ranks know beforehand.
+pub(super) enum Start {
+    /// Only their invitations.
+    Invitation,
+    /// That they are on one host, or else where each is.
+    Known(Option<NetworkSetup>),
+}
 
 /// Returns once the ranks of this host have met. There is a setup if the job needs the network.
 pub(super) fn run(
     invitation: &Invitation,
-    origin: Origin,
+    start: Start,
     backend: &str,
     keep_waiting: &dyn Fn() -> Result<(), Error>,
 ) -> Result<(SharedHost, Option<NetworkSetup>), Error> {
-    let (fabric, mut setup) = match origin {
-        Origin::Invitation => (Some(invitation.fabric()?), None),
-        Origin::Split(setup) => (None, setup),
+    let (fabric, mut setup) = match start {
+        Start::Invitation => (Some(invitation.fabric()?), None),
+        Start::Known(setup) => (None, setup),
     };
     let is_forced = fabric.as_ref().is_some_and(|fabric| fabric.is_forced);
     let transport = if is_forced { " with RINGSMITH_TRANSPORT=fabric" } else { "" };

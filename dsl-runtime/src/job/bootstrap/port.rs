@@ -3,20 +3,20 @@
 //! Ranks of that host go on to the socket. Others stay on the connection, if the job may have any. The
 //! greeting has no secret and no read waits, so a stray connection can neither get in nor stall it.
 
-use std::io::{BufRead, BufReader, ErrorKind as IoKind, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::io::{self, ErrorKind as IoKind, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 
 use ringsmith_compiler::{Error, ErrorKind};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::connection::Connection;
+use crate::job::MAX_RANKS;
 use crate::job::machine::host_id;
 use crate::job::rendezvous::{Hosts, Port};
 use crate::trying::Trying;
 
 /// Every release must keep this, and the two words that follow it.
-const GREETING: &str = "ringsmith";
-const DIAL_TIMEOUT: Duration = Duration::from_millis(500);
+pub(super) const GREETING: &str = "ringsmith";
 /// For each look at the port, so that a flood leaves time for the members.
 const MOST_ANSWERS: usize = 64;
 
@@ -27,27 +27,16 @@ pub(super) struct PortListener {
 }
 
 impl PortListener {
-    pub(super) fn open(
-        &Port { ref host, port, hosts }: &Port,
-        socket_name: &str,
-    ) -> Result<Self, Error> {
-        let mut addresses = resolve(host, port)?;
-        // Debian gives a host's own name a loopback address, which no other host can reach.
-        if is_name_for_other_hosts(host, hosts) && addresses.iter().all(|at| at.ip().is_loopback())
-        {
-            addresses = vec![(Ipv4Addr::UNSPECIFIED, port).into()];
-        }
-        let listener = TcpListener::bind(&addresses[..]).map_err(|error| {
-            let advice = match error.kind() {
-                IoKind::AddrInUse => ": set RINGSMITH_PORT to a free one",
-                _ => ": MASTER_ADDR must be an address of rank 0's host",
-            };
-            Error::new(
-                ErrorKind::System,
-                format!("cannot listen on port {port} of {host} ({error}){advice}"),
-            )
-        })?;
-        Self::new(listener, hosts, socket_name)
+    pub(super) fn open(port: &Port) -> Result<Self, Error> {
+        let what = format!("listen on port {} of {}", port.port, port.host);
+        let listener = match listen(port) {
+            Err(error) if error.kind() == IoKind::AddrInUse => {
+                let message = format!("cannot {what} ({error}): set RINGSMITH_PORT to a free one");
+                return Err(Error::new(ErrorKind::System, message));
+            }
+            other => other.trying(&what)?,
+        };
+        Self::new(listener, port.hosts, &port.socket_name())
     }
 
     pub(super) fn new(
@@ -56,7 +45,7 @@ impl PortListener {
         socket_name: &str,
     ) -> Result<Self, Error> {
         listener.set_nonblocking(true).trying("listen")?;
-        Ok(Self { listener, greeting: format!("{GREETING} {} {socket_name}\n", host_id()), hosts })
+        Ok(Self { listener, greeting: format!("{GREETING} {} {socket_name}\n", host_id()?), hosts })
     }
 
     pub(super) fn address(&self) -> Result<SocketAddr, Error> {
@@ -64,22 +53,63 @@ impl PortListener {
     }
 
     /// Returns the new connections that may be from ranks on other hosts.
-    pub(super) fn answer(&self) -> Vec<Connection> {
+    pub(super) fn answer(&self) -> Result<Vec<Connection>, Error> {
         let mut staying = Vec::new();
-        for mut stream in self.listener.incoming().take(MOST_ANSWERS).map_while(Result::ok) {
+        for stream in self.listener.incoming().take(MOST_ANSWERS) {
+            let mut stream = match stream {
+                Err(error) if staying.is_empty() && error.raw_os_error() == Some(libc::EMFILE) => {
+                    return Err(error).trying("admit a rank");
+                }
+                Err(_) => break,
+                Ok(stream) => stream,
+            };
             // A new connection has room for this much, and one that has gone does not matter.
             let _ = stream.write_all(self.greeting.as_bytes());
             // A rank of this host goes to the socket, where its user is known. A process that picks
             // another of the host's addresses to come from is taken for another host's.
             let ends = stream.peer_addr().ok().zip(stream.local_addr().ok());
             if self.hosts != Hosts::One
-                && ends.is_some_and(|(far, near)| far.ip() != near.ip() && !far.ip().is_loopback())
+                && ends.is_some_and(|(far, near)| {
+                    far.ip() != near.ip() && !far.ip().to_canonical().is_loopback()
+                })
             {
                 staying.extend(Connection::over_tcp(stream).ok());
             }
         }
-        staying
+        Ok(staying)
     }
+}
+
+/// At the one address of its name if that is this host's, and otherwise at all of this host's. The name
+/// may be a service's, may not resolve yet, or may have addresses that only some ranks can reach.
+fn listen(port: &Port) -> io::Result<TcpListener> {
+    let addresses = resolve(port).unwrap_or_default();
+    let is_loopback = !addresses.is_empty() && addresses.iter().all(|at| at.ip().is_loopback());
+    // Debian gives a host's own name a loopback address, which no other host can reach.
+    if port.hosts == Hosts::One || is_loopback && !is_name_for_other_hosts(&port.host, port.hosts) {
+        return TcpListener::bind(&addresses[..]);
+    }
+    match addresses[..] {
+        [only] if !is_loopback => TcpListener::bind(only).or_else(|error| match error.kind() {
+            IoKind::AddrInUse => Err(error),
+            _ => bind_everywhere(port.port),
+        }),
+        _ => bind_everywhere(port.port),
+    }
+}
+
+/// On all of this host's addresses, of both families.
+pub(super) fn bind_everywhere(port: u16) -> io::Result<TcpListener> {
+    let Ok(socket) =
+        net::socket_with(AddressFamily::INET6, SocketType::STREAM, SocketFlags::CLOEXEC, None)
+    else {
+        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, port));
+    };
+    sockopt::set_ipv6_v6only(&socket, false)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    net::bind(&socket, &SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)))?;
+    net::listen(&socket, MAX_RANKS as i32)?;
+    Ok(socket.into())
 }
 
 /// Listens on a port that the kernel picks.
@@ -99,50 +129,10 @@ fn is_name_for_other_hosts(host: &str, hosts: Hosts) -> bool {
         }
 }
 
-pub(super) fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, Error> {
-    let addresses = (host.trim_matches(['[', ']']), port).to_socket_addrs();
-    addresses
-        .map(Vec::from_iter)
-        .map_err(|error| Error::invalid(format!("MASTER_ADDR is {host:?}: {error}")))
-}
-
-/// How to go on with rank 0.
-pub(super) enum Answer {
-    /// At the socket of this name.
-    ThisHost(String),
-    OtherHost(Connection),
-}
-
-/// `None` if rank 0 does not answer yet.
-pub(super) fn dial(addresses: &[SocketAddr], hosts: Hosts) -> Result<Option<Answer>, Error> {
-    let listen = |address| {
-        let stream = TcpStream::connect_timeout(address, DIAL_TIMEOUT).ok()?;
-        // On loopback, a connection to a closed port can meet itself.
-        (stream.local_addr().ok()? != *address).then_some(())?;
-        stream.set_read_timeout(Some(DIAL_TIMEOUT)).ok()?;
-        let mut answer = Vec::new();
-        // Nothing follows the greeting until this rank has spoken.
-        let mut greeting = BufReader::new((&stream).take(256));
-        greeting.read_until(b'\n', &mut answer).ok().filter(|&bytes| bytes > 0)?;
-        Some((address, stream, String::from_utf8_lossy(&answer).into_owned()))
-    };
-    let Some((address, stream, answer)) = addresses.iter().find_map(listen) else {
-        return Ok(None);
-    };
-    match answer.trim_end().split(' ').collect::<Vec<_>>()[..] {
-        [GREETING, host, name] if host == host_id() => Ok(Some(Answer::ThisHost(name.to_owned()))),
-        [GREETING, _, _] if hosts == Hosts::One => Err(Error::invalid(format!(
-            "LOCAL_WORLD_SIZE puts all ranks on this host, but rank 0 at {address} is on another"
-        ))),
-        [GREETING, _, _] => {
-            Connection::over_tcp(stream).map(|connection| Some(Answer::OtherHost(connection)))
-        }
-        _ => {
-            let message =
-                format!("another program listens at {address}: set RINGSMITH_PORT to a free port");
-            Err(Error::new(ErrorKind::System, message))
-        }
-    }
+pub(super) fn resolve(Port { host, port, .. }: &Port) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses = Vec::from_iter((host.trim_matches(['[', ']']), *port).to_socket_addrs()?);
+    addresses.dedup();
+    Ok(addresses)
 }
 
 #[cfg(test)]

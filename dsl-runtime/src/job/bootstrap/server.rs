@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{Error, ErrorKind};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
@@ -64,7 +64,9 @@ impl Handshake<'_> {
                 return Ok(listener.into_clients());
             }
             if let Err(error) = self.check_timeout(|| listener.describe_silence()) {
-                break error;
+                let missing =
+                    listener.missing().next().filter(|_| error.kind() == ErrorKind::Timeout);
+                break missing.into_iter().fold(error, Error::blaming);
             }
         };
         listener.refuse_all(&error);

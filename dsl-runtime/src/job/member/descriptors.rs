@@ -12,9 +12,9 @@ use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
 use super::Member;
-use crate::job::bootstrap::{Connection, LocalListener, Message, Received, watch};
-use crate::job::process::out_of_descriptors;
-use crate::job::{UniqueId, list_ranks};
+use crate::job::bootstrap::{Connection, LocalListener, Message, Received, Request, watch};
+use crate::job::{Need, Posture, UniqueId, Wait, list_ranks};
+use crate::limits::out_of_descriptors;
 
 /// What a rank without a descriptor tells the others.
 const NO_OFFER: [u8; 32] = [0; _];
@@ -75,17 +75,22 @@ impl Member {
             let unserved = server.iter().flat_map(|server| server.unserved.iter().copied());
             let awaited = BTreeSet::from_iter(client.offers.iter().map(|it| it.0).chain(unserved));
             if awaited.is_empty() {
+                self.end_wait();
                 return Ok(client.fetched);
             }
             self.check_worth_waiting(|rank| awaited.contains(&rank.index()))?;
             let sockets = server.iter().flat_map(|server| server.listener.sockets());
             watch(sockets.chain(client.connection.iter().map(AsFd::as_fd)));
-            if self.note_idle(started.elapsed()) {
-                let (rank, awaited) = (self.rank(), list_ranks(awaited.into_iter()));
-                return Err(
-                    self.time_out(&format!("rank {rank} waited for {awaited} to pass descriptors"))
-                );
-            }
+            self.look_for_departures(started.elapsed());
+            let wait = |_: &Self| Wait {
+                need: Need::Progress,
+                posture: Posture::Waiting,
+                awaited: awaited.iter().map(|&rank| Rank(rank as u32)).collect(),
+            };
+            self.keep_waiting(started.elapsed(), wait, |this| {
+                let awaited = list_ranks(awaited.iter().copied());
+                format!("rank {} waited for {awaited} to pass descriptors", this.rank())
+            })?;
         }
     }
 }
@@ -100,9 +105,9 @@ impl<'a> Server<'a> {
 
     fn serve(&mut self) -> Result<(), Error> {
         self.listener.accept()?;
-        for (connection, request, _) in self.listener.first_messages() {
+        for Request { connection, message, .. } in self.listener.requests() {
             // If the user has too many descriptors under way, the send fails and the rank asks again.
-            if let Message::Fetch { rank, secret } = request
+            if let Message::Fetch { rank, secret } = message
                 && secret == self.id.secret()
                 && connection.send(&Message::Descriptor, &[self.descriptor]).is_ok()
             {

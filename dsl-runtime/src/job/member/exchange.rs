@@ -39,7 +39,7 @@ impl Member {
             let part = &own[start..own.len().min(start + MAILBOX_BYTES)];
             let signature = Signature::of_exchange(own.len(), start);
             self.announce_with_mail(&signature, Exposure::default(), part);
-            self.wait(Self::has_heard_all, Self::describe_silence)?;
+            self.hear_all()?;
             // Pairs with the fence in `Board::mail_ahead`.
             fence(Release);
             if !self.all_agree(&signature) {

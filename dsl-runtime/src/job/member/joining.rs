@@ -13,39 +13,35 @@ use super::Member;
 use crate::fabric::{Endpoints, RailAddresses};
 use crate::failure::DEFAULT_TIMEOUT;
 use crate::fingerprint::fingerprint;
-use crate::job::board::{self, Board};
-use crate::job::bootstrap::{self, SharedHost};
+use crate::job::board::Board;
+use crate::job::bootstrap::{self, SharedHost, Start};
+use crate::job::lineage::Lineage;
 use crate::job::origin::{NetworkSetup, hosts_of};
 use crate::job::progress::ProgressThread;
 use crate::job::rank_map::{Location, RankMap, locate};
-use crate::job::{Exposure, Invitation, Job, Origin, Remote, UniqueId, check_ranks, machine};
+use crate::job::space::Space;
+use crate::job::trace::Identity;
+use crate::job::{
+    Exposure, Invitation, Job, Need, Origin, RankSet, Refusals, Remote, UniqueId, check_ranks,
+    machine,
+};
 use crate::shared::Segment;
 use crate::sync::Sleeper;
 
 impl Member {
     /// All the ranks of a job within this process.
-    pub(crate) fn for_threads(ranks: usize) -> Result<Vec<Self>, Error> {
+    pub(crate) fn for_threads(ranks: usize, backend: &str) -> Result<Vec<Self>, Error> {
         check_ranks(0, ranks)?;
-        let segment = Arc::new(Segment::new()?);
+        let (segment, identity) = (Arc::new(Segment::new()?), Identity::new()?);
         let (board, cores) = (Board::map(&segment, ranks)?, crate::sync::cores());
         let map = Arc::new(RankMap::new(vec![Location::default(); ranks]));
         let member = |rank| {
-            let (segment, board, map) = (segment.clone(), board.clone(), map.clone());
-            let processes = BTreeMap::new();
-            let mut member = Self::new(Job {
-                rank,
-                ranks,
-                segment,
-                board,
-                map,
-                processes,
-                remote: None,
-                was_aborted_here: false.into(),
-            });
+            let memory = (segment.clone(), board.clone());
+            let mut member = Self::new(Job::new(rank, memory, map.clone(), Lineage::default()));
             member.set_cores(cores);
-            member
+            member.introduce(identity, backend).map(|()| member)
         };
-        Ok((0..ranks as u32).map(Rank).map(member).collect())
+        (0..ranks as u32).map(Rank).map(member).collect()
     }
 
     /// Returns once all ranks have joined. `keep_waiting` is asked from time to time.
@@ -57,8 +53,12 @@ impl Member {
     ) -> Result<Self, Error> {
         let (rank, ranks) = (invitation.rank(), invitation.ranks());
         check_ranks(rank, ranks)?;
+        let (lineage, start) = match origin {
+            Origin::Invitation => (Lineage::default(), Start::Invitation),
+            Origin::Split(lineage, setup) => (lineage, Start::Known(setup)),
+        };
         let (SharedHost { segment, mut board, processes }, setup) =
-            bootstrap::run(invitation, origin, backend, keep_waiting)?;
+            bootstrap::run(invitation, start, backend, keep_waiting)?;
         let locations = match &setup {
             Some(setup) => setup.effective_locations(),
             None => locate(processes.iter().map(|process| ((), process.id))),
@@ -76,24 +76,22 @@ impl Member {
             let connected = Remote::connect(rank, setup, &board);
             remote = Some(connected.inspect_err(|error| _ = board.report(rank, error))?);
         }
-        let (segment, map) = (Arc::new(segment), Arc::new(RankMap::new(locations)));
-        let mut member = Self::new(Job {
-            rank,
-            ranks,
-            segment,
-            board,
-            map,
-            processes,
-            remote,
-            was_aborted_here: false.into(),
-        });
+        let (memory, map) = ((Arc::new(segment), board), Arc::new(RankMap::new(locations)));
+        let mut member =
+            Self::new(Job { processes, remote, ..Job::new(rank, memory, map, lineage) });
         member.set_timeout(invitation.timeout);
         let cores = member.count_cores()?;
         member.set_cores(cores);
+        let identity = member.exchange_value(Identity::new()?)?[0];
+        member.introduce(identity, backend).map_err(|error| member.job.fail(error))?;
         if let Some(network) = member.job.remote().map(|remote| remote.network.clone()) {
             member.progress = Some(ProgressThread::start(member.job.clone())?);
             let describe = |_: &Self| format!("rank {rank} waited for its rails at start-up");
-            member.wait(|_| network.is_connected(), describe)?;
+            member.wait(
+                |_| network.is_connected(),
+                |_| (Need::Progress, RankSet::EMPTY),
+                describe,
+            )?;
         }
         member.finish_call();
         let hosts = member.job.hosts();
@@ -101,17 +99,32 @@ impl Member {
         Ok(member)
     }
 
+    /// The id of a split, from one that all ranks have been sent. On a network, anyone may have seen that.
+    pub(crate) fn id_of_split(&self, sent: UniqueId) -> UniqueId {
+        self.job.remote().map_or(sent, |remote| sent.derived_from(remote.id.secret()))
+    }
+
+    fn introduce(&mut self, identity: Identity, backend: &str) -> Result<(), Error> {
+        self.job.introduce(identity, backend).map(|()| self.is_traced = self.job.is_traced())
+    }
+
     fn new(job: Job) -> Self {
         Self {
+            space: Space::starting_at(job.board.end()),
             sleeper: Sleeper::new(job.board.bells.clone(), job.rank.index()),
             job: Arc::new(job),
             timeout: DEFAULT_TIMEOUT,
             call: 0,
             heard: 0,
+            late: None,
             exposure: Exposure::default(),
             departed: Vec::new(),
             looked_at: Duration::ZERO,
-            reserved_until: board::END,
+            noted_at: None,
+            refusals: Refusals::default(),
+            untold_refusal: None,
+            is_traced: false,
+            span: None,
             cores: 1,
             idle: Duration::ZERO,
             progress: None,
@@ -125,7 +138,7 @@ impl Member {
         (0..CpuSet::MAX_CPU)
             .filter(|&core| own.is_set(core))
             .for_each(|core| mask[core / 8] |= 1 << (core % 8));
-        let machine = fingerprint(machine::machine_id()).to_le_bytes();
+        let machine = fingerprint(machine::machine_id()?).to_le_bytes();
         let mut by_machine = BTreeMap::<[u8; 8], [u8; CpuSet::MAX_CPU / 8]>::new();
         self.exchange_with(&[&machine[..], &mask].concat(), |_, _, mail| {
             let Some((&machine, mask)) = mail.split_first_chunk() else { return };
@@ -149,18 +162,19 @@ impl Origin {
         members: &[usize],
     ) -> Result<Self, Error> {
         let job = parent.job().clone();
-        let Some(remote) = &job.remote else { return Ok(Self::Split(None)) };
+        let lineage = job.lineage.split(members);
+        let Some(remote) = &job.remote else { return Ok(Self::Split(lineage, None)) };
         let locations = members.iter().map(|&rank| remote.locations[rank]);
         let locations = locate(locations.map(|it| (it.host, it.process)));
         let host_of = |rank: usize| job.host_of(Rank(rank as u32));
         let needs_network = members.iter().any(|&rank| host_of(rank) != host_of(members[0]));
-        let open = || Endpoints::open(&remote.fabric, &hosts_of(&locations));
+        let open = || Endpoints::open(&remote.fabric, &hosts_of(&locations)).map(Box::new);
         let endpoints = needs_network.then(open).transpose().map_err(|error| job.fail(error))?;
-        let own = endpoints.as_ref().map_or(RailAddresses::zeroed(), Endpoints::addresses);
+        let own = endpoints.as_deref().map_or(RailAddresses::zeroed(), Endpoints::addresses);
         let all = parent.exchange_value(own)?;
         let (addresses, fabric) =
             (members.iter().map(|&rank| all[rank]).collect(), remote.fabric.clone());
         let setup = |endpoints| NetworkSetup { id, locations, addresses, endpoints, fabric };
-        Ok(Self::Split(endpoints.map(setup)))
+        Ok(Self::Split(lineage, endpoints.map(setup)))
     }
 }

@@ -3,8 +3,10 @@
 mod descriptors;
 mod exchange;
 mod joining;
+mod recording;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,17 +14,13 @@ use std::time::Duration;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
-use super::board::store_bytes;
-use super::progress::ProgressThread;
-use super::{Exposure, Job, Operation, Remote, Signature};
-use crate::failure;
-use crate::shared::PAGE;
-use crate::sync::{Bell, Sleeper};
+pub(crate) use waiting::LONGEST_NAP;
 
-/// A process that dies rings no bell, so this is how soon a sleeping rank notices.
-pub(crate) const LONGEST_NAP: Duration = Duration::from_millis(100);
-/// Nor does a frame, so a rank that may get one naps for an eighth of its wait so far, within these.
-const NETWORK_NAPS: [Duration; 2] = [Duration::from_micros(20), Duration::from_millis(2)];
+use super::progress::ProgressThread;
+use super::space::Space;
+use super::wire::store_bytes;
+use super::{Exposure, Job, Lease, Operation, Refusals, Remote, Signature, Span};
+use crate::sync::{Bell, Sleeper};
 
 /// The state of one rank that only the thread making its call uses.
 pub(crate) struct Member {
@@ -33,13 +31,23 @@ pub(crate) struct Member {
     call: u64,
     /// The ranks below this are known to have announced that call.
     heard: usize,
+    /// The last that it has had to wait for.
+    late: Option<Rank>,
     /// Its own, for that call.
     exposure: Exposure,
     /// The ranks that were gone at the end of the last nap.
     departed: Vec<(Rank, Error)>,
     /// How long it had been idle when it last looked for those.
     looked_at: Duration,
-    reserved_until: u64,
+    /// The uptime at which it last published its wait, if it has since anything moved.
+    noted_at: Option<Duration>,
+    space: Space,
+    refusals: Refusals,
+    /// Why it has refused a call, until the other ranks have been told.
+    untold_refusal: Option<Error>,
+    is_traced: bool,
+    /// The collective call that is being timed for the trace.
+    span: Option<Box<Span>>,
     /// How many all ranks have between them.
     cores: usize,
     /// What its last pause returned.
@@ -76,9 +84,25 @@ impl Member {
 
     /// Where in the shared memory `bytes` are, which all ranks must reserve in the same order.
     pub(crate) fn reserve(&mut self, bytes: usize) -> u64 {
-        let end =
-            self.reserved_until.saturating_add(bytes as u64).saturating_add(PAGE - 1) / PAGE * PAGE;
-        std::mem::replace(&mut self.reserved_until, end)
+        self.space.reserve(bytes).start
+    }
+
+    /// The same for zeros that are needed only for a time.
+    pub(crate) fn lease(&mut self, bytes: usize) -> Lease {
+        self.space.lease(bytes)
+    }
+
+    /// Lets the places be used again whose leases all ranks have ended. All call this together.
+    pub(crate) fn reclaim(&mut self) -> Result<(), Error> {
+        let own = self.space.ended();
+        let mut by_all = own.clone();
+        if !own.is_empty() {
+            self.exchange_with(&own, |_, start, theirs| {
+                by_all[start..].iter_mut().zip(theirs).for_each(|(all, theirs)| *all &= theirs);
+            })?;
+        }
+        self.space.reclaim(&by_all);
+        Ok(())
     }
 
     /// Starts the next call.
@@ -113,6 +137,8 @@ impl Member {
         if self.heard == self.ranks() {
             Bell::ring_all(&*self.job.board.bells);
             self.job.board.prepare_announcement(self.rank(), self.call + 1);
+        } else {
+            self.late = Some(Rank(self.heard as u32));
         }
         self.heard == self.ranks()
     }
@@ -153,19 +179,8 @@ impl Member {
         else {
             return Ok(());
         };
-        Err(self.job.fail(Signature::mismatch([(Rank(0), &first), (Rank(rank as u32), &other)])))
-    }
-
-    /// Who has yet to announce the latest call.
-    pub(crate) fn describe_silence(&self) -> String {
-        let silent =
-            self.all_ranks().filter(|&rank| !self.job.board.has_announced(rank, self.call));
-        let own = self.job.board.signature(self.rank(), self.call);
-        format!(
-            "rank {} waited for {} to call {own},",
-            self.rank(),
-            super::list_ranks(silent.map(Rank::index))
-        )
+        let mismatch = || Signature::mismatch([(Rank(0), &first), (Rank(rank as u32), &other)]);
+        Err(self.job.fail(self.job.refusal_by_peer().unwrap_or_else(mismatch)))
     }
 
     /// Says that no other rank needs this one for any call so far.
@@ -179,90 +194,16 @@ impl Member {
         self.job.board.finished(rank) < self.call
     }
 
-    /// Call after a poll that found nothing, and before pausing. Fails if the job has, or if a rank
-    /// that it `needs` was already gone before that poll.
-    #[inline]
-    pub(crate) fn check_worth_waiting(&self, needs: impl Fn(Rank) -> bool) -> Result<(), Error> {
-        self.job.check()?;
-        // One that left may have done so because of one that died.
-        let needed = self.departed.iter().filter(|(rank, _)| needs(*rank));
-        match needed.min_by_key(|(rank, _)| self.job.has_left(*rank)) {
-            Some((_, departure)) => Err(self.job.fail(departure.clone())),
-            None => Ok(()),
-        }
-    }
-
-    /// As [`Sleeper::pause`], and for no longer than its time-out or its network allows.
-    pub(crate) fn pause(&mut self, longest_nap: Duration) -> Option<Duration> {
-        let mut nap = longest_nap.min(self.timeout);
-        if self.job.remote().is_some() {
-            nap = nap.min((self.idle / 8).clamp(NETWORK_NAPS[0], NETWORK_NAPS[1]));
-        }
-        let idle = self.sleeper.pause(nap);
-        self.idle = idle.unwrap_or_default();
-        idle
-    }
-
     pub(crate) fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;
         self.job.remote().inspect(|remote| remote.network.set_timeout(timeout));
-    }
-
-    /// Call after a nap, with the whole time spent idle. Returns whether that is past the time-out.
-    pub(crate) fn note_idle(&mut self, idle: Duration) -> bool {
-        if idle < self.looked_at {
-            self.looked_at = Duration::ZERO;
-        }
-        if idle > self.looked_at + LONGEST_NAP / 2 {
-            self.looked_at = idle;
-            self.departed.clear();
-            let departure = |rank| Some((rank, self.job.departure(rank)?));
-            if self.job.may_have_departures() {
-                self.departed.extend(self.all_ranks().filter_map(departure));
-            }
-        }
-        idle > self.timeout
-    }
-
-    /// Ends the job for a wait that `note_idle` found too long.
-    pub(crate) fn time_out(&self, wait: &str) -> Error {
-        self.job.fail(failure::timed_out(wait, self.timeout))
-    }
-
-    /// Blocks, within the latest call, until `ready`. Whoever brings that about must wake this rank.
-    pub(crate) fn wait(
-        &mut self,
-        mut ready: impl FnMut(&mut Self) -> bool,
-        describe: impl FnOnce(&Self) -> String,
-    ) -> Result<(), Error> {
-        let outcome = loop {
-            if ready(self) && self.job.flush_network() {
-                break Ok(());
-            }
-            match self.job.poll_network() {
-                Ok(false) => {}
-                Ok(true) => {
-                    self.sleeper.reset();
-                    continue;
-                }
-                Err(error) => break Err(error),
-            }
-            if let Err(error) = self.check_worth_waiting(|rank| self.call_needs(rank)) {
-                break Err(error);
-            }
-            if self.pause(LONGEST_NAP).is_some_and(|idle| self.note_idle(idle)) {
-                break Err(self.time_out(&describe(self)));
-            }
-        };
-        self.sleeper.reset();
-        outcome
     }
 
     /// Blocks until all ranks have given a value, and returns whether it is the same.
     pub(crate) fn all_give(&mut self, value: usize) -> Result<bool, Error> {
         let own = Signature::new(Operation::Vote, value, false);
         self.announce(&own, Exposure::default());
-        self.wait(Self::has_heard_all, Self::describe_silence)?;
+        self.hear_all()?;
         self.check_agreement(Signature::is_same_operation)?;
         Ok(self.signatures().all(|other| other == own))
     }
@@ -283,6 +224,7 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
+        self.end_wait();
         self.job.board.leave(self.rank());
         self.progress.take().into_iter().for_each(ProgressThread::stop);
         self.job.remote().into_iter().for_each(Remote::leave);

@@ -18,18 +18,18 @@ fn on_threads<T: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) + Sy
 }
 
 fn pair() -> [Member; 2] {
-    Member::for_threads(2).unwrap().try_into().ok().unwrap()
+    Member::for_threads(2, "").unwrap().try_into().ok().unwrap()
 }
 
 #[test]
 fn the_largest_job_takes_little_memory() {
-    let members = Member::for_threads(MAX_RANKS).unwrap();
+    let members = Member::for_threads(MAX_RANKS, "").unwrap();
     let last = members[MAX_RANKS - 1].job();
     assert_eq!((last.ranks(), last.ranks_per_node()), (4096, 4096));
     assert!(last.is_one_process() && last.process_of(Rank(4095)) == 0);
     assert!(rustix::fs::fstat(last.segment().descriptor()).unwrap().st_blocks * 512 < 16 << 20);
     assert!(size_of::<Member>() + size_of_val(&**last) < 1024);
-    assert!(Member::for_threads(MAX_RANKS + 1).is_err());
+    assert!(Member::for_threads(MAX_RANKS + 1, "").is_err());
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn mail_ahead_is_never_torn_stale_or_from_a_later_mailbox() {
 #[test]
 fn descriptors_reach_every_rank_of_the_other_processes() {
     let ranks = 24;
-    on_threads(Member::for_threads(ranks).unwrap(), |mut member| {
+    on_threads(Member::for_threads(ranks, "").unwrap(), |mut member| {
         let (rank, file) = (member.rank().index(), Segment::new().unwrap());
         file.allocate(0, 1 + rank).unwrap();
         let peers = Vec::from_iter((0..ranks).filter(|other| other / 2 != rank / 2));

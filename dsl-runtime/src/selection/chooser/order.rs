@@ -141,14 +141,17 @@ impl<B: Backend> Chooser<B> {
             return Ok(offer);
         };
         // What suits the direct form does not suit FIFOs.
-        let has_lost_its_form = request.registered
-            && request.options.lowering().is_none()
-            && *lowering == Lowering::Fifo
-            && cuda::overflows_workspace(gpus, plan, request.into());
-        match has_lost_its_form {
-            true => self.by_rule(&Request { registered: false, ..*request }),
-            false => Ok(offer),
+        if request.options.lowering().is_some() || *lowering != Lowering::Fifo {
+            return Ok(offer);
         }
+        if request.registered && cuda::overflows_workspace(gpus, plan, request.into()) {
+            return self.by_rule(&Request { registered: false, ..*request });
+        }
+        if plan.executable().blocks_per_rank() > gpus.block_budget {
+            let options = &request.options.clone().with_lowering(Lowering::Fifo);
+            return self.by_rule(&Request { options, ..*request });
+        }
+        Ok(offer)
     }
 
     /// The built-in that rules give the size, or else any algorithm that fits and may run.

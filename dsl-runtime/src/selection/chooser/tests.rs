@@ -357,3 +357,18 @@ fn a_candidate_costs_more_on_slower_links() {
     assert!(cost_on("pcie") > cost_on("dgx-h100"));
     assert_eq!(chosen.cost_us(LARGE, &Topology::host(RANKS - 1, 2).unwrap()), None);
 }
+
+#[test]
+fn a_built_in_that_has_no_form_as_packets_gives_way_to_one_whose_fifos_fit() {
+    let gpus = Gpus::linked(4);
+    for (ranks, op) in
+        [31, 32].into_iter().flat_map(|n| [ReduceOp::<u8>::Sum, ReduceOp::Avg].map(|op| (n, op)))
+    {
+        let shape = Shape::new(Collective::AllReduce, ranks, 1, true).unwrap();
+        let call = Call { shape, reduction: op.into(), ..call(200_003, true, &Options::new()) };
+        let Candidate { plan, lowering, .. } =
+            Rank(Chooser::new(Machine::Cuda(gpus), ranks), gpus).choose(&call).unwrap();
+        let blocks = plan.unwrap().executable().blocks_per_rank();
+        assert!(lowering != Lowering::Fifo || blocks <= 4, "{ranks} ranks: {blocks} blocks");
+    }
+}

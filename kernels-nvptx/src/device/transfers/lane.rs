@@ -9,7 +9,9 @@ use super::super::failure::has_left;
 use super::super::isa;
 use super::{Advance, copy};
 use crate::abi::{CONTROL_BYTES, LINE_BYTES};
-use crate::transfer_abi::{Cause, Fault, Label, Queue, SLOT_HEADER_BYTES, SLOTS, Transfer, Work};
+use crate::transfer_abi::{
+    Cause, Fault, Label, Queue, SLOT_HEADER_BYTES, SLOTS, Task, Transfer, Work,
+};
 
 /// In an end's control memory, after the line that its peer writes.
 const POSITION: u64 = LINE_BYTES;
@@ -95,7 +97,7 @@ impl Lane {
     }
 
     #[inline(always)]
-    fn peer(self) -> u16 {
+    pub(super) fn peer(self) -> u16 {
         (queue!(self, route) >> 16) as u16
     }
 
@@ -127,6 +129,9 @@ impl Lane {
             return Readiness::Finished;
         }
         let published = load!("acquire.RS_SCOPE.global", control, "transfer-poll");
+        if work!(task) == Task::Flush as u64 {
+            return if position > published { Readiness::Waiting } else { Readiness::Finished };
+        }
         if position >= published + if sends { SLOTS } else { 0 } {
             return Readiness::Waiting;
         }

@@ -124,6 +124,9 @@ fn find_piece(lane: &mut Lane) -> Result<bool, Status> {
                 Readiness::Waiting => {
                     polls += 1;
                     waiting = Some(*lane);
+                    if checks {
+                        timer.report::<Advance>(lane.rank(), lane.peer().into(), true);
+                    }
                     // What a peer did before it left has long been visible by the second check.
                     if checks && deserted == Some(*lane) {
                         return Err(lane.fault(Cause::Departure).status());

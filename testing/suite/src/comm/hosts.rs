@@ -13,7 +13,7 @@ use super::graphs::{self, allow_capture, capture};
 use super::job::{
     IS_RANK, Script, await_death, ensure_holds, fifo, in_pairs, own_pattern, pattern, total, tuned,
 };
-use super::{agreement, busy, enqueueing, failures, native};
+use super::{agreement, busy, enqueueing, failures, native, stuck};
 use crate::case::{Case, Outcome, expect_failure};
 use crate::compare::{download, ensure_same};
 use crate::rig::Rig;
@@ -35,6 +35,9 @@ pub(super) fn cases() -> impl Iterator<Item = Case> {
         ("default-fifos", default_fifos),
         ("refusals", refusals),
         ("mismatched-length", failures::mismatched_length),
+        ("refusal-by-one", |comm, _| stuck::refusal(comm, false)),
+        ("close", |comm, _| stuck::close(comm, true)),
+        ("close-in-vain", |comm, _| stuck::close(comm, false)),
         ("abort", failures::abort),
         ("left-after-its-part", failures::left_after_its_part),
         ("left-before-a-receive", failures::left_before_a_receive),

@@ -15,6 +15,7 @@ mod raw;
 mod registered;
 mod selection;
 mod self_check;
+mod stuck;
 mod transfers;
 
 pub use allocations::CountingAllocator;
@@ -46,6 +47,9 @@ pub(crate) fn cases() -> Vec<Case> {
         ("same-selection", 3, selection::is_the_same_on_every_rank),
         ("mismatched-length", 2, failures::mismatched_length),
         ("mismatched-type", 2, failures::mismatched_type),
+        ("refusal/and-goes-on", 3, |comm, _| stuck::refusal(comm, true)),
+        ("refusal/and-stops", 3, |comm, _| stuck::refusal(comm, false)),
+        ("close", 2, |comm, _| stuck::close(comm, true)),
         ("too-many-blocks", 2, failures::too_many_blocks),
         ("lowerings/every-collective", 3, lowerings::every_collective),
         ("lowerings/mixed", 3, lowerings::mixed),
@@ -107,6 +111,9 @@ pub(crate) fn cases() -> Vec<Case> {
         processes("native-abort", 2, native::abort),
         processes("two-communicators-in-a-group", 2, calls::two_communicators_in_a_group),
         processes("splits-give-memory-back", 2, allocations::splits_give_memory_back),
+        processes("chain-of-waits", 3, stuck::chain),
+        processes("close-in-vain", 2, |comm, _| stuck::close(comm, false)),
+        processes("send-to-the-departed", 2, stuck::send_to_the_departed),
         processes("abort", 2, failures::abort),
         processes("left-after-a-driver-error", 2, failures::left_after_a_driver_error),
         processes("transfer-timeout", 2, failures::transfer_timeout),

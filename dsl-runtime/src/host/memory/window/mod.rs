@@ -27,7 +27,7 @@ pub(in crate::host) use signals::Signals;
 use super::span::region;
 use crate::call::Region;
 use crate::host::transport::transport;
-use crate::job::Member;
+use crate::job::{Lease, Member};
 use crate::shared::{Segment, Shareable, Table};
 use crate::window::Window;
 
@@ -42,7 +42,7 @@ const RELEASED: usize = 1;
 pub(super) struct Pages {
     header: Table<AtomicU64>,
     segment: Arc<Segment>,
-    offset: u64,
+    lease: Lease,
     /// How many ranks map it.
     users: u64,
 }
@@ -64,8 +64,8 @@ impl SharedWindow {
                 Error::invalid(format!("a window cannot have {} bytes", bytes_of(rank)))
             })?;
         }
-        let (offset, job) = (member.reserve(end), member.job());
-        let (segment, rank) = (job.segment().clone(), job.rank());
+        let (lease, job) = (member.lease(end), member.job());
+        let (segment, rank, offset) = (job.segment().clone(), job.rank(), lease.offset);
         // Each allocates its own, which puts it near its core.
         segment.allocate(offset + starts[rank.index()] as u64, bytes_of(rank))?;
         let header = Table::new(2, |_| segment.map_on_demand(offset, end))?;
@@ -76,7 +76,7 @@ impl SharedWindow {
         };
         let parts = member.all_ranks().zip(starts).map(part).collect();
         let users = member.all_ranks().filter(is_near).count() as u64;
-        Ok(Self::new(parts, Pages { header, segment, offset, users }))
+        Ok(Self::new(parts, Pages { header, segment, lease, users }))
     }
 
     /// `rank`'s part as whole atomic values.
@@ -87,7 +87,7 @@ impl SharedWindow {
 
     /// Where in the job's memory `rank`'s part is.
     fn place_of(&self, rank: Rank) -> u64 {
-        self.memory().offset + self.memory().start_of(self.part(rank)) as u64
+        self.memory().lease.offset + self.memory().start_of(self.part(rank)) as u64
     }
 
     /// Frees this rank's own part, which must start at a page, before the rest.
@@ -107,7 +107,11 @@ impl SharedWindow {
     fn detach(&self, rank: Rank) -> Result<(), Error> {
         let (pages, part) = (self.memory(), self.part(rank));
         let start = pages.start_of(part);
-        pages.segment.make_private(pages.offset, pages.header.mapping(), start..start + part.bytes)
+        pages.segment.make_private(
+            pages.lease.offset,
+            pages.header.mapping(),
+            start..start + part.bytes,
+        )
     }
 }
 
@@ -119,8 +123,9 @@ impl Pages {
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        if self.header[UNMAPPED].fetch_add(1, AcqRel) + 1 == self.users {
-            self.segment.discard(self.offset, self.header.mapping().len());
+        let is_last = self.header[UNMAPPED].fetch_add(1, AcqRel) + 1 == self.users;
+        if !is_last || self.segment.discard(self.lease.offset, self.header.mapping().len()) {
+            self.lease.end();
         }
     }
 }

@@ -59,6 +59,7 @@ impl Peers<'_, Host> {
         if bytes > 1 << 48 {
             return Err(Error::invalid(format!("a window cannot have {bytes} bytes")));
         }
+        self.member.reclaim()?;
         let window = SharedWindow::allocate(self.member, |_| bytes, CACHE_LINE)?;
         Ok(HostWindow { window, ranks: self.ranks() })
     }

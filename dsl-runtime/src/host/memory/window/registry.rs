@@ -14,8 +14,8 @@ use crate::job::Member;
 /// Whatever another host claims to have, so that sums over hosts cannot overflow.
 const MAX_HOST_BYTES: u64 = 1 << 48;
 
-/// The windows of which some rank may still use its part. Places in the job's memory are never given
-/// out again, so one cannot come to mean other memory.
+/// The windows of which some rank may still use its part. A place in the job's memory is given out
+/// again only after every rank has forgotten its window.
 #[derive(Default)]
 pub(in crate::host::memory) struct Registry {
     /// In order of place.
@@ -49,6 +49,7 @@ impl Registry {
                 return Err(Error::invalid(message));
             }
         }
+        member.reclaim()?;
         let buffer = HostRegistered::allocate(member, |rank| all[rank.index()][0] as usize)
             .map_err(|error| member.job().fail(error))?;
         member.exchange(&[])?;
@@ -59,7 +60,7 @@ impl Registry {
             let at = self.own_parts.partition_point(|(other, _)| other.start < address);
             self.own_parts.insert(at, (address..address + bytes as u64, window.place_of(rank)));
         }
-        self.windows.push(window.clone());
+        self.windows.insert(self.windows_up_to(window.memory().lease.offset), window.clone());
         Ok(buffer)
     }
 
@@ -71,9 +72,12 @@ impl Registry {
         }
     }
 
+    fn windows_up_to(&self, place: u64) -> usize {
+        self.windows.partition_point(|window| window.memory().lease.offset <= place)
+    }
+
     fn window_at(&self, place: u64) -> Option<&SharedWindow> {
-        let after = self.windows.partition_point(|window| window.memory().offset <= place);
-        self.windows[..after].last().map(Arc::as_ref)
+        self.windows[..self.windows_up_to(place)].last().map(Arc::as_ref)
     }
 
     /// Where in the job's memory `region` is, if it is within a registered buffer.

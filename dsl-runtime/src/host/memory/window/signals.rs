@@ -7,7 +7,7 @@ use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
 use super::SharedWindow;
-use crate::job::{Member, check_ranks};
+use crate::job::{Member, Need, RankSet, check_ranks};
 use crate::sync::CACHE_LINE;
 
 pub(in crate::host) struct Signals {
@@ -37,6 +37,7 @@ impl Signals {
         let count = self.count(peer, rank.index())?;
         member.wait(
             |_| count.load(Acquire) > self.taken[peer],
+            |_| (Need::Progress, RankSet::from_iter([Rank(peer as u32)])),
             |_| format!("rank {rank} waited for a signal from rank {peer}"),
         )?;
         self.taken[peer] += 1;
