@@ -120,7 +120,8 @@ impl<B: sealed::Backend, A> Engine<B, A> {
 
     #[cold]
     fn tell_refusal(&mut self) {
-        if !self.member.has_untold_refusal() {
+        // Even after a refusal of its own, since other ranks may have had that one too and gone on.
+        if self.executor.has_queued_collectives() {
             self.refuse(&Error::invalid("its group was not launched"));
         }
         self.member.tell_refusal(self.executor.unrecorded_collectives());

@@ -102,6 +102,19 @@ fn ranks_that_refuse_different_calls_of_a_group_are_not_in_step() {
 }
 
 #[test]
+fn a_group_that_is_given_up_counts_even_after_a_refusal_that_all_share() {
+    on_threads(2, |c| {
+        let (mut wrong, mut total) = ([0; 2], [0]);
+        let outcome = c.group(|g| {
+            g.all_reduce(&[1], &mut wrong, ReduceOp::Sum).unwrap_err();
+            g.all_reduce(&[1], &mut total, ReduceOp::Sum)?;
+            if c.rank() == 0 { g.send(&[1], 7).map(|()| 0) } else { Ok(0) }
+        });
+        assert_blames(if c.rank() == 0 { sum(&c, 5) } else { outcome }, 0);
+    });
+}
+
+#[test]
 fn a_refused_send_has_no_place_in_the_order() {
     on_threads(2, |c| {
         if c.rank() == 0 {

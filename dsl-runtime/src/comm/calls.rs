@@ -312,7 +312,7 @@ pub trait Calls<'buf, B: Backend>: Calling<'buf, B> {
 
     /// Collects the calls made through the closure's argument, and launches them when the outermost
     /// group ends: first the collectives in order, then all sends and receives together. If that
-    /// group's closure fails, nothing is launched, and its collectives count as refused.
+    /// group's closure fails, nothing is launched, and any collectives that it had made count as refused.
     ///
     /// ```
     /// use ringsmith::prelude::*;

@@ -165,7 +165,7 @@ impl<B: Backend> Communicator<B> {
     ///
     /// The failure that has ended the communicator. It is `Remote` if a rank has gone without
     /// receiving a message, `Timeout` if one does not receive it in time, and `Mismatch` if this rank
-    /// has set aside a message that it has not received.
+    /// has set aside a message that it has not received. To its sender, such a message counts as received.
     pub fn close(self) -> Result<(), Error> {
         self.job.check()?;
         B::Executor::deliver(&mut *self.claim()?)?;

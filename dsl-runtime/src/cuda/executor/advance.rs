@@ -242,6 +242,8 @@ impl CudaExecutor {
         match outcome {
             Ok(()) => Ok(()),
             Err(Stop::Refused(error)) if collectives.len() == 1 && transfers.is_empty() => {
+                // A site that has the kernel already refuses by itself.
+                self.refusals = member.refuse(&error);
                 Err(error)
             }
             Err(Stop::Refused(error) | Stop::Failed(error)) => Err(self.abandon(error)),

@@ -58,7 +58,8 @@ impl Member {
     #[cold]
     pub(crate) fn refuse(&mut self, reason: &Error) -> Refusals {
         self.job.journal().record(&Signature::new(Operation::Refusal, 0, false));
-        (self.refusals, self.untold_refusal) = (self.refusals.next(), Some(reason.clone()));
+        self.refusals = self.refusals.next();
+        self.untold_refusal.get_or_insert_with(|| reason.clone());
         self.refusals
     }
 

@@ -78,6 +78,18 @@ pub(super) fn too_many_blocks(comm: CudaCommunicator, _: &Rig) -> Result<()> {
     ensure_same(&download(&buffer)?, &pattern(comm.rank(), 64, 0))
 }
 
+/// The second time, rank 0 alone asks for the plan, whose kernel it has by then.
+pub(super) fn too_many_blocks_on_one_rank(comm: CudaCommunicator, _: &Rig) -> Result<()> {
+    let (mut buffer, plan) = (own_pattern(&comm, 64, 0)?, wide::plan(2)?);
+    comm.all_reduce_in_place(&mut buffer, ReduceOp::Sum)?;
+    for _ in comm.rank()..2 {
+        ensure!(comm.with_options(&fifo()).run_in_place(plan, &mut buffer, ReduceOp::Sum).is_err());
+    }
+    let outcome =
+        comm.all_reduce_in_place(&mut buffer, ReduceOp::Sum).and_then(|()| comm.synchronize());
+    expect_failure(outcome, ErrorKind::Mismatch, &["rank 0 has refused a call"])
+}
+
 pub(super) fn abort(comm: CudaCommunicator, _: &Rig) -> Result<()> {
     let mut buffer = own_pattern(&comm, 8, 0)?;
     if comm.rank() == 1 {

@@ -56,6 +56,7 @@ impl Peers<'_, Host> {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let own = region(memory.cast::<T>().cast_mut(), memory.len());
+        self.member.reclaim()?;
         let words = SharedWindow::allocate(self.member, |_| size_of::<u64>(), CACHE_LINE)?;
         // Peers may read as soon as they have the address, so from here on a failure must close it.
         let guard = Closing(&words.atomics::<AtomicU64>(job.rank())[0]);
