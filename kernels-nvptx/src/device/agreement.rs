@@ -293,7 +293,9 @@ impl Vigil {
             store!("relaxed.sys.global", word, silence.0);
             self.noted = silence.0;
         }
-        self.timer.report::<K>(K::rank(), late, false);
+        if self.timer.is_report_due() {
+            self.timer.report::<K>(K::rank(), late, false);
+        }
         self.timer.has_expired::<K>().then_some(silence)
     }
 

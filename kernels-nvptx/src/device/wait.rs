@@ -10,10 +10,16 @@ use crate::call_abi::{Delay, RankReport, Report};
 /// The status word is in host memory, and reading it takes microseconds.
 pub(super) const POLLS_PER_CHECK: u32 = 1024;
 
+/// How often a long wait is reported: more often than the host looks, but not at every check, since each
+/// report crosses the bus.
+const REPORT_INTERVAL_NS: u64 = 10_000_000;
+
 /// Times a wait from its first check.
 #[derive(Default)]
 pub(super) struct Timer {
     since: u64,
+    /// How long the wait had lasted when it was last reported.
+    reported: u64,
 }
 
 impl Timer {
@@ -26,14 +32,24 @@ impl Timer {
         now.saturating_sub(self.since) > watchdog!(K, timeout_ns)
     }
 
-    /// Tells the host that `rank` is still waiting for `peer`, if it has been for long.
+    /// Whether to [`report`](Self::report) the wait in this check.
+    #[inline(always)]
+    pub(super) fn is_report_due(&mut self) -> bool {
+        let waited = isa::now_ns().saturating_sub(self.since);
+        let next = Delay::LEAST_NANOSECONDS.max(self.reported + REPORT_INTERVAL_NS);
+        let is_due = self.since != 0 && waited > next;
+        if is_due {
+            self.reported = waited;
+        }
+        is_due
+    }
+
+    /// Tells the host that `rank` is still waiting for `peer`.
     #[inline(always)]
     pub(super) fn report<K: Kernel>(&self, rank: u16, peer: u32, is_for_transfer: bool) {
-        let nanoseconds = isa::now_ns().saturating_sub(self.since);
-        if self.since != 0 && nanoseconds > Delay::LEAST_NANOSECONDS {
-            let word = rank_report::<K>(peer) + offset_of!(RankReport, delay) as u64;
-            store!("relaxed.sys.global", word, Delay { rank, is_for_transfer, nanoseconds }.word());
-        }
+        let word = rank_report::<K>(peer) + offset_of!(RankReport, delay) as u64;
+        let delay = Delay { rank, is_for_transfer, nanoseconds: self.reported };
+        store!("relaxed.sys.global", word, delay.word());
     }
 }
 

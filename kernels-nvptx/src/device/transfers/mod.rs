@@ -112,6 +112,7 @@ fn find_piece(lane: &mut Lane) -> Result<bool, Status> {
     let mut deserted = None;
     loop {
         let checks = polls >= POLLS_PER_CHECK;
+        let reports = checks && timer.is_report_due();
         let mut waiting = None;
         loop {
             *lane = lane.next();
@@ -124,7 +125,7 @@ fn find_piece(lane: &mut Lane) -> Result<bool, Status> {
                 Readiness::Waiting => {
                     polls += 1;
                     waiting = Some(*lane);
-                    if checks {
+                    if reports {
                         timer.report::<Advance>(lane.rank(), lane.peer().into(), true);
                     }
                     // What a peer did before it left has long been visible by the second check.
