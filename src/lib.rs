@@ -38,7 +38,7 @@ pub use ringsmith_runtime::{
     AbortHandle, Activity, Backend, Caller, Calls, Communicator, Cuda, CudaBuffer, CudaBufferMut,
     CudaCommunicator, CudaGroup, CudaOp, CudaRegistered, Element, Host, HostCommunicator,
     HostGroup, HostRegistered, Invitation, Op, Options, Pending, PreMulSumOnDevice, ReduceOp, Sink,
-    Source, UniqueId, cudarc, float8, half,
+    Source, Store, UniqueId, cudarc, float8, half,
 };
 
 /// How a communicator chooses an algorithm for a call, and how to add your own.

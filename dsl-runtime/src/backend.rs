@@ -51,7 +51,7 @@ pub(crate) mod sealed {
 
     pub(crate) trait Backend: Sized + 'static {
         const NAME: &'static str;
-        /// Whether sends and receives can have a tag other than 0.
+        /// Whether sends and receives can have a tag other than 0, and receives any source.
         const HAS_TAGS: bool = false;
         const READS_GPU_MEMORY: bool = false;
         /// What a rank's communicators have in common, and buffers are lent to.
@@ -146,6 +146,9 @@ impl Lent {
 pub(crate) trait Algorithms<B: sealed::Backend>: Send {
     /// What runs `call`, given what all ranks are known to have in common.
     fn choose(&mut self, call: &Call, facts: Facts) -> Result<Candidate, Error>;
+
+    /// `call` is about to run as `candidate`. One that repeats an earlier call need not be noted.
+    fn note_run(&mut self, call: &Call, candidate: &Candidate);
 
     /// Whether a call is sure to get the same choice as an earlier one like it.
     fn repeats(&self) -> bool;

@@ -85,6 +85,8 @@ pub(crate) struct Transfer {
     pub(crate) tag: u32,
     /// Whether it is part of an all-to-all-v, which must not meet a send or receive.
     pub(crate) is_part: bool,
+    /// Whether it is a receive from any rank. Until it meets a message, `peer` means nothing.
+    pub(crate) is_from_any: bool,
 }
 
 impl Transfer {
@@ -97,7 +99,7 @@ impl Transfer {
         region: Region,
         data_type: DataType,
     ) -> Self {
-        Self { direction, peer, region, data_type, tag: 0, is_part: false }
+        Self { direction, peer, region, data_type, tag: 0, is_part: false, is_from_any: false }
     }
 
     /// The four bits on which its two ends must agree, besides their length.

@@ -39,7 +39,7 @@ pub use failure::AbortHandle;
 pub use host::{
     BorrowedWindow, Host, HostCommunicator, HostGroup, HostRegistered, HostWindow, Pending,
 };
-pub use job::{Invitation, UniqueId};
+pub use job::{Invitation, Store, UniqueId};
 pub use native::{ContextKey, Native, NativeCall, Peers};
 pub use options::Options;
 pub use request::Request;
@@ -59,7 +59,7 @@ pub mod internal {
         Gpus, Machine, Sound, is_in_rank_order, keeps_rank_order_by_default, tuning as usual_launch,
     };
     pub use crate::request::Series;
-    pub use crate::selection::{CandidateName, Row, TUNING_VARIABLE};
+    pub use crate::selection::{CandidateName, PLANS_VARIABLE, Row, TUNING_VARIABLE};
     pub use crate::sequence::Sequence;
     pub use ringsmith_compiler::internal::Tuning;
     pub use ringsmith_compiler::{DataType, Error};

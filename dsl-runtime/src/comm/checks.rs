@@ -156,6 +156,19 @@ impl<B: Backend> Engine<B> {
         self.executor.queue_transfer(Transfer { tag, ..transfer })
     }
 
+    pub(super) fn queue_receive_from_any(
+        &mut self,
+        tag: u32,
+        region: Region,
+        data_type: DataType,
+    ) -> Result<(), Error> {
+        if !B::HAS_TAGS {
+            return Err(Error::invalid(format!("on {}, a receive must name its source", B::NAME)));
+        }
+        let transfer = Transfer::new(Direction::Receive, self.member.rank(), region, data_type);
+        self.executor.queue_transfer(Transfer { tag, is_from_any: true, ..transfer })
+    }
+
     pub(super) fn queue_all_to_all_v(
         &mut self,
         input: (Region, &[Range<usize>]),

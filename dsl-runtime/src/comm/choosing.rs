@@ -27,7 +27,7 @@ impl<B: Backend> Communicator<B> {
         Ok(step(&mut engine.algorithms))
     }
 
-    /// The algorithms that calls choose from: at first, the built-ins.
+    /// The algorithms that calls choose from: at first, the built-ins and those of `RINGSMITH_PLANS`.
     pub fn algorithms(&self) -> Result<Collection<B>, Error> {
         self.engine.claim().map(|engine| engine.algorithms.collection().clone())
     }
@@ -35,6 +35,8 @@ impl<B: Backend> Communicator<B> {
     /// Replaces the algorithms that calls choose from, and drops all that was built from them. It
     /// waits for no other rank, but all must give the same ones between the same two calls, and
     /// not while a collective that was started is under way.
+    ///
+    /// The plans of `RINGSMITH_PLANS` are added at the end, unless their names are taken.
     pub fn set_algorithms(&self, algorithms: Collection<B>) -> Result<(), Error> {
         self.with_chooser(|chooser| chooser.set_collection(algorithms))
     }

@@ -168,6 +168,13 @@ impl<B: Backend> EngineRef<B> {
 }
 
 impl<B: Backend, S: Deref<Target = Slot<B>>> Claim<B, S> {
+    /// Returns the thread that must go on with the calls that are under way.
+    #[inline(always)]
+    fn release(&mut self) -> Option<Thread> {
+        self.engine.as_mut()?.end_group();
+        self.slot.put_back(self.engine.take()?)
+    }
+
     /// It never waits for another claim: two threads that call at once would not agree on an order
     /// with other ranks.
     #[inline(always)]
@@ -188,6 +195,11 @@ impl<B: Backend> Claim<B> {
     #[inline(always)]
     pub(super) fn is_from(&self, home: &Home<B>) -> bool {
         Arc::ptr_eq(&self.slot, &home.0)
+    }
+
+    /// Gives the engine back without waking its progress thread.
+    pub(crate) fn end_quietly(mut self) {
+        self.release();
     }
 
     pub(crate) fn engine_ref(&self) -> EngineRef<B> {
@@ -212,7 +224,6 @@ impl<B: Backend, S: Deref<Target = Slot<B>>> DerefMut for Claim<B, S> {
 impl<B: Backend, S: Deref<Target = Slot<B>>> Drop for Claim<B, S> {
     #[inline]
     fn drop(&mut self) {
-        self.end_group();
-        self.engine.take().and_then(|engine| self.slot.put_back(engine)).inspect(Thread::unpark);
+        self.release().inspect(Thread::unpark);
     }
 }

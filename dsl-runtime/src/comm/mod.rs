@@ -5,6 +5,7 @@
 
 #![deny(unsafe_code)]
 
+mod agreement;
 #[expect(unsafe_code, reason = "vouches for the buffers that it has on loan")]
 mod batch;
 mod caller;
@@ -12,6 +13,8 @@ mod calls;
 mod checks;
 mod choosing;
 mod claim;
+mod environment;
+mod front_end;
 mod measuring;
 mod raw;
 mod split;
@@ -93,8 +96,9 @@ impl<B: Backend> Communicator<B> {
 
     /// Returns once all ranks have joined.
     pub(crate) fn join_at(invitation: &Invitation, place: B::Place) -> Result<Self, Error> {
-        Self::open(Member::join(invitation, Origin::Invitation, B::NAME, &|| Ok(()))?, place)?
-            .tuned_from_env()
+        let keep_waiting = || invitation.keep_waiting();
+        Self::open(Member::join(invitation, Origin::Invitation, B::NAME, &keep_waiting)?, place)?
+            .configured_from_env()
     }
 
     pub(crate) fn open(mut member: Member, place: B::Place) -> Result<Self, Error> {

@@ -111,6 +111,7 @@ enum Operation<'a> {
     AllGatherV { input: u64, output: Cut<'a> },
     ReduceScatterV { input: Cut<'a>, output: u64 },
     Transfer { direction: Direction, buffer: u64, count: usize, peer: usize },
+    ReceiveFromAny { buffer: u64, count: usize },
     Barrier,
 }
 
@@ -250,6 +251,13 @@ impl<'a> RawCall<'a> {
         Self::new(Operation::Transfer { direction, buffer, count, peer }, data_type)
     }
 
+    /// Receives `count` elements from whichever rank sends first with its tag. Only the host can, and
+    /// [`Pending::source`](crate::Pending::source) says which rank it was. It fails if any rank dies, or
+    /// if all others have left.
+    pub fn recv_from_any(buffer: u64, count: usize, data_type: DataType) -> Self {
+        Self::new(Operation::ReceiveFromAny { buffer, count }, data_type)
+    }
+
     /// No rank gets past it before all have reached it.
     pub fn barrier() -> Self {
         Self::new(Operation::Barrier, DataType::U8)
@@ -279,7 +287,7 @@ impl<'a> RawCall<'a> {
     }
 
     pub(crate) fn is_collective(&self) -> bool {
-        !matches!(self.operation, Operation::Transfer { .. })
+        !matches!(self.operation, Operation::Transfer { .. } | Operation::ReceiveFromAny { .. })
     }
 
     /// Checks it, and queues what the typed methods would. After an error, nothing of it is queued.
@@ -331,6 +339,10 @@ impl<'a> RawCall<'a> {
             Operation::Transfer { direction, buffer, count, peer } => {
                 let buffer = region("buffer", buffer, Some(count), data_type)?;
                 engine.queue_transfer(direction, (peer, tag), buffer, data_type)
+            }
+            Operation::ReceiveFromAny { buffer, count } => {
+                let buffer = region("buffer", buffer, Some(count), data_type)?;
+                engine.queue_receive_from_any(tag, buffer, data_type)
             }
             Operation::Barrier => engine.executor.queue_barrier(),
         }

@@ -35,7 +35,7 @@ impl HostCommunicator {
     ///
     /// `InvalidArgument` unless there are from 1 to 4,096, and `System` if their memory cannot be had.
     pub fn for_threads(ranks: usize) -> Result<Vec<Self>, Error> {
-        Self::all_tuned_from_env(Self::untuned_for_threads(ranks)?)
+        Self::all_configured_from_env(Self::untuned_for_threads(ranks)?)
     }
 
     pub(super) fn untuned_for_threads(ranks: usize) -> Result<Vec<Self>, Error> {

@@ -78,6 +78,27 @@ impl HostCommunicator {
         Ok(Started::launch(&mut [claim], lent)?.keeping(vec![()]))
     }
 
+    /// As [`start_raw`](Self::start_raw), for a caller that goes straight on to wait. It saves waking
+    /// the communicator's thread, so nothing need move until the calls are waited for.
+    ///
+    /// Unlike [`call_raw`](Self::call_raw), that wait can be cut into slices, and lets other threads
+    /// make calls meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// As for `start_raw`.
+    ///
+    /// # Errors
+    ///
+    /// As for `start_raw`.
+    pub unsafe fn start_raw_lazily(&self, calls: &[RawCall<'_>]) -> Result<Pending, Error> {
+        let mut claim = self.queue_raw(calls)?;
+        // SAFETY: the claim has only these calls, whose buffers the caller lends until they have ended.
+        let started = Started::launch(std::slice::from_mut(&mut claim), unsafe { Lent::new() })?;
+        claim.end_quietly();
+        Ok(started.keeping(vec![()]))
+    }
+
     /// Makes `calls` as one group, on this thread, and returns when they have ended.
     ///
     /// # Safety

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};
 use smallvec::SmallVec;
 
@@ -66,6 +67,12 @@ impl<T> Pending<T> {
     pub fn test(&self) -> Result<bool, Error> {
         self.generation.check()?;
         self.completion.outcome()
+    }
+
+    /// The rank whose message a [receive from any rank](crate::RawCall::recv_from_any) has met. If
+    /// there are several such receives, it is that of the last to meet one.
+    pub fn source(&self) -> Option<usize> {
+        self.completion.source().map(Rank::index)
     }
 
     /// Waits for at most `longest`, and says whether the calls have finished. If not, they go on.

@@ -6,9 +6,10 @@ use std::time::Duration;
 use ringsmith_compiler::Error;
 
 use super::launcher::Launch;
+use super::lineage::Lineage;
 use super::rendezvous::{Hosts, Port, Rendezvous};
 use super::variables::Variables;
-use super::{UniqueId, ancestry};
+use super::{Store, UniqueId, ancestry};
 use crate::fabric::{RailScheduler, Settings, ThresholdScheduler};
 use crate::failure::DEFAULT_TIMEOUT;
 
@@ -32,6 +33,11 @@ pub struct Invitation {
     launcher: Option<&'static str>,
     pub(super) rendezvous: Rendezvous,
     pub(super) secret: Vec<u8>,
+    /// If there is one, it gives the rendezvous and the secret.
+    pub(super) store: Option<Arc<dyn Store>>,
+    job_ranks: Option<Vec<usize>>,
+    /// That of another communicator of this rank.
+    pub(super) relative: Option<Lineage>,
     pub(super) timeout: Duration,
     rails: Option<Vec<String>>,
     scheduler: Option<Arc<dyn RailScheduler>>,
@@ -44,6 +50,13 @@ impl Invitation {
         Self::at(Rendezvous::Id(id), id.secret().to_vec(), rank, ranks)
     }
 
+    /// For `rank` of the `ranks` that share `store`, on one host or several. They need no id, and no
+    /// rank listens on a port for the others.
+    pub fn through_store(store: Arc<dyn Store>, rank: usize, ranks: usize) -> Self {
+        let unnamed = Rendezvous::Named(String::new());
+        Self { store: Some(store), ..Self::at(unnamed, Vec::new(), rank, ranks) }
+    }
+
     fn at(rendezvous: Rendezvous, secret: Vec<u8>, rank: usize, ranks: usize) -> Self {
         Self {
             rank,
@@ -52,6 +65,9 @@ impl Invitation {
             launcher: None,
             rendezvous,
             secret,
+            store: None,
+            job_ranks: None,
+            relative: None,
             timeout: DEFAULT_TIMEOUT,
             rails: None,
             scheduler: None,
@@ -85,6 +101,13 @@ impl Invitation {
         let (host, job) = (host.to_owned(), String::new());
         let rendezvous = Rendezvous::Port(Port { host, port, hosts: Hosts::Unknown, job });
         Self { rendezvous, ..self }
+    }
+
+    /// Says that the communicator is part of a larger job, in which its ranks have these numbers.
+    /// Errors then give both numbers of the rank at fault.
+    #[must_use]
+    pub fn with_job_ranks(self, job_ranks: impl IntoIterator<Item = usize>) -> Self {
+        Self { job_ranks: Some(job_ranks.into_iter().collect()), ..self }
     }
 
     /// Sets this rank's rails, in place of `RINGSMITH_RAILS`. Each is an IP address, or libfabric's
@@ -137,6 +160,20 @@ impl Invitation {
     /// The bound on each wait.
     pub fn timeout(&self) -> Duration {
         self.timeout
+    }
+
+    pub(crate) fn keep_waiting(&self) -> Result<(), Error> {
+        self.store.as_ref().map_or(Ok(()), |store| store.keep_waiting())
+    }
+
+    pub(super) fn lineage(&self) -> Result<Lineage, Error> {
+        let job_ranks = self.job_ranks.as_deref();
+        if job_ranks.is_some_and(|all| all.len() != self.ranks) {
+            let message =
+                format!("each of the {} ranks needs one number in the whole job", self.ranks);
+            return Err(Error::invalid(message));
+        }
+        Ok(self.relative.clone().unwrap_or_default().relative(job_ranks.unwrap_or_default()))
     }
 
     /// What it was given, or else what the variables say.

@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
-use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
+use ringsmith_compiler::{Error, ErrorKind};
 
-use super::Job;
 use super::trace::{Identity, TraceFile};
+use super::{Job, list_ranks};
 
 /// One rank's. By default it is that of a whole job.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Lineage {
     /// Each rank's number in the whole job, unless this is that.
     job_ranks: Option<Vec<Rank>>,
@@ -35,6 +35,14 @@ impl Lineage {
     pub(super) fn split(&self, ranks: &[usize]) -> Self {
         let job_ranks = ranks.iter().map(|&rank| self.job_rank(Rank(rank as u32))).collect();
         Self { job_ranks: Some(job_ranks), family: self.family.clone() }
+    }
+
+    /// That of another communicator of the same rank, whose ranks have these numbers in the whole job.
+    pub(super) fn relative(&self, job_ranks: &[usize]) -> Self {
+        let is_renumbered = !job_ranks.iter().copied().eq(0..job_ranks.len());
+        let job_ranks =
+            is_renumbered.then(|| job_ranks.iter().map(|&it| Rank(it as u32)).collect());
+        Self { job_ranks, family: self.family.clone() }
     }
 
     /// Adds `job`, whose lineage this is. The first gives the family its name, and opens its trace.
@@ -83,10 +91,26 @@ impl Lineage {
 
     /// Adds the number that the rank at fault has in the whole job.
     pub(super) fn explain(&self, error: Error) -> Error {
-        let Some(rank) = error.rank().filter(|_| self.job_ranks.is_some()) else { return error };
-        let job_rank = self.job_rank(Rank(rank as u32));
-        let message =
-            format!("{error} (rank {rank} of this split is rank {job_rank} of the whole job)");
-        Error::new(error.kind(), message).blaming(rank)
+        let Some(job_ranks) = &self.job_ranks else { return error };
+        let note = match (error.rank(), error.kind()) {
+            (Some(rank), _) => {
+                format!(
+                    " (rank {rank} of this split is rank {} of the whole job)",
+                    self.job_rank(Rank(rank as u32))
+                )
+            }
+            (None, ErrorKind::Timeout) => {
+                format!(
+                    " (this split has {} of the whole job)",
+                    list_ranks(job_ranks.iter().map(|it| it.index()))
+                )
+            }
+            (None, _) => return error,
+        };
+        // A caller may have ended the job with an error that it had been given.
+        let message = error.to_string();
+        let explained =
+            Error::new(error.kind(), format!("{}{note}", message.trim_end_matches(&note)));
+        error.rank().into_iter().fold(explained, Error::blaming)
     }
 }

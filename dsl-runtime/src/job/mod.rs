@@ -30,6 +30,7 @@ mod secret;
 mod signature;
 mod space;
 mod status;
+mod store;
 mod trace;
 mod variables;
 mod wait_graph;
@@ -53,6 +54,7 @@ pub use ringsmith_topology::Cluster;
 pub(crate) use signature::{Exposure, Label, Operation, Refusals, Signature};
 pub(crate) use space::Lease;
 pub use status::{CallStatus, RankStatus, Status, WaitStatus};
+pub use store::Store;
 pub(crate) use trace::{Span, Track};
 pub(crate) use wait_graph::Waiter;
 
@@ -147,6 +149,11 @@ impl Job {
         self.trace_file().inspect(|(file, name)| file.add_call(*name, span));
     }
 
+    /// Makes the communicator that `invitation` is for one of this rank's relatives.
+    pub(crate) fn relate(&self, invitation: &mut Invitation) {
+        invitation.relative = Some(self.lineage.clone());
+    }
+
     pub(crate) fn rank(&self) -> Rank {
         self.rank
     }
@@ -238,6 +245,11 @@ impl Job {
         if is_first { self.own_view_of(error) } else { self.check().err().unwrap_or(error) }
     }
 
+    /// Adds the number that the rank at fault has in the whole job, if this is only a part of it.
+    pub(crate) fn with_job_rank(&self, error: Error) -> Error {
+        self.lineage.explain(error)
+    }
+
     /// The first time, it also logs the failure with this rank's last calls.
     #[cold]
     fn own_view_of(&self, failure: Error) -> Error {
@@ -312,6 +324,14 @@ impl Abort for Job {
         self.was_aborted_here.store(true, Relaxed);
         let message = format!("rank {} aborted the communicator", self.rank);
         self.fail(Error::new(ErrorKind::Aborted, message).blaming(self.rank.index()));
+    }
+
+    fn end_with(&self, error: Error) {
+        self.fail(error);
+    }
+
+    fn failure(&self) -> Option<Error> {
+        self.check().err()
     }
 }
 

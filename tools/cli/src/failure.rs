@@ -1,7 +1,6 @@
 //! Why a command failed, and the exit status that says so.
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use ringsmith::{Error, ErrorKind, Finding};
 
@@ -46,9 +45,9 @@ impl Failure {
         self
     }
 
-    pub(crate) fn report(&self) -> ExitCode {
+    pub(crate) fn report(&self) -> u8 {
         self.messages.iter().for_each(|message| tell(format_args!("error: {message}")));
-        ExitCode::from(self.status as u8)
+        self.status as u8
     }
 }
 

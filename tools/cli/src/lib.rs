@@ -9,10 +9,12 @@ mod dialect;
 mod doctor;
 mod failure;
 mod file;
+mod heap;
 mod list;
 mod machine;
 mod names;
 mod output;
+pub mod plans;
 mod run;
 mod show;
 mod simulate;
@@ -21,9 +23,10 @@ mod status;
 mod tune;
 mod verify;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser};
+use ringsmith_runtime::internal::{PLANS_VARIABLE, TUNING_VARIABLE};
 use tracing_subscriber::filter::LevelFilter;
 
 use failure::Failure;
@@ -46,6 +49,7 @@ Exit status:
 Environment:
   RINGSMITH_LOG               Logs to standard error: error, warn, info, debug or trace
   RINGSMITH_TRACE             A folder to which each rank writes its calls, for Perfetto
+  RINGSMITH_PLANS             A plan file, or a folder of them, that communicators load
   RINGSMITH_TUNING            A table from `ringsmith tune`, which `bench` follows
   RINGSMITH_KERNEL_COPIES     0 keeps ranks from trying process_vm_readv
 
@@ -100,20 +104,22 @@ enum Command {
 
 impl CommandLine {
     /// Whether it runs no collective, whose buffers would have to be like anyone's.
-    pub fn only_handles_plans(&self) -> bool {
+    fn only_handles_plans(&self) -> bool {
         use Command::{Build, Show, Simulate, Verify};
         matches!(self.command, Build(_) | Verify(_) | Show(_) | Simulate(_))
     }
 
-    /// An outdated table must not stand in the way of a new one, or of jobs made up for a check.
-    pub fn ignores_tuning_table(&self) -> bool {
+    /// An outdated table or plan must not stand in the way of a new table, or of jobs made up for a check.
+    fn ignores_environment(&self) -> bool {
         matches!(self.command, Command::Tune(_) | Command::Doctor)
     }
 
     /// Carries it out, and reports any failure.
-    pub fn run(&self) -> ExitCode {
+    fn run(&self) -> u8 {
         let out = &mut std::io::stdout().lock();
-        let result = start_logging().and_then(|()| match &self.command {
+        let is_logged = std::env::var_os("RINGSMITH_LOG").is_some();
+        let logging = if is_logged { start_logging("error") } else { Ok(()) };
+        let result = logging.map_err(Failure::unusable).and_then(|()| match &self.command {
             Command::List => list::list(out),
             Command::Build(arguments) => build::build(arguments, out),
             Command::Verify(arguments) => verify::verify(arguments, out),
@@ -126,16 +132,41 @@ impl CommandLine {
             Command::Doctor => doctor::doctor(out),
             Command::Completions(arguments) => completions::write(arguments, Self::command(), out),
         });
-        result.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+        result.map_or_else(|failure| failure.report(), |()| 0)
     }
 }
 
-fn start_logging() -> Result<(), Failure> {
-    let Ok(level) = std::env::var("RINGSMITH_LOG") else { return Ok(()) };
-    let level: LevelFilter =
-        level.parse().map_err(|error| Failure::unusable(format!("RINGSMITH_LOG: {error}")))?;
+/// Sets up the process, runs the command, and returns its exit status. `arguments` start with its name.
+///
+/// # Safety
+///
+/// No other thread may exist.
+pub unsafe fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command_line = CommandLine::parse_from(arguments);
+    if command_line.only_handles_plans() {
+        // SAFETY: there is no other thread yet.
+        unsafe { heap::tune_for_large_plans() };
+    }
+    if command_line.ignores_environment() {
+        for variable in [TUNING_VARIABLE, PLANS_VARIABLE] {
+            // SAFETY: there is no other thread yet.
+            unsafe { std::env::remove_var(variable) };
+        }
+    }
+    command_line.run()
+}
+
+/// Logs to standard error, at the level of `RINGSMITH_LOG` or else at `default`. Only the first call counts.
+///
+/// # Errors
+///
+/// A message, if the variable names no level.
+pub fn start_logging(default: &str) -> Result<(), String> {
+    let level = std::env::var("RINGSMITH_LOG").ok().filter(|level| !level.is_empty());
+    let level = level.as_deref().unwrap_or(default).parse();
+    let level: LevelFilter = level.map_err(|error| format!("RINGSMITH_LOG: {error}"))?;
     // It would report a closed standard error by printing there, which panics.
     let logger = tracing_subscriber::fmt().log_internal_errors(false);
-    logger.with_max_level(level).with_writer(std::io::stderr).init();
+    let _ = logger.with_max_level(level).with_writer(std::io::stderr).try_init();
     Ok(())
 }

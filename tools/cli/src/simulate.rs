@@ -87,6 +87,18 @@ pub(crate) fn simulate(arguments: &Arguments, out: &mut dyn Write) -> Result<(),
     Ok(())
 }
 
+/// What `--json` prints for one plan, lowering and size.
+pub(crate) fn json(
+    plan: &Plan,
+    topology: &str,
+    lowering: Lowering,
+    bytes: usize,
+) -> Result<String, Failure> {
+    let simulation = Machine::load(topology)?.simulate(plan, lowering, bytes)?;
+    let candidate = Candidate { name: plan.name().to_owned(), plan: plan.clone(), lowering };
+    Ok(report::json(&candidate, bytes, &simulation).to_string())
+}
+
 impl Arguments {
     fn sizes(&self) -> Result<Vec<usize>, Failure> {
         self.bytes.map_or_else(|| self.sizes.all(), |bytes| Ok(vec![bytes]))

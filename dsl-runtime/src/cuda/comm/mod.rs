@@ -73,7 +73,7 @@ impl CudaCommunicator {
     pub fn from_streams(
         streams: impl IntoIterator<Item = Arc<CudaStream>>,
     ) -> Result<Vec<Self>, Error> {
-        Self::all_tuned_from_env(Self::open_all(streams, Client::Communicator)?)
+        Self::all_configured_from_env(Self::open_all(streams, Client::Communicator)?)
     }
 
     /// Ranks open together, so each needs a thread for that.

@@ -7,12 +7,21 @@ use ringsmith_compiler::Error;
 
 use super::CudaCommunicator;
 use super::OpenGroup;
-use crate::RawCall;
 use crate::call::Region;
-use crate::cuda::driver::{CurrentContext, Stream};
+use crate::cuda::driver::{CurrentContext, Stream, untracked_stream};
+use crate::cuda::gpu::Gpu;
 use crate::cuda::registry::Lease;
+use crate::{Invitation, RawCall};
 
 impl CudaCommunicator {
+    /// As [`join`](Self::join), on the GPU of this number, for a caller whose calls bring their own streams.
+    /// It leaves the thread's context as it was, and does not wait for the GPU's other work as a new
+    /// stream of cudarc's does.
+    pub fn join_on_gpu(gpu: usize, invitation: &Invitation) -> Result<Self, Error> {
+        let (_fit, _context) = (Gpu::get(gpu)?, CurrentContext::save()?);
+        Self::join(untracked_stream(gpu)?, invitation)
+    }
+
     /// Puts `call` on `stream`, behind this rank's earlier calls on any stream. It may be captured.
     ///
     /// If its kernel gives up, it holds the stream until this rank is [aborted](Self::abort) or dropped,
@@ -47,6 +56,16 @@ impl CudaCommunicator {
         let engine = group.engine(self)?;
         engine.executor.raw = Some(on);
         call.queue(engine)
+    }
+
+    /// Whether any of this rank's calls is still on its stream. Unlike [`check`](Self::check), it also
+    /// answers after a failure, when that means that dropping the communicator may let a held stream go on.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidUsage` if the communicator is in use, and `Cuda` if the driver fails.
+    pub fn has_unfinished_calls(&self) -> Result<bool, Error> {
+        self.claim()?.executor.launches_end(|_| false).map(|have_ended| !have_ended)
     }
 
     /// Lets peers address `bytes` of this rank's own memory, so that calls within it can run with no

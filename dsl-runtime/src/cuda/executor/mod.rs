@@ -250,6 +250,7 @@ impl Executor<Cuda> for CudaExecutor {
             let message = "a native algorithm cannot take a scalar that is on the GPU";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
+        algorithms.note_run(&call, &candidate);
         self.push(call, candidate, submission);
         Ok(())
     }

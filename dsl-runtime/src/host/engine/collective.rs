@@ -1,5 +1,7 @@
 //! A collective call in a rank's queue, and what becomes of it if ranks make it in different ways.
 
+use std::cell::Cell;
+
 use ringsmith_compiler::{Error, ErrorKind, Lowering};
 
 use crate::backend::Algorithms;
@@ -19,6 +21,8 @@ pub(super) struct CollectiveCall {
     pub(super) candidate: Candidate,
     /// Whether a call that differs only in its addresses would be given the same choice.
     pub(super) is_repeatable: bool,
+    /// Whether selection has been told that its candidate runs.
+    pub(super) has_run: Cell<bool>,
 }
 
 impl CollectiveCall {
@@ -115,6 +119,7 @@ impl CollectiveCall {
         };
         let chosen = algorithms.choose(&self.arguments, self.facts());
         self.candidate = chosen.map_err(mismatch)?;
+        self.has_run.set(false);
         Ok(true)
     }
 }

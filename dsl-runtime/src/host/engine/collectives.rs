@@ -148,6 +148,9 @@ impl HostExecutor {
                 return self.transfers.post_parts(member, parts, done);
             }
         };
+        if !call.has_run.replace(true) {
+            algorithms.note_run(&call.arguments, &call.candidate);
+        }
         if let Some(call) = launched_plan(&self.queue) {
             return self.plans.start(member, &call);
         }

@@ -122,6 +122,8 @@ impl HostExecutor {
         if self.transfers.is_busy() {
             let done = |owner| self.submissions.note_transferred(owner);
             moved |= self.transfers.poll(member, finished, done)?;
+            let sources = self.transfers.drain_sources();
+            sources.for_each(|(owner, source)| self.submissions.note_source(owner, source));
         }
         // Calls end only when what they sent has left, since their caller may not be back soon.
         moved |= self.submissions.retire(finished, || job.flush_network());
@@ -132,7 +134,11 @@ impl HostExecutor {
     }
 
     fn needs(&self, member: &Member, rank: Rank) -> bool {
-        self.phase != Phase::Idle && member.call_needs(rank) || self.transfers.awaits(rank)
+        // A receive from any rank can do without one that has left, unless it was the last.
+        let spoils_any_source = || !member.job().has_left(rank) || member.is_last_one();
+        self.phase != Phase::Idle && member.call_needs(rank)
+            || self.transfers.awaits(rank)
+            || self.transfers.awaits_any_source() && spoils_any_source()
     }
 
     /// Where the plan that is running has stalled.
@@ -149,8 +155,8 @@ impl HostExecutor {
         let (need, awaited) = match (self.phase, self.stall()) {
             (Phase::Agreeing, _) => (Need::Call, member.silent()),
             (_, Some((stall, plan))) => (Need::Progress, RankSet::from_iter(stall.peer(plan))),
-            (Phase::Running, None) => (Need::Progress, self.transfers.awaited()),
-            (Phase::Idle, None) => (Need::Transfer, self.transfers.awaited()),
+            (Phase::Running, None) => (Need::Progress, self.transfers.awaited(member)),
+            (Phase::Idle, None) => (Need::Transfer, self.transfers.awaited(member)),
         };
         // A plan cannot deadlock, and it waits for more ranks than its stall shows.
         let is_all_there_is = !self.submissions.has_started() && need != Need::Progress;

@@ -80,8 +80,8 @@ impl HostExecutor {
     ) -> Result<(), Error> {
         let facts = Facts { in_place: Some(call.shape.in_place()), registered: tokens.is_some() };
         let (candidate, is_repeatable) = (algorithms.choose(&call, facts)?, algorithms.repeats());
-        let call =
-            CollectiveCall { arguments: LentCall::queued(call), tokens, candidate, is_repeatable };
+        let (arguments, has_run) = (LentCall::queued(call), false.into());
+        let call = CollectiveCall { arguments, tokens, candidate, is_repeatable, has_run };
         self.queue.push(Queued { signature: call.signature(), work: Work::Collective(call) });
         Ok(())
     }

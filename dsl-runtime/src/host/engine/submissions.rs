@@ -6,6 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::Rank;
 
 /// Whose a send or a receive is.
 #[derive(Clone, Copy, PartialEq)]
@@ -82,6 +83,12 @@ impl Submissions {
         left.into_iter().for_each(|left| *left -= 1);
     }
 
+    /// A receive of `owner`'s from any rank has met a message of `source`'s.
+    pub(super) fn note_source(&self, owner: Owner, source: Rank) {
+        let started = self.started.iter().find(|started| owner == Owner::Started(started.number));
+        started.inspect(|started| started.completion.lock().source = Some(source));
+    }
+
     /// Ends those that are done, if `may_end`, and returns whether there were any.
     #[inline(always)]
     pub(super) fn retire(&mut self, finished: u64, may_end: impl FnOnce() -> bool) -> bool {
@@ -123,11 +130,12 @@ pub(in crate::host) struct Completion {
 struct State {
     engines_left: usize,
     outcome: Result<(), Error>,
+    source: Option<Rank>,
 }
 
 impl Completion {
     pub(in crate::host) fn new(engines: usize) -> Self {
-        let state = Mutex::new(State { engines_left: engines, outcome: Ok(()) });
+        let state = Mutex::new(State { engines_left: engines, outcome: Ok(()), source: None });
         Self { has_ended: (engines == 0).into(), state, ended: Condvar::new() }
     }
 
@@ -154,6 +162,10 @@ impl Completion {
     /// Whether they have ended, or else the first failure, but only once they all have.
     pub(in crate::host) fn outcome(&self) -> Result<bool, Error> {
         if self.has_ended() { self.lock().outcome.clone().map(|()| true) } else { Ok(false) }
+    }
+
+    pub(in crate::host) fn source(&self) -> Option<Rank> {
+        self.lock().source
     }
 
     /// Sleeps until they have ended. The engines' time-outs bound that, if `longest` does not.

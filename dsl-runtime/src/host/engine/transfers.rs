@@ -127,9 +127,19 @@ impl Transfers {
         self.messages.unfinished().any(|(other, _)| other == peer)
     }
 
-    /// All such peers.
-    pub(super) fn awaited(&self) -> RankSet {
-        self.messages.unfinished().map(|(peer, _)| peer).collect()
+    pub(super) fn awaits_any_source(&self) -> bool {
+        self.messages.awaits_any_source()
+    }
+
+    /// The peers that could end a wait.
+    pub(super) fn awaited(&self, member: &Member) -> RankSet {
+        let others =
+            member.all_ranks().filter(|&it| self.awaits_any_source() && it != member.rank());
+        self.messages.unfinished().map(|(peer, _)| peer).chain(others).collect()
+    }
+
+    pub(super) fn drain_sources(&mut self) -> impl Iterator<Item = (Owner, Rank)> {
+        self.messages.drain_sources()
     }
 
     /// Begins to wait for receivers to take what was sent, and returns how many those are. Nothing
@@ -140,10 +150,12 @@ impl Transfers {
     }
 
     pub(super) fn describe_wait(&self, rank: Rank) -> Option<String> {
-        self.messages.unfinished().next().map(|(peer, direction)| match direction {
+        let for_peer = self.messages.unfinished().next().map(|(peer, direction)| match direction {
             Direction::Send => format!("rank {rank} waited for rank {peer} to receive"),
             Direction::Receive => format!("rank {rank} waited for rank {peer} to send"),
-        })
+        });
+        let for_any = || format!("rank {rank} waited for any rank to send");
+        for_peer.or_else(|| self.awaits_any_source().then(for_any))
     }
 
     pub(super) fn abandon(&mut self) {

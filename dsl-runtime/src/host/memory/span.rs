@@ -220,6 +220,10 @@ impl LentTransfer {
         unsafe { &*slice(self.0.region) }
     }
 
+    pub(in crate::host) fn set_source(&mut self, peer: Rank) {
+        self.0.peer = peer;
+    }
+
     /// Puts `data` in a receive's buffer, from `offset` on. It must fit.
     pub(in crate::host) fn write(&mut self, offset: usize, data: &[u8]) {
         assert_eq!(self.0.direction, Direction::Receive);

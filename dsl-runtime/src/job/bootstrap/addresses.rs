@@ -85,7 +85,11 @@ pub(super) fn exchange_as_client(
     Ok(NetworkSetup { id, locations, addresses, endpoints, fabric })
 }
 
-fn open(rank: usize, fabric: &Settings, locations: &[Location]) -> Result<Box<Endpoints>, Error> {
+pub(super) fn open(
+    rank: usize,
+    fabric: &Settings,
+    locations: &[Location],
+) -> Result<Box<Endpoints>, Error> {
     Endpoints::open(fabric, &hosts_of(locations)).map(Box::new).map_err(|error| {
         let message = format!("rank {rank} cannot use the network: {error}");
         Error::new(error.kind(), message).blaming(rank)

@@ -62,6 +62,18 @@ impl Handshake<'_> {
         (self.keep_waiting)()
     }
 
+    /// What is wrong with another rank's hello, if it is not for this release and number of ranks.
+    pub(super) fn disagreement(&self, rank: usize, ranks: usize, build: &str) -> Option<String> {
+        let (own, expected, own_build) =
+            (self.invitation.rank(), self.invitation.ranks(), self.build);
+        if build != own_build {
+            return Some(format!("rank {rank} runs {build}, but rank {own} runs {own_build}"));
+        }
+        let message =
+            || format!("rank {rank} expects {ranks} ranks, but rank {own} expects {expected}");
+        (ranks != expected).then(message)
+    }
+
     /// The next message from `rank`.
     pub(super) fn receive(&self, rank: usize, connection: &Connection) -> Result<Message, Error> {
         loop {

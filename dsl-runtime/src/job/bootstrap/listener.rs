@@ -193,11 +193,11 @@ impl<'a> Listener<'a> {
             .transpose()
             .map_err(|()| out_of_descriptors("admit a rank"))
             .inspect_err(refuse)?;
-        let (rank, expected, own_build) = (rank as usize, self.clients.len(), self.handshake.build);
-        let problem = if build != own_build {
-            format!("rank {rank} runs {build}, but rank 0 runs {own_build}")
-        } else if ranks as usize != expected {
-            format!("rank {rank} expects {ranks} ranks, but rank 0 expects {expected}")
+        let (rank, expected) = (rank as usize, self.clients.len());
+        let problem = if let Some(problem) =
+            self.handshake.disagreement(rank, ranks as usize, &build)
+        {
+            problem
         } else if rank >= expected {
             format!("a process claims to be rank {rank} of {expected}")
         } else if self.clients[rank].is_some()

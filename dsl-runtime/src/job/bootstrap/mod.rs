@@ -3,7 +3,8 @@
 //! If some are on other hosts, it has them exchange [`addresses`] instead, and then the ranks of each
 //! host shake hands again with the first of them. A member is a process that proves that it knows the job's secret
 //! and, on the same host, is of the same user. Ranks that have only an id find a rank 0 on another host
-//! in the [`directory`] of the id's maker.
+//! in the [`directory`] of the id's maker. Ranks that have a [`store`] learn all that from it, and shake
+//! hands only within each host.
 
 mod addresses;
 mod challenge;
@@ -18,6 +19,7 @@ mod message;
 mod port;
 mod probe;
 mod server;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -66,6 +68,14 @@ pub(super) fn run(
         started: Instant::now(),
         keep_waiting,
     };
+    if let Some(store) = &invitation.store
+        && let Some(fabric) = handshake.fabric.take()
+    {
+        let id;
+        (id, setup) = store::meet(&handshake, &**store, fabric)?;
+        (handshake.rendezvous, handshake.secret) =
+            (Rendezvous::Named(id.name()), id.secret().to_vec());
+    }
     loop {
         if let Some(setup) = &setup {
             let locations = setup.effective_locations();

@@ -23,13 +23,13 @@ const MOST_ADDRESSES: usize = 64;
 const LONGEST_WAIT: Duration = Duration::from_millis(1300);
 
 /// The first rank of each host, unless there is only one.
-fn leaders(locations: &[Location]) -> Vec<usize> {
+pub(super) fn leaders(locations: &[Location]) -> Vec<usize> {
     let leaders = (0..locations.len()).filter(|&rank| usize::from(locations[rank].host) == rank);
     Some(Vec::from_iter(leaders)).filter(|all| all.len() > 1).unwrap_or_default()
 }
 
 /// Rails that the user has named are not tried. Neither are any if it cannot listen.
-fn listen(fabric: &Settings) -> (Option<TcpListener>, Vec<SocketAddr>) {
+pub(super) fn listen(fabric: &Settings) -> (Option<TcpListener>, Vec<SocketAddr>) {
     let listener = fabric.rails.is_empty().then(|| bind_everywhere(0).ok()).flatten();
     let port = listener.as_ref().and_then(|it| it.local_addr().ok()).map(|at| at.port());
     let ips =
@@ -38,7 +38,7 @@ fn listen(fabric: &Settings) -> (Option<TcpListener>, Vec<SocketAddr>) {
 }
 
 /// Those of `targets` that do not answer.
-fn unreached(mut targets: Vec<SocketAddr>) -> Vec<SocketAddr> {
+pub(super) fn unreached(mut targets: Vec<SocketAddr>) -> Vec<SocketAddr> {
     targets.truncate(MOST_ADDRESSES);
     // One that this host has too would lead here.
     let foreign = targets.iter().filter(|target| !interfaces::is_of_this_host(target.ip()));
@@ -61,7 +61,7 @@ fn unreached(mut targets: Vec<SocketAddr>) -> Vec<SocketAddr> {
     targets
 }
 
-fn ips(addresses: &[SocketAddr]) -> Vec<IpAddr> {
+pub(super) fn ips(addresses: &[SocketAddr]) -> Vec<IpAddr> {
     addresses.iter().map(SocketAddr::ip).collect()
 }
 

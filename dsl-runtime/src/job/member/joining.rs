@@ -54,7 +54,7 @@ impl Member {
         let (rank, ranks) = (invitation.rank(), invitation.ranks());
         check_ranks(rank, ranks)?;
         let (lineage, start) = match origin {
-            Origin::Invitation => (Lineage::default(), Start::Invitation),
+            Origin::Invitation => (invitation.lineage()?, Start::Invitation),
             Origin::Split(lineage, setup) => (lineage, Start::Known(setup)),
         };
         let (SharedHost { segment, mut board, processes }, setup) =

@@ -43,6 +43,11 @@ impl Member {
         }
     }
 
+    /// Whether all other ranks were gone at the end of the last nap.
+    pub(crate) fn is_last_one(&self) -> bool {
+        self.departed.len() + 1 == self.ranks()
+    }
+
     /// As [`Sleeper::pause`](crate::sync::Sleeper::pause), and for no longer than its time-out or its
     /// network allows.
     pub(crate) fn pause(&mut self, longest_nap: Duration) -> Option<Duration> {

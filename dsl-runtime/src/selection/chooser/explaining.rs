@@ -69,7 +69,7 @@ impl<B: Backend> Chooser<B> {
 }
 
 /// They follow "chosen".
-fn words(by: ChosenBy) -> &'static str {
+pub(super) fn words(by: ChosenBy) -> &'static str {
     match by {
         ChosenBy::Caller => "by the caller",
         ChosenBy::Selector => "by the selector",

@@ -5,12 +5,16 @@ mod cache;
 mod explaining;
 mod invariance;
 mod order;
+mod reporting;
 #[cfg(test)]
 mod tests;
 
-use ringsmith_compiler::{Error, ErrorKind, Lowering, Plan};
+use std::sync::Arc;
 
-use super::{CandidateName, Collection, Description, Kind, TuningTable};
+use ringsmith_compiler::{Error, ErrorKind, Lowering, Plan};
+use rustc_hash::FxHashSet;
+
+use super::{CandidateName, Collection, Description, EnvironmentPlans, Kind, TuningTable};
 use crate::backend::Algorithms;
 use crate::call::Call;
 use crate::candidate::{Candidate, Facts, Launch};
@@ -19,6 +23,7 @@ use crate::native::{NativeCall, Peers};
 use crate::policy::{self, Machine, cuda};
 use crate::{Backend, Request};
 use cache::{Cache, Prepared, Variant};
+use reporting::KindOfCall;
 
 pub(crate) struct Chooser<B: Backend> {
     collection: Collection<B>,
@@ -26,12 +31,16 @@ pub(crate) struct Chooser<B: Backend> {
     ranks_per_node: usize,
     table: Option<TuningTable>,
     cache: Cache<B>,
+    /// They are in every collection that it is given.
+    environment: Option<Arc<EnvironmentPlans>>,
+    reported: FxHashSet<KindOfCall>,
 }
 
 impl<B: Backend> Chooser<B> {
     pub(crate) fn new(machine: Machine, ranks_per_node: usize) -> Self {
         let (collection, cache) = (Collection::new(), Cache::new());
-        Self { collection, machine, ranks_per_node, table: None, cache }
+        let (table, environment, reported) = Default::default();
+        Self { collection, machine, ranks_per_node, table, cache, environment, reported }
     }
 
     pub(crate) fn collection(&self) -> &Collection<B> {
@@ -39,8 +48,19 @@ impl<B: Backend> Chooser<B> {
     }
 
     /// Nothing that was chosen before may still be queued.
-    pub(crate) fn set_collection(&mut self, collection: Collection<B>) {
+    pub(crate) fn set_collection(&mut self, mut collection: Collection<B>) {
+        self.environment.iter().for_each(|environment| environment.add_to(&mut collection));
         (self.collection, self.cache) = (collection, Cache::new());
+        self.reported.clear();
+    }
+
+    pub(crate) fn environment(&self) -> Option<&Arc<EnvironmentPlans>> {
+        self.environment.as_ref()
+    }
+
+    pub(crate) fn set_environment(&mut self, environment: Option<Arc<EnvironmentPlans>>) {
+        self.environment = environment;
+        self.set_collection(self.collection.clone());
     }
 
     pub(crate) fn table(&self) -> Option<&TuningTable> {
@@ -82,13 +102,14 @@ impl<B: Backend> Chooser<B> {
 
     fn select(&mut self, request: &Request<'_>) -> Result<Candidate, Error> {
         if self.has_selectors() || request.options.algorithm().is_some() {
-            return self.decide(request);
+            return self.decide(request).inspect(|it| self.report_passed_over(request, it));
         }
         if let Some(known) = self.cache.choice(request) {
             return Ok(known.clone());
         }
         let candidate = self.decide(request)?;
         self.warn_if_unordered(request, &candidate);
+        self.report_passed_over(request, &candidate);
         self.cache.keep_choice(request, candidate.clone());
         Ok(candidate)
     }
@@ -188,6 +209,10 @@ impl<B: Backend> Algorithms<B> for Chooser<B> {
             Some(plan) => self.adopt(plan, &request),
             None => self.select(&request),
         }
+    }
+
+    fn note_run(&mut self, call: &Call, candidate: &Candidate) {
+        self.report_run(call, candidate);
     }
 
     #[inline(always)]

@@ -1,22 +1,15 @@
-//! Sends and receives, on a FIFO of their own for each pair of ranks.
-//!
-//! A message is a header and then its data in tiles. Messages leave in the order in which they were
-//! posted. One that has no receive yet stays in the FIFO, unless some other receive from its sender
-//! waits. Then it is *unexpected*, and is copied aside so that later ones can arrive.
+//! The messages between this rank and one peer.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use bytemuck::{Pod, Zeroable};
+use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
-use ringsmith_compiler::{Error, ErrorKind};
-use rustc_hash::FxHashMap;
 
-use super::DEFAULT_TUNING;
-use super::memory::{Fifo, LentTransfer, Receiver, Sender, fifo_tuning};
 use crate::call::{Direction, Transfer};
+use crate::host::memory::{LentTransfer, Receiver, Sender};
 use crate::job::{Job, Member, Span, Track, uptime};
-use crate::shared::PAGE;
 use crate::trying::Trying;
 
 /// The tag of the parts of an all-to-all-v, which no caller can give.
@@ -34,23 +27,29 @@ fn tag_of(transfer: &Transfer) -> u64 {
     if transfer.is_part { PART } else { transfer.tag.into() }
 }
 
-/// Each transfer has an owner `O`, which is told when it is done.
-pub(super) struct Messages<O> {
-    /// Where in the job's memory the FIFOs are, by sender and then receiver. Each is allocated when
-    /// first used.
-    start: u64,
-    capacity: usize,
-    links: Vec<Link<O>>,
-    /// Positions in `links`: of each peer's, and of those that have transfers.
-    by_peer: FxHashMap<Rank, usize>,
-    busy: Vec<usize>,
+/// A transfer that has no link yet.
+pub(super) struct Unposted<O> {
+    pub(super) transfer: LentTransfer,
+    pub(super) owner: O,
+    /// A message meets the receive with the lowest.
+    pub(super) number: u64,
 }
 
-struct Link<O> {
-    peer: Rank,
-    sender: Option<Sender>,
-    receiver: Option<Receiver>,
-    sends: VecDeque<Posted<O>>,
+/// The receives from any rank.
+pub(super) struct AnySource<O> {
+    /// Those that have met no message.
+    pub(super) waiting: VecDeque<Unposted<O>>,
+    /// Whose has met which rank's message, until the owners are told.
+    pub(super) met: Vec<(O, Rank)>,
+}
+
+pub(super) struct Link<O> {
+    pub(super) peer: Rank,
+    /// Whether it is among those that are polled.
+    pub(super) is_busy: bool,
+    pub(super) sender: Option<Sender>,
+    pub(super) receiver: Option<Receiver>,
+    pub(super) sends: VecDeque<Posted<O>>,
     /// The bytes that have left of the first send, once its header has.
     sent: Option<usize>,
     /// Those that have met no message.
@@ -60,20 +59,21 @@ struct Link<O> {
     /// Whole ones, oldest first.
     unexpected: VecDeque<Unexpected>,
     /// Whom to tell when the peer has taken all that was sent.
-    flush: Option<O>,
+    pub(super) flush: Option<O>,
     /// The uptime at which the peer was last known to be alive.
     alive_at: Duration,
     /// In a traced job: the time spent moving data, and the transfers that are yet to be written.
-    moving: Duration,
+    pub(super) moving: Duration,
     ended: Vec<Timing>,
 }
 
 /// A transfer for the trace, with its link's `moving` when it was posted.
 type Timing = (Span, Duration);
 
-struct Posted<O> {
+pub(super) struct Posted<O> {
     transfer: LentTransfer,
     owner: O,
+    number: u64,
     timing: Option<Box<Timing>>,
 }
 
@@ -94,130 +94,13 @@ enum Arriving<O> {
     Unexpected(Unexpected),
 }
 
-fn stride(capacity: usize) -> usize {
-    Fifo::bytes(capacity).next_multiple_of(PAGE as usize)
-}
-
-impl<O: Copy> Messages<O> {
-    pub(super) fn new(member: &mut Member) -> Self {
-        let capacity = fifo_tuning(member.job(), member.ranks()).fifo_bytes;
-        let start = member.reserve(member.ranks().pow(2) * stride(capacity));
-        Self { start, capacity, links: Vec::new(), by_peer: FxHashMap::default(), busy: Vec::new() }
-    }
-
-    #[inline]
-    pub(super) fn is_busy(&self) -> bool {
-        !self.busy.is_empty()
-    }
-
-    /// Puts `transfer` behind the others of its peer, direction and tag.
-    pub(super) fn post(
-        &mut self,
-        member: &Member,
-        transfer: LentTransfer,
-        owner: O,
-        done: &mut impl FnMut(O),
-    ) -> Result<(), Error> {
-        let (rank, peer) = (member.rank(), transfer.peer);
-        let at = *self.by_peer.entry(peer).or_insert_with(|| {
-            self.links.push(Link::new(peer));
-            self.links.len() - 1
-        });
-        let open = |from: Rank, to: Rank| {
-            let place = (from.index() * member.ranks() + to.index()) * stride(self.capacity);
-            Fifo::of_job(member.job(), [from, to], self.capacity, self.start + place as u64)
-        };
-        let link = &mut self.links[at];
-        let was_busy = link.unfinished().is_some();
-        let (direction, posted) = (transfer.direction, link.record(member, transfer, owner));
-        match direction {
-            Direction::Send => {
-                link.check_alive(member.job())?;
-                if link.sender.is_none() {
-                    link.sender = Some(Sender::new(open(rank, peer)?));
-                }
-                link.sends.push_back(posted);
-            }
-            Direction::Receive => {
-                if link.receiver.is_none() {
-                    link.receiver = Some(Receiver::new(open(peer, rank)?));
-                }
-                link.expect(rank, posted, done)?;
-                link.trace(member.job());
-            }
-        }
-        if !was_busy && link.unfinished().is_some() {
-            self.busy.push(at);
-        }
-        Ok(())
-    }
-
-    /// Takes them all as far as they go, and returns whether any moved.
-    pub(super) fn advance(
-        &mut self,
-        member: &Member,
-        done: &mut impl FnMut(O),
-    ) -> Result<bool, Error> {
-        let (tile_bytes, mut moved) = (self.capacity / DEFAULT_TUNING.fifo_tiles, false);
-        for &at in &self.busy {
-            let link = &mut self.links[at];
-            let start = member.is_traced().then(Instant::now);
-            if link.send(tile_bytes, done) | link.receive(member.rank(), tile_bytes, done)? {
-                moved = true;
-                member.sleeper.wake([link.peer.index()]);
-                link.moving += start.map_or(Duration::ZERO, |start| start.elapsed());
-                link.trace(member.job());
-            }
-        }
-        if moved {
-            self.busy.retain(|&at| self.links[at].unfinished().is_some());
-        }
-        Ok(moved)
-    }
-
-    /// Has `owner` told for each peer that was sent anything, once that has taken it all. Returns how
-    /// many they are. No transfer may be under way.
-    pub(super) fn flush(&mut self, owner: O) -> usize {
-        for (at, link) in self.links.iter_mut().enumerate().filter(|(_, it)| it.sender.is_some()) {
-            link.flush = Some(owner);
-            self.busy.push(at);
-        }
-        self.busy.len()
-    }
-
-    /// Fails if a message has been set aside, since its sender takes it for received.
-    pub(super) fn check_all_received(&self, rank: Rank) -> Result<(), Error> {
-        let has_any = |link: &&Link<O>| !link.unexpected.is_empty() || link.arriving.is_some();
-        let Some(Link { peer, .. }) = self.links.iter().find(has_any) else { return Ok(()) };
-        let message =
-            format!("rank {rank} has closed without receiving a message from rank {peer}");
-        Err(Error::new(ErrorKind::Mismatch, message).blaming(rank.index()))
-    }
-
-    /// Each peer with which a transfer is under way, and its direction.
-    pub(super) fn unfinished(&self) -> impl Iterator<Item = (Rank, Direction)> {
-        let links = self.busy.iter().map(|&at| &self.links[at]);
-        links.filter_map(|link| Some((link.peer, link.unfinished()?)))
-    }
-
-    /// Drops every transfer. None may be posted after this.
-    pub(super) fn abandon(&mut self) {
-        self.busy.clear();
-        for link in &mut self.links {
-            link.sends.clear();
-            link.receives.clear();
-            link.unexpected.clear();
-            (link.arriving, link.flush) = (None, None);
-        }
-    }
-}
-
 impl<O: Copy> Link<O> {
-    fn new(peer: Rank) -> Self {
+    pub(super) fn new(peer: Rank) -> Self {
         let (sends, receives, unexpected, alive_at, moving, ended) = Default::default();
         let (sender, receiver, sent, arriving, flush) = (None, None, None, None, None);
         Self {
             peer,
+            is_busy: false,
             sender,
             receiver,
             sends,
@@ -233,7 +116,8 @@ impl<O: Copy> Link<O> {
     }
 
     /// The parts of an all-to-all-v are recorded with it.
-    fn record(&self, member: &Member, transfer: LentTransfer, owner: O) -> Posted<O> {
+    pub(super) fn record(&self, member: &Member, unposted: Unposted<O>) -> Posted<O> {
+        let Unposted { transfer, owner, number } = unposted;
         let signature = (!transfer.is_part).then(|| transfer.signature());
         signature.inspect(|signature| member.record_transfer(signature));
         let timing = signature.filter(|_| member.is_traced()).map(|signature| {
@@ -249,11 +133,39 @@ impl<O: Copy> Link<O> {
                 self.moving,
             ))
         });
-        Posted { transfer, owner, timing }
+        Posted { transfer, owner, number, timing }
+    }
+
+    /// Makes a receive from any rank into one from this peer.
+    pub(super) fn adopt(
+        &self,
+        member: &Member,
+        mut receive: Unposted<O>,
+        met: &mut Vec<(O, Rank)>,
+    ) -> Posted<O> {
+        receive.transfer.set_source(self.peer);
+        met.push((receive.owner, self.peer));
+        self.record(member, receive)
+    }
+
+    /// The tags of the messages that have been set aside, whole or in part.
+    pub(super) fn tags_set_aside(&self) -> impl Iterator<Item = u64> {
+        let arriving = self.arriving.iter().filter_map(|arriving| match arriving {
+            Arriving::Unexpected(message) => Some(message),
+            Arriving::Expected { .. } => None,
+        });
+        self.unexpected.iter().chain(arriving).map(|message| message.header.tag)
+    }
+
+    pub(super) fn abandon(&mut self) {
+        self.sends.clear();
+        self.receives.clear();
+        self.unexpected.clear();
+        (self.arriving, self.flush, self.is_busy) = (None, None, false);
     }
 
     /// All of a transfer's time in which its link moved nothing counts as waiting.
-    fn trace(&mut self, job: &Job) {
+    pub(super) fn trace(&mut self, job: &Job) {
         for (span, moving_before) in self.ended.drain(..) {
             let time = span.start.elapsed().unwrap_or_default();
             let working = time.min(self.moving - moving_before);
@@ -263,13 +175,13 @@ impl<O: Copy> Link<O> {
 
     /// A send that fits its FIFO would not wait, and so not find that its receiver has gone. Asking
     /// whether a process lives takes longer than a small send, so that is done once for each tick.
-    fn check_alive(&mut self, job: &Job) -> Result<(), Error> {
+    pub(super) fn check_alive(&mut self, job: &Job) -> Result<(), Error> {
         let now = uptime();
         let is_due = std::mem::replace(&mut self.alive_at, now) != now || job.has_left(self.peer);
         is_due.then(|| job.departure(self.peer)).flatten().map_or(Ok(()), Err)
     }
 
-    fn unfinished(&self) -> Option<Direction> {
+    pub(super) fn unfinished(&self) -> Option<Direction> {
         let is_receiving =
             !self.receives.is_empty() || matches!(self.arriving, Some(Arriving::Expected { .. }));
         let sending = (!self.sends.is_empty() || self.flush.is_some()).then_some(Direction::Send);
@@ -277,7 +189,7 @@ impl<O: Copy> Link<O> {
     }
 
     /// Gives `receive` the oldest unexpected message of its tag, or else lets it wait for one.
-    fn expect(
+    pub(super) fn expect(
         &mut self,
         rank: Rank,
         mut receive: Posted<O>,
@@ -305,7 +217,7 @@ impl<O: Copy> Link<O> {
     }
 
     /// Returns whether anything moved.
-    fn send(&mut self, tile_bytes: usize, done: &mut impl FnMut(O)) -> bool {
+    pub(super) fn send(&mut self, tile_bytes: usize, done: &mut impl FnMut(O)) -> bool {
         let (Some(sender), mut moved) = (&mut self.sender, false) else { return false };
         while let Some(Posted { transfer, .. }) = self.sends.front() {
             let data = transfer.bytes();
@@ -331,16 +243,17 @@ impl<O: Copy> Link<O> {
     }
 
     /// Returns whether anything moved.
-    fn receive(
+    pub(super) fn receive(
         &mut self,
-        rank: Rank,
+        member: &Member,
+        any_source: &mut AnySource<O>,
         tile_bytes: usize,
         done: &mut impl FnMut(O),
     ) -> Result<bool, Error> {
         let mut moved = false;
         loop {
             if self.arriving.is_none() {
-                self.arriving = self.take_header(rank)?;
+                self.arriving = self.take_header(member, any_source)?;
                 moved |= self.arriving.is_some();
             }
             let Some((receiver, arriving)) = self.receiver.as_mut().zip(self.arriving.as_mut())
@@ -362,13 +275,24 @@ impl<O: Copy> Link<O> {
         }
     }
 
-    fn take_header(&mut self, rank: Rank) -> Result<Option<Arriving<O>>, Error> {
-        let receiver = self.receiver.as_mut().filter(|_| !self.receives.is_empty());
-        let Some(receiver) = receiver else { return Ok(None) };
+    fn take_header(
+        &mut self,
+        member: &Member,
+        AnySource { waiting, met }: &mut AnySource<O>,
+    ) -> Result<Option<Arriving<O>>, Error> {
+        let is_awaited = !self.receives.is_empty() || !waiting.is_empty();
+        let Some(receiver) = self.receiver.as_mut().filter(|_| is_awaited) else { return Ok(None) };
         let Some(header) = receiver.peek(size_of::<Header>()) else { return Ok(None) };
-        let header: Header = bytemuck::pod_read_unaligned(header);
-        let first = self.receives.iter().position(|it| tag_of(&it.transfer) == header.tag);
-        let arriving = match first.and_then(|at| self.receives.remove(at)) {
+        let (header, rank): (Header, _) = (bytemuck::pod_read_unaligned(header), member.rank());
+        let own = self.receives.iter().position(|it| tag_of(&it.transfer) == header.tag);
+        let is_sooner =
+            |any: &Unposted<O>| own.is_none_or(|at| any.number < self.receives[at].number);
+        let any = waiting.iter().position(|it| tag_of(&it.transfer) == header.tag && is_sooner(it));
+        let receive = match any.and_then(|at| waiting.remove(at)) {
+            Some(receive) => Some(self.adopt(member, receive, met)),
+            None => own.and_then(|at| self.receives.remove(at)),
+        };
+        let arriving = match receive {
             Some(receive) => {
                 receive.transfer.check_sent(rank, header.bytes, header.type_number)?;
                 Arriving::Expected { receive, arrived: 0 }
@@ -377,7 +301,7 @@ impl<O: Copy> Link<O> {
             None if header.tag == PART => return Ok(None),
             None => Arriving::Unexpected(Unexpected { header, data: Vec::new() }),
         };
-        receiver.release(size_of::<Header>());
+        self.receiver.iter_mut().for_each(|receiver| receiver.release(size_of::<Header>()));
         Ok(Some(arriving))
     }
 }

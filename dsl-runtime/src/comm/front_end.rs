@@ -1,0 +1,34 @@
+//! What a binding to another language needs, so that its own checks and waits fail as ours do.
+
+use std::time::Duration;
+
+use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::Rank;
+
+use crate::job::list_ranks;
+use crate::{Backend, Communicator, Invitation};
+
+impl<B: Backend> Communicator<B> {
+    /// Makes `invitation` one for another communicator of this rank, as a split is. Waits are then
+    /// followed from one to the other, and both go in one trace.
+    #[must_use]
+    pub fn relate(&self, mut invitation: Invitation) -> Invitation {
+        self.job.relate(&mut invitation);
+        invitation
+    }
+
+    /// Has a collective call that its caller has found wrong take its place in the order, as one that
+    /// Ringsmith refuses does. Ranks that make that call get a `Mismatch` with the `reason`.
+    pub fn refuse(&self, reason: &str) -> Result<(), Error> {
+        self.engine.claim().map(|mut engine| engine.refuse(&Error::invalid(reason)))
+    }
+
+    /// The `Timeout` for a wait that the caller has bounded by itself. It names the rank at fault, and
+    /// ends nothing. Any thread may ask at any time.
+    pub fn explain_wait(&self, waited: Duration) -> Error {
+        let awaited = self.job.awaited();
+        let (rank, others) = (self.rank(), list_ranks(awaited.iter().map(Rank::index)));
+        let wait = format!("rank {rank} waited for {others}");
+        self.job.with_job_rank(self.job.timed_out(&wait, waited, awaited))
+    }
+}

@@ -1,0 +1,286 @@
+"""A group's calls on CUDA tensors, on the streams that PyTorch's NCCL backend would use.
+
+A blocking collective goes on the current stream, and any other call on a side stream that follows
+it. Messages have a communicator and a side stream for each peer and direction, so one that waits
+holds up only those that must come after it.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent import futures
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor, cuda
+from torch.distributed import DistBackendError
+from torch.futures import Future
+
+from ._batch import Batch
+from ._errors import ArgumentError
+from ._interrupts import Waiting
+from ._loopback import Loopback
+from ._membership import Membership
+from ._native import CudaCommunicator, CudaMemory, HostCommunicator, Plan
+from ._work import NO_TIMEOUT, BaseWork, given
+
+_LONGEST_NAP = 0.01
+
+
+class CudaCalls:
+    """Each communicator is made when it is first needed."""
+
+    def __init__(self, membership: Membership, relative: HostCommunicator, gpu: int) -> None:
+        self._membership = membership
+        self._relative = relative
+        self.gpu = gpu
+        self._lock = threading.Lock()
+        # By sender and receiver. That of the collectives has no key.
+        self._channels: dict[tuple[int, int] | None, _Channel] = {}
+        self._loopback = Loopback()
+
+    def _channel(self, ends: tuple[int, int] | None) -> _Channel:
+        with self._lock:
+            if ends not in self._channels:
+                ranks = list(ends or range(len(self._membership.job_ranks)))
+                membership = self._membership.of(ranks, f"cuda {ends}")
+                self._channels[ends] = _Channel(membership, self._relative, self.gpu)
+            return self._channels[ends]
+
+    def connect(self, plans: list[tuple[Plan, str]]) -> CudaCommunicator:
+        """That of the collectives, which takes over the `plans` that it has yet to be given."""
+        communicator = self._channel(None).connected()
+        while plans:
+            communicator.register(*plans.pop(0))
+        return communicator
+
+    def run(self, batch: Batch, is_async: bool, timeout: timedelta | None) -> BaseWork | None:
+        channel = self._channel(None)
+        if is_async:
+            return channel.start(batch)
+        channel.launch(batch, cuda.current_stream(self.gpu))
+        return None
+
+    def transfer(self, batch: Batch, tensor: Tensor, peer: int | None, sends: bool) -> BaseWork:
+        """As under NCCL, messages have no tags and meet their receives in order."""
+        rank = self._membership.rank
+        if peer is None:
+            raise ArgumentError("a receive into a CUDA tensor must name its source")
+        if peer == rank:
+            return self._loopback.post(tensor, sends)
+        # On its own communicator, the sender is rank 0 and the receiver rank 1.
+        if sends:
+            batch.send(tensor, 1, 0)
+        else:
+            batch.recv(tensor, 0, 0)
+        return self._channel((rank, peer) if sends else (peer, rank)).start(batch)
+
+    def allocate(self, size: int) -> Tensor:
+        communicator = self._channel(None).connected()
+        # Allocating frees what was dropped before, and knows nothing of the caller's own kernels.
+        self.drain(None)
+        with Waiting(communicator):
+            memory = communicator.allocate(size)
+        return torch.as_tensor(_Array(memory, size), device=torch.device("cuda", self.gpu))
+
+    def drain(self, timeout: timedelta | None) -> None:
+        """Waits on the host for the current stream, and for the collectives on any other."""
+        channel = self._channels.get(None)
+        for stream in [cuda.current_stream(self.gpu), *([channel.stream] if channel else [])]:
+            _poll(stream.record_event().query, list(self._channels.values()), timeout)
+
+    def for_each(self, action: Callable[[CudaCommunicator], None]) -> None:
+        """Does it to each communicator, now or once that is made. It raises the first failure."""
+        failures = []
+        for channel in list(self._channels.values()):
+            try:
+                channel.when_connected(action)
+            except DistBackendError as failure:
+                failures.append(failure)
+        if failures:
+            raise failures[0]
+
+    def close(self) -> None:
+        def close(communicator: CudaCommunicator) -> None:
+            with Waiting(communicator):
+                communicator.close()
+
+        self.for_each(close)
+
+
+class _Channel:
+    """A communicator, and the side stream of its calls.
+
+    It connects on a thread of its own. Ranks may begin with different peers, and each would
+    otherwise wait there for one that is waiting for another.
+    """
+
+    def __init__(self, membership: Membership, relative: HostCommunicator, gpu: int) -> None:
+        self._gpu = gpu
+        self.stream = cuda.Stream(gpu)
+        self._lock = threading.Lock()
+        self._communicator: futures.Future[CudaCommunicator] = futures.Future()
+        # What is to be done once it is connected, until all of that has been.
+        self._backlog: deque[Callable[[], None]] | None = deque()
+        self._caught_up = threading.Event()
+        # The works that keep tensors, since no stream has been made to wait for them.
+        self.unfinished: dict[CudaWork, None] = {}
+        connect = threading.Thread(
+            target=self._connect, args=[membership, relative], name="ringsmith-connect", daemon=True
+        )
+        connect.start()
+
+    def _connect(self, membership: Membership, relative: HostCommunicator) -> None:
+        ends_process = os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") != "0"
+        try:
+            joined = CudaCommunicator(membership.invitation(), relative, self._gpu, ends_process)
+            self._communicator.set_result(joined)
+        except Exception as failure:
+            self._communicator.set_exception(failure)
+        while step := self._next_in_backlog():
+            step()
+        self._caught_up.set()
+
+    def _next_in_backlog(self) -> Callable[[], None] | None:
+        with self._lock:
+            if self._backlog:
+                return self._backlog.popleft()
+            self._backlog = None
+            return None
+
+    def _defer(self, step: Callable[[], None]) -> bool:
+        with self._lock:
+            if self._backlog is not None:
+                self._backlog.append(step)
+            return self._backlog is not None
+
+    def connected(self) -> CudaCommunicator:
+        self._caught_up.wait()
+        return self._communicator.result()
+
+    def when_connected(self, action: Callable[[CudaCommunicator], None]) -> None:
+        def step() -> None:
+            if not self._communicator.exception():
+                action(self._communicator.result())
+
+        if not self._defer(lambda: _complete(futures.Future(), step)):
+            step()
+
+    def check(self) -> None:
+        if self._communicator.done():
+            self._communicator.result().check()
+
+    def launch(self, batch: Batch, stream: cuda.Stream) -> None:
+        communicator = self._communicator.result()
+        # The first call of a kind waits for the other ranks.
+        with Waiting(communicator):
+            communicator.enqueue(batch.calls, stream.cuda_stream)
+        with cuda.stream(stream):
+            batch.finish()
+
+    def start(self, batch: Batch) -> CudaWork:
+        is_captured = cuda.is_current_stream_capturing()
+        ready = cuda.current_stream(self._gpu).record_event()
+        work = CudaWork(self, batch)
+
+        def launch() -> cuda.Event:
+            self.stream.wait_event(ready)
+            self.launch(batch, self.stream)
+            return self.stream.record_event()
+
+        # A capture's events cannot be asked, and its graph has the memory.
+        if is_captured:
+            self.connected()
+        else:
+            self._sweep()
+            self.unfinished[work] = None
+        if not self._defer(lambda: _complete(work.launched, launch)):
+            _complete(work.launched, launch)
+            work.launched.result()
+        return work
+
+    def _sweep(self) -> None:
+        for work in list(self.unfinished):
+            if not work.has_passed():
+                return
+            work.release()
+
+
+class CudaWork(BaseWork):
+    def __init__(self, channel: _Channel, batch: Batch) -> None:
+        super().__init__(batch.outputs)
+        self._channel = channel
+        self._batch: Batch | None = batch
+        # The event after its calls.
+        self.launched: futures.Future[cuda.Event] = futures.Future()
+
+    def has_passed(self) -> bool:
+        """Whether the GPU is done with its tensors."""
+        launched = self.launched
+        return launched.done() and (launched.exception() is not None or launched.result().query())
+
+    def release(self) -> None:
+        self._batch = None
+        self._channel.unfinished.pop(self, None)
+
+    def has_succeeded(self) -> bool:
+        has_ended = self.launched.done() and self.launched.result().query()
+        self._channel.check()
+        return has_ended
+
+    def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
+        """Makes the current stream wait. The host waits too only if there is a time-out."""
+        if given(timeout):
+            _poll(self.has_succeeded, [self._channel], timeout)
+        # Even after a failure, so that nothing runs on the outputs if the caller goes on.
+        cuda.current_stream(self._channel.stream.device).wait_event(self.launched.result())
+        self.release()
+        self._channel.check()
+        return True
+
+    def get_future(self) -> Future[list[Tensor]]:
+        self.launched.result()
+        # A future makes its users' streams wait for the one on which it was completed.
+        with cuda.stream(self._channel.stream):
+            return super().get_future()
+
+
+def gpu_of(device: torch.device) -> int:
+    if device.type != "cuda":
+        raise ArgumentError(f"ringsmith takes tensors on the CPU and on CUDA, not on {device}")
+    return device.index
+
+
+class _Array:
+    """Memory as PyTorch takes it from another library. A tensor keeps this alive."""
+
+    def __init__(self, memory: CudaMemory, size: int) -> None:
+        self._memory = memory
+        data = (memory.address if size else 0, False)
+        self.__cuda_array_interface__ = {"shape": (size,), "typestr": "|u1", "data": data, "version": 2}
+
+
+def _complete(future: futures.Future[Any], step: Callable[[], object]) -> None:
+    try:
+        future.set_result(step())
+    except Exception as failure:
+        future.set_exception(failure)
+
+
+def _poll(is_done: Callable[[], bool], channels: list[_Channel], timeout: timedelta | None) -> None:
+    """The driver's own waits would never end on a stream that a failed call holds."""
+    since = time.monotonic()
+    while not is_done():
+        for channel in channels:
+            channel.check()
+        waited = time.monotonic() - since
+        if timeout and waited > timeout.total_seconds():
+            for channel in channels:
+                channel.when_connected(lambda communicator: communicator.time_out(timeout))
+            raise DistBackendError(f"ringsmith: a wait for the GPU has taken more than {timeout}")
+        time.sleep(min(waited / 8, _LONGEST_NAP))

@@ -1,0 +1,184 @@
+"""A group's calls on CPU tensors."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from queue import SimpleQueue
+
+import torch
+from torch import Tensor
+from torch.distributed import DistBackendError
+from torch.futures import Future
+
+from ._batch import Batch
+from ._interrupts import Waiting
+from ._membership import Membership
+from ._native import HostCommunicator
+from ._work import NO_TIMEOUT, BaseWork, given
+
+
+class HostCalls:
+    def __init__(self, membership: Membership, relative: HostCommunicator | None) -> None:
+        self.communicator = HostCommunicator(membership.invitation(), relative)
+        # A caller may drop a work at once, and its calls still need their tensors.
+        self.unfinished: set[HostWork] = set()
+        self._sweep_at = 0
+        self.futures = _FutureThread()
+
+    def run(self, batch: Batch, is_async: bool, timeout: timedelta | None) -> BaseWork | None:
+        if is_async:
+            return self._keep(HostWork(self, batch, timeout))
+        self.communicator.call(batch.calls, timeout)
+        batch.finish()
+        return None
+
+    def transfer(self, batch: Batch, peer: int | None, sends: bool) -> BaseWork:
+        return self._keep(TransferWork(self, batch, peer, sends))
+
+    def _keep(self, work: HostWork) -> HostWork:
+        self.unfinished.add(work)
+        # Less often when there are many, so that the cost for each stays the same.
+        if len(self.unfinished) > self._sweep_at:
+            self.sweep()
+        return work
+
+    def sweep(self) -> None:
+        """Finishes the works whose calls have ended."""
+        for work in self.unfinished.copy():
+            work.is_completed()
+        self._sweep_at = 2 * len(self.unfinished)
+
+    def allocate(self, size: int) -> Tensor:
+        with Waiting(self.communicator):
+            memory = self.communicator.allocate(size)
+        if not size:
+            return torch.empty(0, dtype=torch.uint8, device="cpu")
+        buffer = (ctypes.c_uint8 * size).from_address(memory.address)
+        buffer.owner = memory  # type: ignore[attr-defined]
+        return torch.frombuffer(buffer, dtype=torch.uint8)
+
+    def close(self, delivers: bool) -> None:
+        """If it `delivers`, it first waits for its collectives and sends, but not for receives."""
+        self.sweep()
+        works = self.unfinished.copy()
+        receives = {it for it in works if isinstance(it, TransferWork) and not it.sends}
+        try:
+            for work in works - receives if delivers else ():
+                work.wait()
+            with Waiting(self.communicator):
+                self.communicator.close(delivers and not receives)
+        finally:
+            self.communicator.close(False)
+            self.sweep()
+            self.futures.stop()
+
+
+class HostWork(BaseWork):
+    def __init__(self, calls: HostCalls, batch: Batch, timeout: timedelta | None) -> None:
+        super().__init__(batch.outputs)
+        self._calls = calls
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._future: Future[list[Tensor]] | None = None
+        # Before the batch, since dropping it waits for the calls that use that one's tensors.
+        self._pending = calls.communicator.start(batch.calls)
+        self._batch: Batch | None = batch
+
+    def has_succeeded(self) -> bool:
+        try:
+            if not self._pending.test():
+                return False
+        except DistBackendError:
+            self._calls.unfinished.discard(self)
+            raise
+        with self._lock:
+            if self._batch is not None:
+                self._batch.finish()
+                self._batch = None
+                self._calls.unfinished.discard(self)
+        return True
+
+    def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
+        self._pending.wait(given(timeout) or self._timeout)
+        return self.has_succeeded()
+
+    def get_future(self) -> Future[list[Tensor]]:
+        if self._future is not None:
+            return self._future
+        # `Future.set_exception` crashes DDP, but an error that a callback raises reaches it.
+        ended: Future[None] = Future()
+        failures: list[Exception] = []
+
+        def outputs(_: Future[None]) -> list[Tensor]:
+            if failures:
+                raise failures[0]
+            return self._outputs
+
+        def end() -> None:
+            try:
+                with Waiting(self._calls.communicator):
+                    self.wait()
+            except Exception as failure:
+                failures.append(failure)
+            ended.set_result(None)
+
+        future = self._future = ended.then(outputs)
+        if self.is_completed():
+            end()
+        else:
+            self._in_background(end)
+        return future
+
+    def _in_background(self, end: Callable[[], None]) -> None:
+        self._calls.futures.run(end)
+
+
+class TransferWork(HostWork):
+    def __init__(self, calls: HostCalls, batch: Batch, peer: int | None, sends: bool) -> None:
+        super().__init__(calls, batch, None)
+        self._peer = peer
+        self.sends = sends
+
+    def _source_rank(self) -> int:
+        source = self._pending.source if self._peer is None else self._peer
+        return -1 if source is None else source
+
+    def source_rank(self) -> int:
+        return self._source_rank()
+
+    def _in_background(self, end: Callable[[], None]) -> None:
+        # Unlike collectives, transfers end in any order.
+        threading.Thread(target=end, name="ringsmith-future", daemon=True).start()
+
+
+class _FutureThread:
+    """Ends the futures of collectives, in order, and so runs their callbacks."""
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="ringsmith-futures", daemon=True)
+
+    def run(self, end: Callable[[], None]) -> None:
+        # A callback that waits for a call of its own would otherwise wait for itself.
+        if threading.current_thread() is self._thread:
+            return end()
+        if self._thread.ident is None:
+            # Another thread may have started it meanwhile.
+            with suppress(RuntimeError):
+                self._thread.start()
+        self._queue.put(end)
+
+    def _work(self) -> None:
+        while end := self._queue.get():
+            end()
+            # It would keep the tensors until the next one comes.
+            del end
+
+    def stop(self) -> None:
+        self._queue.put(None)
+        if self._thread.is_alive() and threading.current_thread() is not self._thread:
+            self._thread.join()
