@@ -45,7 +45,9 @@ class Batch:
             # This may run on any thread, and autograd must see it no more than it sees the call.
             with torch.inference_mode():
                 for output, staged in self._copies:
-                    (output.data if type(output) in _PLAIN else output).copy_(staged.view(output.shape))
+                    (output.data if type(output) in _PLAIN else output).copy_(
+                        staged.view(output.shape)
+                    )
 
     def all_reduce(self, tensor: Tensor, op: ReduceOp) -> None:
         name, width = reduced_as(tensor.dtype)
@@ -169,7 +171,8 @@ class Batch:
         targets, sources = [self._write(it) for it in outputs], [self._read(it) for it in inputs]
         written = {it.untyped_storage().data_ptr() for it in targets}
         sources = [
-            self._copy_of(it) if it.untyped_storage().data_ptr() in written else it for it in sources
+            self._copy_of(it) if it.untyped_storage().data_ptr() in written else it
+            for it in sources
         ]
         self.calls.append(
             Call.all_to_all_v(*_scattered(sources, width), *_scattered(targets, width), name)
@@ -251,7 +254,9 @@ class Batch:
         return staged
 
     def _stage(self, output: Tensor, staged: Tensor) -> None:
-        if any(size > 1 and not step for size, step in zip(output.shape, output.stride(), strict=True)):
+        if any(
+            size > 1 and not step for size, step in zip(output.shape, output.stride(), strict=True)
+        ):
             raise ArgumentError("an output is an expanded tensor, whose elements share memory")
         self._copies.append((output, staged))
 
@@ -309,7 +314,9 @@ class Batch:
         """Each rank's part, from its number of rows. With no numbers, the parts are equal."""
         height = tensor.shape[0] if tensor.dim() else 1
         if not rows and height % self._ranks:
-            raise ArgumentError(f"the {role}'s {height} rows do not divide among {self._ranks} ranks")
+            raise ArgumentError(
+                f"the {role}'s {height} rows do not divide among {self._ranks} ranks"
+            )
         rows = rows or [height // self._ranks] * self._ranks
         if len(rows) != self._ranks or sum(rows) != height or min(rows) < 0:
             raise ArgumentError(

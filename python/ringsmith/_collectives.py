@@ -20,6 +20,7 @@ from torch.distributed import DistBackendError, ReduceOp
 from . import _cuda, _interrupts
 from ._batch import Batch, check_rank
 from ._cuda import CudaCalls
+from ._elements import operator
 from ._errors import ArgumentError
 from ._host import HostCalls
 from ._membership import Membership
@@ -47,7 +48,7 @@ class Collectives:
         self._rank, self._ranks = membership.rank, len(membership.job_ranks)
         _interrupts.listen()
         relative = _open[0]._host.communicator if _open else None
-        self._host = HostCalls(membership, relative)
+        self._host: HostCalls = HostCalls(membership, relative)
         self._cuda: CudaCalls | None = None
         self._lock = threading.Lock()
         # Those that the communicator for CUDA tensors has yet to be given.
@@ -64,9 +65,11 @@ class Collectives:
         return self._run(tensors, opts, lambda it: it.all_reduce(_only(tensors), opts.reduceOp))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Options) -> BaseWork | None:
-        return self._run(
-            tensors, opts, lambda it: [it.all_reduce(tensor, opts.reduceOp) for tensor in tensors]
-        )
+        def describe(batch: Batch) -> None:
+            for tensor in tensors:
+                batch.all_reduce(tensor, opts.reduceOp)
+
+        return self._run(tensors, opts, describe)
 
     def reduce(self, tensors: Tensors, opts: Options) -> BaseWork | None:
         return self._run(
@@ -96,18 +99,24 @@ class Collectives:
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options
     ) -> BaseWork | None:
-        return self._run(
-            inputs, opts, lambda it: [it.all_gather_single(*pair) for pair in _pairs(outputs, inputs)]
-        )
+        def describe(batch: Batch) -> None:
+            for output, input in _pairs(outputs, inputs):
+                batch.all_gather_single(output, input)
+
+        return self._run(inputs, opts, describe)
 
     def reduce_scatter(
         self, outputs: Tensors, inputs: list[Tensors], opts: Options
     ) -> BaseWork | None:
         return self._run(
-            outputs, opts, lambda it: it.reduce_scatter(_only(outputs), _only(inputs), opts.reduceOp)
+            outputs,
+            opts,
+            lambda it: it.reduce_scatter(_only(outputs), _only(inputs), opts.reduceOp),
         )
 
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Options) -> BaseWork | None:
+    def reduce_scatter_single(
+        self, output: Tensor, input: Tensor, opts: Options
+    ) -> BaseWork | None:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
     def reduce_scatter_single_coalesced(
@@ -129,7 +138,9 @@ class Collectives:
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options) -> BaseWork | None:
         return self._run(
-            outputs, opts, lambda it: it.scatter(_only(outputs), _only(inputs or [[]]), opts.rootRank)
+            outputs,
+            opts,
+            lambda it: it.scatter(_only(outputs), _only(inputs or [[]]), opts.rootRank),
         )
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options) -> BaseWork | None:
@@ -184,7 +195,7 @@ class Collectives:
         return work
 
     def _run(
-        self, tensors: Sequence[Tensor], opts: Options, describe: Callable[[Batch], object]
+        self, tensors: Sequence[Tensor], opts: Options, describe: Callable[[Batch], None]
     ) -> BaseWork | None:
         device = tensors[0].device if tensors else _CPU
         if device.type == "meta":
@@ -236,14 +247,14 @@ class Collectives:
         return self._on_gpu(tensor.device).transfer(batch, tensor, peer, sends)
 
     def _all_reduce_sparse(self, tensor: Tensor, opts: Options) -> BaseWork:
-        """Every rank gathers all entries and adds them up. It blocks, since the sizes come first."""
+        """Every rank gathers all entries and adds them. It blocks, since the sizes come first."""
         at_once: Any = torch.distributed.AllreduceOptions()
         at_once.asyncOp, at_once.timeout = False, opts.timeout
         own = tensor.detach().coalesce()
 
         def gather(part: Tensor, rows: list[int]) -> Tensor:
             def describe(batch: Batch) -> None:
-                if opts.reduceOp != ReduceOp.SUM:
+                if operator(opts.reduceOp, own.dtype) != "sum":
                     raise ArgumentError("a sparse tensor can only be summed")
                 batch.all_gather(whole.split(rows), part)
 
@@ -281,11 +292,14 @@ class Collectives:
             communicator.refuse(str(mistake))
             raise
         memory = calls.allocate(like.nbytes)
-        return like.new_empty(0, device=where).set_(memory.untyped_storage(), 0, like.shape)
+        tensor = like.new_empty(0, device=where)
+        return tensor.set_(memory.untyped_storage(), 0, like.shape, like.stride())
 
     def register(self, plan: Plan, name: str) -> None:
         if plan.ranks != self._ranks:
-            raise ArgumentError(f"`{name}` is for {plan.ranks} ranks, but the group has {self._ranks}")
+            raise ArgumentError(
+                f"`{name}` is for {plan.ranks} ranks, but the group has {self._ranks}"
+            )
         self._host.communicator.register(plan._native, name)
         self._plans.append((plan._native, name))
 

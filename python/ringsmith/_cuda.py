@@ -191,7 +191,8 @@ class _Channel:
         def launch() -> cuda.Event:
             self.stream.wait_event(ready)
             self.launch(batch, self.stream)
-            return self.stream.record_event()
+            event: cuda.Event = self.stream.record_event()
+            return event
 
         # A capture's events cannot be asked, and its graph has the memory.
         if is_captured:
@@ -262,7 +263,12 @@ class _Array:
     def __init__(self, memory: CudaMemory, size: int) -> None:
         self._memory = memory
         data = (memory.address if size else 0, False)
-        self.__cuda_array_interface__ = {"shape": (size,), "typestr": "|u1", "data": data, "version": 2}
+        self.__cuda_array_interface__ = {
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": data,
+            "version": 2,
+        }
 
 
 def _complete(future: futures.Future[Any], step: Callable[[], object]) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch.distributed import ReduceOp
 
@@ -57,8 +59,8 @@ def operator(op: ReduceOp, dtype: torch.dtype) -> str | torch.Tensor:
     name = _OPERATORS.get(op.op)  # type: ignore[attr-defined]
     if name is None:
         # Before PyTorch 2.14, only its pickled state has the factor.
-        _, factor = op.__getstate__()  # type: ignore[misc]
-        factor = torch.as_tensor(factor, dtype=torch.float64 if type(factor) is float else None)
+        state: Any = op.__getstate__()
+        factor = torch.as_tensor(state[1], dtype=torch.float64 if type(state[1]) is float else None)
         if factor.numel() != 1 or factor.is_complex():
             raise ArgumentError("a pre-multiplied sum takes one real factor")
         scalar: torch.Tensor = factor.detach().to(dtype.to_real()).reshape(1)

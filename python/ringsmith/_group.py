@@ -64,7 +64,9 @@ def collectives_of(group: dist.ProcessGroup | None) -> Collectives:
 class Group(dist.ProcessGroup):
     def __init__(self, collectives: Collectives) -> None:
         membership = collectives.membership
-        super().__init__(membership.store, membership.rank, len(membership.job_ranks))
+        # Before 2.14, a subclass cannot be given a store.
+        arguments: list[Any] = [membership.store, membership.rank, len(membership.job_ranks)]
+        super().__init__(*arguments if CAN_BE_SUBCLASSED else arguments[1:])
         self.collectives = collectives
         # Only the dispatcher runs a group's hooks.
         self._is_hooked = os.environ.get("TORCH_DIST_NAN_CHECK") == "1"
@@ -94,7 +96,7 @@ class Group(dist.ProcessGroup):
         super().register_post_hook(hook_id, hook)
         self._is_hooked = True
 
-    def split_group(  # type: ignore[override]
+    def split_group(
         self,
         new_ranks: list[int],
         timeout: timedelta | None = None,
@@ -133,6 +135,9 @@ class Group(dist.ProcessGroup):
 
         def _get_backend(self, device: torch.device) -> Any:
             return self
+
+        def get_group_store(self) -> dist.Store:
+            return self.collectives.membership.store
 
         def getGroupName(self) -> str:
             return self._name

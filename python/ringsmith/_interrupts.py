@@ -1,7 +1,7 @@
 """Lets Ctrl-C end a wait during which the main thread runs no Python.
 
-DDP waits for its futures in C++, and set-up waits for the other ranks in Rust. Python runs no signal
-handler there, but it does write each signal's number to its wake-up descriptor.
+DDP waits for its futures in C++, and set-up waits for the other ranks in Rust. Python runs no
+signal handler there, but it does write each signal's number to its wake-up descriptor.
 """
 
 from __future__ import annotations
@@ -59,7 +59,10 @@ def listen() -> None:
 def _watch(reader: int) -> None:
     while signals := os.read(reader, 256):
         # A program with a handler of its own may want to finish its step.
-        if signal.SIGINT in signals and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        if (
+            signal.SIGINT in signals
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        ):
             before = _waits.copy()
             time.sleep(_PATIENCE)
             for wait in before & _waits.copy():

@@ -96,7 +96,7 @@ def load(path: StrPath, *, in_place: bool = False, root: int | None = None) -> P
 
 
 def verify(path: StrPath) -> list[str]:
-    """Returns the faults of a `.rs` file or a plan file, each with its place, or none if it is sound.
+    """Returns the faults of a `.rs` file or a plan file, each with its place. A sound one has none.
 
     A file that cannot be read as either raises `PlanError`.
     """

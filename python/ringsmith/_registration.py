@@ -32,7 +32,8 @@ def _create(options: Any, _backend_options: object) -> Any:
     # Without its suffix, since a nightly build would count as older than its release.
     if TorchVersion(".".join(torch.__version__.split(".")[:2])) < OLDEST_TORCH:
         raise RuntimeError(
-            f"ringsmith works with PyTorch {OLDEST_TORCH} and later, but this is {torch.__version__}"
+            f"ringsmith works with PyTorch {OLDEST_TORCH} and later, "
+            f"but this is {torch.__version__}"
         )
     from . import _group
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::shell::{self, Profile, cargo};
-use crate::{api, assemble, cycles, mutate, package, primitives};
+use crate::{api, assemble, cycles, mutate, package, primitives, python};
 
 pub(crate) fn run() -> Result<()> {
     for arguments in [
@@ -17,6 +17,7 @@ pub(crate) fn run() -> Result<()> {
         shell::run(&mut cargo(arguments))?;
     }
     shell::run(cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-Dwarnings"))?;
+    python::lint()?;
     cycles::check()?;
     api::check()?;
     package::check()?;
@@ -27,6 +28,7 @@ pub(crate) fn run() -> Result<()> {
     for example in ["examples/native", "examples/train"] {
         shell::run(&mut Command::new(shell::build("ringsmith", Profile::AsTested, example)?))?;
     }
+    python::test(&python::Arguments::default())?;
     mutate::run("")?;
     shell::run(&mut cargo("run --release --example quickstart"))
 }

@@ -38,6 +38,12 @@ impl Executor {
     pub(crate) fn findings(&self) -> Result<String> {
         Ok(std::fs::read_to_string(self.file("findings"))?)
     }
+
+    pub(crate) fn check_no_findings(&self) -> Result<()> {
+        let findings = self.findings()?;
+        ensure!(findings.is_empty(), "the executor found:\n{findings}");
+        Ok(())
+    }
 }
 
 pub(crate) fn run(command: &[String]) -> Result<()> {
@@ -49,7 +55,5 @@ pub(crate) fn run(command: &[String]) -> Result<()> {
     let executor = Executor::build(Profile::Dev)?;
     eprintln!("CUDA is the PTX executor here, not a GPU");
     let ran = shell::run(executor.command(&program)?.args(arguments));
-    let findings = executor.findings()?;
-    ensure!(findings.is_empty(), "the executor found:\n{findings}");
-    ran
+    executor.check_no_findings().and(ran)
 }

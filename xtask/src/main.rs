@@ -12,6 +12,7 @@ mod mutate;
 mod outside;
 mod package;
 mod primitives;
+mod python;
 mod sass;
 mod shell;
 mod simulator;
@@ -37,6 +38,8 @@ enum Task {
         #[arg(long)]
         release: bool,
     },
+    /// Install the Python package with pip, and run its tests
+    Python(python::Arguments),
     /// Regenerate the device primitives' PTX
     Ptx,
     /// Assemble the built-ins with ptxas, and check registers, spills and access widths
@@ -106,6 +109,7 @@ fn main() -> Result<()> {
         Task::BenchSimulator(arguments) => simulator::run(&arguments),
         Task::BenchMacro => compile_time::inside_the_macro(),
         Task::BenchTuner { peer } => tuner::time(peer.as_deref()),
+        Task::Python(arguments) => python::test(&arguments),
         Task::Ptx => primitives::regenerate(),
         Task::Assemble { filter } => assemble::check(&filter),
         Task::Gpu { bundle } => gpu::run(bundle),

@@ -79,7 +79,9 @@ def test_every_type_and_operator_is_reduced(rank, ranks):
         equal(tensor, expected, msg=f"{dtype} {op}")
 
 
-@pytest.mark.parametrize("dtype", [torch.bool, torch.complex64, torch.float8_e4m3fnuz, torch.uint16])
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.complex64, torch.float8_e4m3fnuz, torch.uint16]
+)
 def test_any_type_is_moved(rank, ranks, dtype):
     outputs = [torch.empty(5, dtype=dtype) for _ in range(ranks)]
     dist.all_gather(outputs, data(rank, 5, dtype=dtype))
@@ -154,7 +156,10 @@ def test_all_to_all_with_uneven_splits(rank, ranks, lay, run):
     def part(sender, receiver):
         return data(sender * ranks + receiver, (sender + 2 * receiver) % 3, 2)
 
-    sent, expected = [part(rank, it) for it in range(ranks)], [part(it, rank) for it in range(ranks)]
+    sent, expected = (
+        [part(rank, it) for it in range(ranks)],
+        [part(it, rank) for it in range(ranks)],
+    )
     outputs = [lay(torch.empty_like(it)) for it in expected]
     run(dist.all_to_all, outputs, [lay(it) for it in sent])
     equal(outputs, expected)

@@ -7,7 +7,9 @@ import pytest
 import torch
 import torch.distributed as dist
 
-on_cpu = pytest.mark.skipif(os.environ.get("TEST_DEVICE") == "cuda", reason="NCCL's have no such thing")
+on_cpu = pytest.mark.skipif(
+    os.environ.get("TEST_DEVICE") == "cuda", reason="NCCL's have no such thing"
+)
 # More than any FIFO holds, so that a send cannot end before its receive begins.
 LARGE = 5_000_000
 

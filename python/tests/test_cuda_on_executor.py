@@ -1,0 +1,149 @@
+"""The path of CUDA tensors, on the PTX executor. `cargo xtask with-ptx-exec` puts that in place."""
+
+import os
+import signal
+import time
+from ctypes import byref, c_uint64, c_void_p
+from datetime import timedelta
+
+import pytest
+import ringsmith
+import torch.distributed as dist
+from executor import Gpu
+from launching import EXAMPLES, Job
+from ringsmith._native import Call
+
+pytestmark = pytest.mark.skipif("PTX_EXEC_REPORT" not in os.environ, reason="it needs the executor")
+EXECUTOR = {"PTX_EXEC_DEVICES": 3, "PTX_EXEC_BACKGROUND": 1, "PTX_EXEC_LOADS_WAIT": 1}
+# More than a peer's slots hold, so that a send cannot end before its receive begins.
+LARGE = 300_000
+
+
+def test_blocking_and_started_collectives_keep_their_order(tmp_path, capfd):
+    def program(rank, store):
+        gpu = Gpu(rank)
+        ringsmith.register(ringsmith.compile(EXAMPLES / "ring.rs", ranks=2))
+        tensor, whole = gpu.full(1000, rank + 1), gpu.full(2000, 0)
+        dist.all_reduce(tensor)
+        if rank == 1:
+            store.wait(["ahead"])
+        work = dist.all_reduce(tensor, async_op=True)
+        assert rank == 1 or not work.is_completed()
+        work.wait()
+        # Neither the call nor its wait has held up the host.
+        store.set("ahead", "yes")
+        dist.all_gather_into_tensor(whole, tensor)
+        assert gpu.read(whole) == {6}
+        with gpu.stream(gpu.Stream(rank)):
+            other = gpu.full(5000, rank + 1)
+            dist.all_reduce(other, dist.ReduceOp.MAX, async_op=True).wait()
+            assert gpu.read(other) == {2}
+        dist.destroy_process_group()
+
+    assert Job(tmp_path, 2, program, RINGSMITH_LOG="info", **EXECUTOR).succeeds()
+    assert "allreduce runs `ring`" in capfd.readouterr().err
+
+
+def test_each_peers_messages_advance_alone_and_meet_in_order(tmp_path):
+    def program(rank, store):
+        gpu, right, left = Gpu(rank), (rank + 1) % 3, (rank - 1) % 3
+        # Nobody answers this one until the end.
+        last = dist.irecv(late := gpu.full(1, 0), 1) if rank == 0 else None
+        first, second = gpu.full(LARGE, 0), gpu.full(7, 0)
+        works = [dist.isend(gpu.full(LARGE, rank), right)]
+        works += dist.batch_isend_irecv(
+            [
+                dist.P2POp(dist.isend, gpu.full(7, rank + 10), right),
+                dist.P2POp(dist.irecv, first, left),
+            ]
+        )
+        works.append(dist.irecv(second, left))
+        for work in works:
+            work.wait()
+        assert (gpu.read(first), gpu.read(second)) == ({left}, {left + 10})
+        if rank == 1:
+            store.wait(["received"])
+            dist.send(gpu.full(1, 5), 0)
+        if rank == 0:
+            store.set("received", "yes")
+            assert last.wait() and gpu.read(late) == {5}
+        dist.destroy_process_group()
+
+    assert Job(tmp_path, 3, program, **EXECUTOR).succeeds()
+
+
+def test_a_started_collective_is_captured(tmp_path):
+    def program(rank, store):
+        gpu, graph, replay = Gpu(rank), c_void_p(), c_void_p()
+        tensor, stream = gpu.full(100, 1), gpu.current_stream().handle
+        dist.all_reduce(tensor, async_op=True).wait()
+        gpu.call("cuStreamBeginCapture_v2", stream, 0)
+        dist.all_reduce(tensor, async_op=True).wait()
+        gpu.call("cuStreamEndCapture", stream, byref(graph))
+        gpu.call("cuGraphInstantiateWithFlags", byref(replay), graph, c_uint64(0))
+        for _ in range(3):
+            gpu.call("cuGraphLaunch", replay, stream)
+        dist.all_reduce(tensor, async_op=True).wait()
+        assert gpu.read(tensor) == {32}
+
+    assert Job(tmp_path, 2, program, **EXECUTOR).succeeds()
+
+
+def test_registered_memory_is_reduced(tmp_path):
+    def program(rank, store):
+        gpu = Gpu(rank)
+        _, communicator = dist.group.WORLD.collectives._on(gpu.arena.device)
+        memory = communicator.allocate(200_000)
+        gpu.twin.value, stream = memory.address, gpu.current_stream().cuda_stream
+        tensor = gpu.full(50_000, rank + 1)
+        communicator.enqueue([Call.all_reduce(memory.address, 50_000, "f32", "avg")], stream)
+        assert gpu.read(tensor) == {1.5}
+
+    assert Job(tmp_path, 2, program, **EXECUTOR).succeeds()
+
+
+def abandoned(rank, store):
+    """Rank 0's second call, which rank 1 never makes."""
+    gpu = Gpu(rank)
+    dist.all_reduce(tensor := gpu.full(10, 1))
+    assert gpu.read(tensor) == {2}
+    if rank == 1:
+        store.wait(["over"])
+        return gpu, None, None
+    dist.group.WORLD.set_timeout(timedelta(seconds=1))
+    return gpu, tensor, dist.all_reduce(tensor, async_op=True)
+
+
+def test_the_watchdog_ends_a_process_before_it_uses_a_failed_calls_output(tmp_path, capfd):
+    def program(rank, store):
+        gpu, tensor, work = abandoned(rank, store)
+        if rank == 0:
+            work.wait()
+            gpu.read(tensor)
+            store.set("stepped", "yes")
+
+    job = Job(tmp_path, 2, program, **EXECUTOR)
+    job.processes[0].join(120)
+    job.store.set("over", "yes")
+    assert job.finish() == [-signal.SIGABRT, 0] and not job.store.check(["stepped"])
+    assert "ringsmith: rank 0 waited for rank 1" in capfd.readouterr().err
+
+
+def test_a_failed_call_holds_its_stream_until_the_group_is_aborted(tmp_path):
+    def program(rank, store):
+        gpu, _, work = abandoned(rank, store)
+        if rank == 1:
+            return
+        with pytest.raises(dist.DistBackendError, match="waited for rank 1"):
+            work.wait(timedelta(seconds=100))
+        with pytest.raises(dist.DistBackendError):
+            work.wait()
+        behind, group = gpu.current_stream().record_event(), dist.group.WORLD
+        dist.destroy_process_group()
+        time.sleep(0.5)
+        assert not behind.query()
+        group.abort()
+        gpu.call("cuEventSynchronize", behind.handle)
+        store.set("over", "yes")
+
+    assert Job(tmp_path, 2, program, TORCH_NCCL_ASYNC_ERROR_HANDLING=0, **EXECUTOR).succeeds()
