@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The cases and the benchmark on a real GPU. `cargo xtask gpu` puts this beside the programs it runs.
 #
-#   gpu-suite.sh                 check, bench and sanitize, in at most 8 minutes
-#   gpu-suite.sh check|sanitize  that part alone
-#   gpu-suite.sh bench|sweep …   that part alone, with options of `ringsmith-suite bench`
+#   gpu-suite.sh                       check, torch, bench and sanitize, in at most 8 minutes
+#   gpu-suite.sh check|torch|sanitize  that part alone
+#   gpu-suite.sh bench|sweep …         that part alone, with options of `ringsmith-suite bench`
 #
 # A step that fails does not stop the next. Reports and plots go to the folder $OUT, or else here.
 set -uo pipefail
@@ -55,6 +55,22 @@ check() {
     "$bundle/ringsmith" bench allreduce --backend cuda -b 1K -e 1M -f 32 -n 2
 }
 
+# Two processes of the machine's own PyTorch, on CUDA tensors.
+torch() {
+  if ! python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
+    echo "PyTorch: skipped, none for CUDA is installed"
+    return
+  fi
+  local torchrun=(env "PYTHONPATH=$bundle/python" python3 -m torch.distributed.run --standalone --nproc-per-node 2)
+  step 60 "${torchrun[@]}" "$bundle/python/tests/on_gpu.py"
+  if python3 -c 'import pytest' 2>/dev/null; then
+    TEST_DEVICE=cuda step 150 "${torchrun[@]}" -m pytest --quiet --exitfirst -p no:cacheprovider \
+      "$bundle"/python/tests/ranks/test_{training,transfers,collectives}.py
+  else
+    echo "PyTorch's other cases: skipped, pytest is not installed"
+  fi
+}
+
 bench() {
   # Python may have NVIDIA's package of NCCL, as it does with PyTorch.
   local package
@@ -80,13 +96,14 @@ sanitize() {
 case ${1:-all} in
 all)
   check
+  torch
   bench --seconds 120
   sanitize
   ;;
-check | sanitize) "$1" ;;
+check | torch | sanitize) "$1" ;;
 bench) bench "${@:2}" ;;
 sweep) bench --sweep --seconds 460 "${@:2}" ;;
-*) failed+=("there is no part '$1': there are check, bench, sweep and sanitize") ;;
+*) failed+=("there is no part '$1': there are check, torch, bench, sweep and sanitize") ;;
 esac
 for failure in "${failed[@]}"; do
   echo "FAILED: $failure" >&2

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ._native import VERSION, FaultyPlanError, PlanError
+from ._options import Options
 from ._plans import Plan, Simulation, compile, load, verify
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "FaultyPlanError",
+    "Options",
     "Plan",
     "PlanError",
     "Simulation",

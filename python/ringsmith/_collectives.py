@@ -26,14 +26,17 @@ from ._host import HostCalls
 from ._membership import Membership
 from ._native import CudaCommunicator, HostCommunicator
 from ._native import Plan as NativePlan
+from ._options import Options
 from ._plans import Plan
 from ._work import BaseWork, JointWork, given
 
 Tensors = list[Tensor]
 _CPU = torch.device("cpu")
+_SUM: Any = ReduceOp.SUM
+_SUMMED_AT_ONCE = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 
 
-class Options(Protocol):
+class CallOptions(Protocol):
     """What the options of all operations have between them."""
 
     asyncOp: bool
@@ -59,31 +62,54 @@ class Collectives:
             util.Finalize(None, _close_all, exitpriority=0)
         _open.append(self)
 
-    def allreduce(self, tensors: Tensors, opts: Options) -> BaseWork | None:
+    def allreduce(self, tensors: Tensors, opts: CallOptions) -> BaseWork | None:
         if len(tensors) == 1 and tensors[0].is_sparse:
             return self._all_reduce_sparse(tensors[0], opts)
         return self._run(tensors, opts, lambda it: it.all_reduce(_only(tensors), opts.reduceOp))
 
-    def allreduce_coalesced(self, tensors: Tensors, opts: Options) -> BaseWork | None:
+    def sum_at_once(self, tensors: Tensors, opts: CallOptions) -> bool:
+        """Makes a blocking sum of one plain CPU tensor with no `Batch`, if that is the call."""
+        if (
+            opts.asyncOp
+            or type(tensors) is not list
+            or len(tensors) != 1
+            or self._coalesced is not None
+        ):
+            return False
+        tensor = tensors[0]
+        name = _SUMMED_AT_ONCE.get(tensor.dtype)
+        if not (name and type(tensor) is Tensor and tensor.is_cpu and opts.reduceOp == _SUM):
+            return False
+        # With an offset, a storage that has been freed would not give a null address.
+        if tensor.layout is not torch.strided or tensor.storage_offset() or tensor.is_neg():
+            return False
+        if not tensor.is_contiguous():
+            return False
+        self._host.communicator.sum(tensor.data_ptr(), tensor.numel(), name, given(opts.timeout))
+        return True
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: CallOptions) -> BaseWork | None:
         def describe(batch: Batch) -> None:
             for tensor in tensors:
                 batch.all_reduce(tensor, opts.reduceOp)
 
         return self._run(tensors, opts, describe)
 
-    def reduce(self, tensors: Tensors, opts: Options) -> BaseWork | None:
+    def reduce(self, tensors: Tensors, opts: CallOptions) -> BaseWork | None:
         return self._run(
             tensors, opts, lambda it: it.reduce(_only(tensors), opts.reduceOp, opts.rootRank)
         )
 
-    def broadcast(self, tensors: Tensors, opts: Options) -> BaseWork | None:
+    def broadcast(self, tensors: Tensors, opts: CallOptions) -> BaseWork | None:
         return self._run(tensors, opts, lambda it: it.broadcast(_only(tensors), opts.rootRank))
 
-    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Options) -> BaseWork | None:
+    def allgather(
+        self, outputs: list[Tensors], inputs: Tensors, opts: CallOptions
+    ) -> BaseWork | None:
         return self._run(inputs, opts, lambda it: it.all_gather(_only(outputs), _only(inputs)))
 
     def allgather_coalesced(
-        self, outputs: list[Tensors], inputs: Tensors, opts: Options
+        self, outputs: list[Tensors], inputs: Tensors, opts: CallOptions
     ) -> BaseWork | None:
         def describe(batch: Batch) -> None:
             for of_rank in outputs:
@@ -93,11 +119,13 @@ class Collectives:
 
         return self._run(inputs, opts, describe)
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Options) -> BaseWork | None:
+    def all_gather_single(
+        self, output: Tensor, input: Tensor, opts: CallOptions
+    ) -> BaseWork | None:
         return self._run([input], opts, lambda it: it.all_gather_single(output, input))
 
     def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Options
+        self, outputs: Tensors, inputs: Tensors, opts: CallOptions
     ) -> BaseWork | None:
         def describe(batch: Batch) -> None:
             for output, input in _pairs(outputs, inputs):
@@ -106,7 +134,7 @@ class Collectives:
         return self._run(inputs, opts, describe)
 
     def reduce_scatter(
-        self, outputs: Tensors, inputs: list[Tensors], opts: Options
+        self, outputs: Tensors, inputs: list[Tensors], opts: CallOptions
     ) -> BaseWork | None:
         return self._run(
             outputs,
@@ -115,12 +143,12 @@ class Collectives:
         )
 
     def reduce_scatter_single(
-        self, output: Tensor, input: Tensor, opts: Options
+        self, output: Tensor, input: Tensor, opts: CallOptions
     ) -> BaseWork | None:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
     def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Options
+        self, outputs: Tensors, inputs: Tensors, opts: CallOptions
     ) -> BaseWork | None:
         def describe(batch: Batch) -> None:
             for output, input in _pairs(outputs, inputs):
@@ -128,22 +156,24 @@ class Collectives:
 
         return self._run(inputs, opts, describe)
 
-    def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Options) -> BaseWork | None:
+    def gather(self, outputs: list[Tensors], inputs: Tensors, opts: CallOptions) -> BaseWork | None:
         return self._run(
             inputs, opts, lambda it: it.gather(_only(outputs or [[]]), _only(inputs), opts.rootRank)
         )
 
-    def gather_single(self, output: Tensor, input: Tensor, opts: Options) -> BaseWork | None:
+    def gather_single(self, output: Tensor, input: Tensor, opts: CallOptions) -> BaseWork | None:
         return self._run([input], opts, lambda it: it.gather_single(output, input, opts.rootRank))
 
-    def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options) -> BaseWork | None:
+    def scatter(
+        self, outputs: Tensors, inputs: list[Tensors], opts: CallOptions
+    ) -> BaseWork | None:
         return self._run(
             outputs,
             opts,
             lambda it: it.scatter(_only(outputs), _only(inputs or [[]]), opts.rootRank),
         )
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options) -> BaseWork | None:
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: CallOptions) -> BaseWork | None:
         return self._run(inputs, opts, lambda it: it.all_to_all(outputs, inputs))
 
     def all_to_all_single(
@@ -152,13 +182,13 @@ class Collectives:
         input: Tensor,
         output_rows: list[int],
         input_rows: list[int],
-        opts: Options,
+        opts: CallOptions,
     ) -> BaseWork | None:
         return self._run(
             [input], opts, lambda it: it.all_to_all_single(output, input, output_rows, input_rows)
         )
 
-    def barrier(self, opts: Options) -> BaseWork | None:
+    def barrier(self, opts: CallOptions) -> BaseWork | None:
         """Ranks meet on the host, once their earlier collectives have ended on either device."""
         if self._cuda is not None:
             self._cuda.drain(given(opts.timeout))
@@ -195,7 +225,7 @@ class Collectives:
         return work
 
     def _run(
-        self, tensors: Sequence[Tensor], opts: Options, describe: Callable[[Batch], None]
+        self, tensors: Sequence[Tensor], opts: CallOptions, describe: Callable[[Batch], None]
     ) -> BaseWork | None:
         device = tensors[0].device if tensors else _CPU
         if device.type == "meta":
@@ -246,7 +276,7 @@ class Collectives:
             return self._host.transfer(batch, peer, sends)
         return self._on_gpu(tensor.device).transfer(batch, tensor, peer, sends)
 
-    def _all_reduce_sparse(self, tensor: Tensor, opts: Options) -> BaseWork:
+    def _all_reduce_sparse(self, tensor: Tensor, opts: CallOptions) -> BaseWork:
         """Every rank gathers all entries and adds them. It blocks, since the sizes come first."""
         at_once: Any = torch.distributed.AllreduceOptions()
         at_once.asyncOp, at_once.timeout = False, opts.timeout
@@ -355,6 +385,10 @@ def _pairs(outputs: Tensors, inputs: Tensors) -> list[tuple[Tensor, Tensor]]:
 _open: list[Collectives] = []
 # A forked child must neither close nor drop them.
 _inherited: list[Collectives] = []
+
+
+def first_options() -> Options:
+    return _open[0].membership.options if _open else Options()
 
 
 def _close_all() -> None:

@@ -16,19 +16,23 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 from torch._C import _len_torch_dispatch_stack
+from torch._C._distributed_c10d import AllreduceOptions
 from torch.autograd import _profiler_enabled
 
 from ._backend import CAN_BE_SUBCLASSED, Backend, made
-from ._collectives import Collectives
+from ._collectives import Collectives, first_options
 from ._membership import Membership
 from ._operations import OPERATIONS, Operation
+from ._options import Options
 from ._registration import NAME
 from ._work import BaseWork
 
 _DEVICES = [torch.device("cpu"), torch.device("cuda")]
 
 
-def create(options: c10d._DistributedBackendOptions, has_others: bool) -> Group | Backend:
+def create(
+    options: c10d._DistributedBackendOptions, pg_options: object, has_others: bool
+) -> Group | Backend:
     """If the group `has_others` for some devices, this gives only a backend."""
     if has_others and not CAN_BE_SUBCLASSED:
         raise RuntimeError(
@@ -36,8 +40,10 @@ def create(options: c10d._DistributedBackendOptions, has_others: bool) -> Group 
             f"but this is {torch.__version__}"
         )
     job_ranks = options.global_ranks_in_group or list(range(options.group_size))
+    # A framework may pass those that it has for NCCL, which say nothing about results.
+    ours = pg_options if isinstance(pg_options, Options) else first_options()
     collectives = Collectives(
-        Membership(options.store, options.group_rank, job_ranks, options.timeout)
+        Membership(options.store, options.group_rank, job_ranks, options.timeout, ours)
     )
     if has_others:
         return Backend(collectives)
@@ -197,3 +203,17 @@ def _method(operation: Operation, name: str) -> Callable[..., Any]:
 for _operation in OPERATIONS:
     _old = _operation.old_name if not hasattr(dist.ProcessGroup, _operation.name) else None
     setattr(Group, _old or _operation.name, _method(_operation, _old or _operation.name))
+
+_allreduce = Group.allreduce
+
+
+def _allreduce_or_shortcut(self: Group, *arguments: Any, **keywords: Any) -> Any:
+    """Decoding waits for two small sums in every layer, each time with cold caches."""
+    if len(arguments) == 2 and not (self._is_hooked or _is_watched()):
+        tensors, opts = arguments
+        if type(opts) is AllreduceOptions and self.collectives.sum_at_once(tensors, opts):
+            return None
+    return _allreduce(self, *arguments, **keywords)
+
+
+Group.allreduce = _allreduce_or_shortcut  # type: ignore[method-assign]

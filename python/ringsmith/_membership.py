@@ -8,6 +8,7 @@ from datetime import timedelta
 from torch.distributed import PrefixStore, Store
 
 from ._native import Invitation
+from ._options import Options
 
 
 @dataclass
@@ -17,9 +18,11 @@ class Membership:
     # Each rank's number in the whole job.
     job_ranks: list[int]
     timeout: timedelta
+    options: Options
 
     def invitation(self) -> Invitation:
-        return Invitation(self.store, self.rank, self.job_ranks, self.timeout)
+        options = self.options.batch_invariant, self.options.wide_partials
+        return Invitation(self.store, self.rank, self.job_ranks, self.timeout, *options)
 
     def of(self, ranks: list[int], name: str) -> Membership:
         """That of some of its `ranks`, with this one among them, who meet under `name`."""

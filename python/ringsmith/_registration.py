@@ -25,7 +25,7 @@ def on_import_of_torch() -> None:
         register_backend()
 
 
-def _create(options: Any, _backend_options: object) -> Any:
+def _create(options: Any, pg_options: object) -> Any:
     import torch
     from torch.torch_version import TorchVersion
 
@@ -42,4 +42,4 @@ def _create(options: Any, _backend_options: object) -> Any:
     frame = inspect.currentframe()
     config = frame and frame.f_back and frame.f_back.f_locals.get("backend_config")
     has_others = bool(config and set(config.get_device_backend_map().values()) - {NAME})
-    return _group.create(options, has_others)
+    return _group.create(options, pg_options, has_others)

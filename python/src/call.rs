@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use pyo3::prelude::*;
 use ringsmith::raw::{RawCall, RawOp};
-use ringsmith::{DataType, Error, Operator};
+use ringsmith::{DataType, Error, Operator, Options};
 
 use crate::error::of_call;
 
@@ -57,7 +57,7 @@ impl From<RawCall<'static>> for Call {
 }
 
 impl Call {
-    pub(crate) fn all_raw<'a>(calls: &'a [Py<Self>]) -> Vec<RawCall<'a>> {
+    pub(crate) fn all_raw<'a>(calls: &'a [Py<Self>], options: &'a Options) -> Vec<RawCall<'a>> {
         let raw = |call: &'a Py<Self>| match &call.get().0 {
             Kind::Plain(call) => *call,
             Kind::AllToAllV { input, output, data_type } => {
@@ -70,7 +70,7 @@ impl Call {
                 RawCall::reduce_scatter_v(input.0, &input.1, *output, *data_type, *op)
             }
         };
-        calls.iter().map(raw).collect()
+        calls.iter().map(|call| raw(call).with_options(options)).collect()
     }
 }
 

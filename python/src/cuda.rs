@@ -37,13 +37,13 @@ impl CudaCommunicator {
             let invitation = HostCommunicator::relate(relative, invitation);
             ringsmith::CudaCommunicator::join_on_gpu(gpu, &invitation)
         };
-        let rank = Arc::new(Rank::new(invitation.accept(py, join)?));
+        let rank = Arc::new(Rank::new(invitation.accept(py, join)?, invitation.options.clone()));
         Ok(Self { watchdog: Watchdog::start(rank.clone(), ends_process)?, rank })
     }
 
     /// Puts the calls on the stream of this handle, as one group.
     fn enqueue(&self, py: Python<'_>, calls: Vec<Py<Call>>, stream: usize) -> PyResult<()> {
-        let calls = Call::all_raw(&calls);
+        let calls = Call::all_raw(&calls, &self.rank.options);
         self.rank.detached(py, |communicator| {
             let (mut group, stream) =
                 (CudaRawGroup::new(), std::ptr::with_exposed_provenance_mut(stream));

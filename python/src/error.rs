@@ -16,7 +16,9 @@ pub(crate) fn of_call(error: Error) -> PyErr {
     match error.kind() {
         ErrorKind::InvalidArgument => ArgumentError::new_err(error.to_string()),
         // People search their logs for these words.
-        ErrorKind::Timeout => DistBackendError::new_err(format!("ringsmith: Timed out after {error}")),
+        ErrorKind::Timeout => {
+            DistBackendError::new_err(format!("ringsmith: Timed out after {error}"))
+        }
         _ => DistBackendError::new_err(format!("ringsmith: {error}")),
     }
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use ringsmith::{Host, HostRegistered};
+use ringsmith::raw::RawCall;
+use ringsmith::{Host, HostRegistered, Operator};
 
 use crate::call::Call;
 use crate::error::of_call;
@@ -19,35 +20,16 @@ const SLICE: Duration = Duration::from_millis(100);
 pub(crate) struct HostCommunicator(Arc<Rank<Host>>);
 
 impl HostCommunicator {
-    /// A `relative` that has been closed is as good as none.
-    pub(crate) fn relate(
-        relative: Option<&Self>,
-        invitation: &Invitation,
-    ) -> ringsmith::Invitation {
-        let own = || invitation.inner.clone();
-        relative.and_then(|it| it.0.with(|it| Ok(it.relate(own()))).ok()).unwrap_or_else(own)
-    }
-}
-
-#[pymethods]
-impl HostCommunicator {
-    #[new]
-    fn join(py: Python<'_>, invitation: &Invitation, relative: Option<&Self>) -> PyResult<Self> {
-        let join = || ringsmith::HostCommunicator::join(&Self::relate(relative, invitation));
-        invitation.accept(py, join).map(|joined| Self(Arc::new(Rank::new(joined))))
-    }
-
     /// Returns or raises only once the calls have given up their buffers.
-    fn call(
+    fn call_raw(
         &self,
         py: Python<'_>,
-        calls: Vec<Py<Call>>,
+        calls: &[RawCall<'_>],
         timeout: Option<Duration>,
     ) -> PyResult<()> {
-        let calls = Call::all_raw(&calls);
         let started = py.detach(|| {
             // SAFETY: the caller keeps the buffers until this returns, and the `Pending` is dropped first.
-            let pending = self.0.with(|it| unsafe { it.start_raw_lazily(&calls) })?;
+            let pending = self.0.with(|it| unsafe { it.start_raw_lazily(calls) })?;
             let has_ended = timeout.is_none() && pending.wait_for(SLICE)?;
             Ok((!has_ended).then_some(pending))
         });
@@ -63,8 +45,51 @@ impl HostCommunicator {
         outcome?.map_or(Ok(()), |timed_out| Err(of_call(timed_out)))
     }
 
+    /// A `relative` that has been closed is as good as none.
+    pub(crate) fn relate(
+        relative: Option<&Self>,
+        invitation: &Invitation,
+    ) -> ringsmith::Invitation {
+        let own = || invitation.inner.clone();
+        relative.and_then(|it| it.0.with(|it| Ok(it.relate(own()))).ok()).unwrap_or_else(own)
+    }
+}
+
+#[pymethods]
+impl HostCommunicator {
+    #[new]
+    fn join(py: Python<'_>, invitation: &Invitation, relative: Option<&Self>) -> PyResult<Self> {
+        let join = || ringsmith::HostCommunicator::join(&Self::relate(relative, invitation));
+        invitation
+            .accept(py, join)
+            .map(|joined| Self(Arc::new(Rank::new(joined, invitation.options.clone()))))
+    }
+
+    fn call(
+        &self,
+        py: Python<'_>,
+        calls: Vec<Py<Call>>,
+        timeout: Option<Duration>,
+    ) -> PyResult<()> {
+        self.call_raw(py, &Call::all_raw(&calls, &self.0.options), timeout)
+    }
+
+    /// The same for one sum in place, with no objects to make.
+    fn sum(
+        &self,
+        py: Python<'_>,
+        buffer: u64,
+        count: usize,
+        of: &str,
+        timeout: Option<Duration>,
+    ) -> PyResult<()> {
+        let call =
+            RawCall::all_reduce(buffer, buffer, count, of.parse().map_err(of_call)?, Operator::Sum);
+        self.call_raw(py, &[call.with_options(&self.0.options)], timeout)
+    }
+
     fn start(&self, py: Python<'_>, calls: Vec<Py<Call>>) -> PyResult<Pending> {
-        let calls = Call::all_raw(&calls);
+        let calls = Call::all_raw(&calls, &self.0.options);
         // SAFETY: the caller keeps the buffers for as long as the `Pending`, whose drop waits for the calls.
         let inner = self.0.detached(py, |it| unsafe { it.start_raw(&calls) })?;
         Ok(Pending { inner, rank: self.0.clone() })

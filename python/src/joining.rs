@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use ringsmith::{Error, ErrorKind, Store};
+use ringsmith::{Error, ErrorKind, Options, Store};
 
 use crate::error::{ArgumentError, of_call};
 
@@ -14,16 +14,27 @@ use crate::error::{ArgumentError, of_call};
 pub(crate) struct Invitation {
     pub(crate) inner: ringsmith::Invitation,
     store: Arc<TorchStore>,
+    /// Those of all its calls.
+    pub(crate) options: Options,
 }
 
 #[pymethods]
 impl Invitation {
     /// `job_ranks` has each rank's number in the whole job.
     #[new]
-    fn new(store: Py<PyAny>, rank: usize, job_ranks: Vec<usize>, timeout: Duration) -> Self {
+    fn new(
+        store: Py<PyAny>,
+        rank: usize,
+        job_ranks: Vec<usize>,
+        timeout: Duration,
+        batch_invariant: Option<bool>,
+        wide_partials: bool,
+    ) -> Self {
         let store = Arc::new(TorchStore { store, raised: Mutex::default() });
         let inner = ringsmith::Invitation::through_store(store.clone(), rank, job_ranks.len());
-        Self { inner: inner.with_job_ranks(job_ranks).with_timeout(timeout), store }
+        let options = Options::new().with_wide_partials(wide_partials);
+        let options = batch_invariant.into_iter().fold(options, Options::with_batch_invariance);
+        Self { inner: inner.with_job_ranks(job_ranks).with_timeout(timeout), store, options }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use ringsmith::selection::{Algorithm, Built, Description, Request};
-use ringsmith::{AbortHandle, Backend, Communicator, Error, ErrorKind, Plan};
+use ringsmith::{AbortHandle, Backend, Communicator, Error, ErrorKind, Options, Plan};
 
 use crate::error::of_call;
 
@@ -12,16 +12,18 @@ pub(crate) struct Rank<B: Backend> {
     /// `None` once it is closed. Nobody waits for this lock with the GIL.
     communicator: Mutex<Option<Communicator<B>>>,
     pub(crate) handle: AbortHandle,
+    pub(crate) options: Options,
     number: usize,
     process: u32,
 }
 
 impl<B: Backend> Rank<B> {
-    pub(crate) fn new(communicator: Communicator<B>) -> Self {
+    pub(crate) fn new(communicator: Communicator<B>, options: Options) -> Self {
         let (handle, number) = (communicator.abort_handle(), communicator.rank());
         Self {
             communicator: Mutex::new(Some(communicator)),
             handle,
+            options,
             number,
             process: std::process::id(),
         }

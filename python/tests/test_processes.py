@@ -107,7 +107,11 @@ def test_ctrl_c_ends_a_wait(tmp_path, prepare):
             return store.wait(["interrupted"])
         threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
-            wait()
+            # An error that comes out of C++ is overtaken as soon as Python runs again.
+            try:
+                wait()
+            finally:
+                time.sleep(0)
         dist.destroy_process_group()
         store.set("interrupted", "yes")
 

@@ -53,6 +53,10 @@ def test_ddp_runs_a_users_algorithm(tmp_path):
     assert own == pytest.approx(expected, abs=2e-4) and own[1] < own[0]
 
 
+def test_the_gpu_bundles_case_passes_on_the_cpu():
+    assert torchrun(2, RANKS.with_name("on_gpu.py"), TEST_DEVICE="cpu").stdout.count("passed") == 2
+
+
 def test_decoding_gives_what_it_gives_on_gloo():
     output = torchrun(2, EXAMPLES / "decode.py", "--layers=2", "--steps=2").stdout
     norms = dict(re.findall(r"(\w+): .* norm (.*)", output))

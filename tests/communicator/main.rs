@@ -4,6 +4,7 @@
 mod borrowed;
 mod calls;
 mod failures;
+mod front_ends;
 mod groups;
 mod lowerings;
 mod native;

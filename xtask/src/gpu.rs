@@ -1,19 +1,26 @@
 //! The GPU suite, as a folder that runs on a machine with a driver and no Rust.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use crate::shell::{self, cargo};
 
-const MAX_BUNDLE_BYTES: u64 = 50 << 20;
+const MAX_BUNDLE_BYTES: u64 = 56 << 20;
+const EXTENSION: &str = "python/ringsmith/_native.abi3.so";
 
 pub(crate) fn run(bundle_only: bool) -> Result<()> {
-    shell::run(&mut cargo("build --release --package ringsmith-cli --package ringsmith-suite"))?;
+    shell::run(&mut cargo(
+        "build --release --package ringsmith-cli --package ringsmith-suite --package ringsmith-python",
+    ))?;
     shell::run(&mut cargo("build --release --example quickstart"))?;
     let (release, bundle) =
         (shell::target_dir().join("release"), shell::target_dir().join("gpu-bundle"));
+    if bundle.exists() {
+        fs::remove_dir_all(&bundle)?;
+    }
     fs::create_dir_all(&bundle)?;
     let files = [
         release.join("ringsmith"),
@@ -21,10 +28,15 @@ pub(crate) fn run(bundle_only: bool) -> Result<()> {
         release.join("examples/quickstart"),
         shell::root().join("xtask/gpu-suite.sh"),
     ];
-    let mut bytes = 0;
     for file in files {
-        bytes += fs::copy(&file, bundle.join(file.file_name().unwrap_or_default()))?;
+        fs::copy(&file, bundle.join(file.file_name().unwrap_or_default()))?;
     }
+    add_python(&bundle)?;
+    // Backtraces need no symbols there, and four programs have the runtime.
+    let programs = ["ringsmith", "ringsmith-suite", "quickstart", EXTENSION];
+    shell::run(Command::new("strip").args(programs).current_dir(&bundle))?;
+    let usage = shell::output(Command::new("du").args(["--summarize", "--bytes"]).arg(&bundle))?;
+    let bytes: u64 = usage.split_whitespace().next().unwrap_or_default().parse()?;
     ensure!(bytes <= MAX_BUNDLE_BYTES, "the bundle has grown to {bytes} bytes");
     if bundle_only {
         println!(
@@ -35,4 +47,26 @@ pub(crate) fn run(bundle_only: bool) -> Result<()> {
         return Ok(());
     }
     shell::run(Command::new("bash").arg("./gpu-suite.sh").current_dir(bundle))
+}
+
+/// The package as pip would install it, with its tests. Making a wheel would need Python here.
+fn add_python(bundle: &Path) -> Result<()> {
+    let folders = ["python/ringsmith", "python/tests", "examples/pytorch"];
+    let mut copy = Command::new("cp");
+    shell::run(
+        copy.args(["--recursive", "--parents"])
+            .args(folders)
+            .arg(bundle)
+            .current_dir(shell::root()),
+    )?;
+    fs::copy(shell::target_dir().join("release/libringsmith_python.so"), bundle.join(EXTENSION))?;
+    let version = env!("CARGO_PKG_VERSION");
+    let metadata = bundle.join(format!("python/ringsmith-{version}.dist-info"));
+    fs::create_dir(&metadata)?;
+    fs::write(metadata.join("METADATA"), format!("Name: ringsmith\nVersion: {version}\n"))?;
+    let entry =
+        |group, function| format!("[{group}]\nringsmith = ringsmith._registration:{function}\n");
+    let entries = entry("torch.distributed.backends", "register_backend")
+        + &entry("torch.backends", "on_import_of_torch");
+    Ok(fs::write(metadata.join("entry_points.txt"), entries)?)
 }

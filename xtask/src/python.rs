@@ -43,7 +43,8 @@ pub(crate) fn lint() -> Result<()> {
 pub(crate) fn test(Arguments { python, release, pytest }: &Arguments) -> Result<()> {
     let python = python.clone().unwrap_or_else(default_interpreter);
     ensure!(python.exists(), "there is no {}: run .ci/install", python.display());
-    let flags = "--quiet --no-build-isolation --no-deps --force-reinstall --root-user-action ignore";
+    let flags =
+        "--quiet --no-build-isolation --no-deps --force-reinstall --root-user-action ignore";
     let mut install = module(Command::new(&python), &format!("pip install {flags} ."));
     let profile = if *release { "--locked" } else { "--locked --profile dev" };
     shell::run(install.env("PATH", path_with(&python)?).env("MATURIN_PEP517_ARGS", profile))?;
@@ -57,7 +58,10 @@ pub(crate) fn test(Arguments { python, release, pytest }: &Arguments) -> Result<
     let executor = Executor::build(Profile::AsTested)?;
     let mut tests = isolated(executor.command(&python)?, "pytest --quiet -rs");
     if can_make_hosts() {
-        tests.env("TEST_HOSTS", shell::build("ringsmith-hosts", Profile::AsTested, "ringsmith-hosts")?);
+        tests.env(
+            "TEST_HOSTS",
+            shell::build("ringsmith-hosts", Profile::AsTested, "ringsmith-hosts")?,
+        );
     }
     let ran = shell::run(tests.args(pytest));
     executor.check_no_findings().and(ran)
@@ -67,7 +71,9 @@ pub(crate) fn test(Arguments { python, release, pytest }: &Arguments) -> Result<
 fn path_with(python: &Path) -> Result<OsString> {
     let inherited = std::env::var_os("PATH").unwrap_or_default();
     // Last, so that a compiler of that environment does not make cargo build everything again.
-    Ok(std::env::join_paths(std::env::split_paths(&inherited).chain(python.parent().map(Into::into)))?)
+    Ok(std::env::join_paths(
+        std::env::split_paths(&inherited).chain(python.parent().map(Into::into)),
+    )?)
 }
 
 fn can_make_hosts() -> bool {

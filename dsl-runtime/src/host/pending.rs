@@ -97,8 +97,10 @@ impl<T> Pending<T> {
                 drive_started(engine, Driver::Waiter, deadline, || has_ended() || is_wanted());
             });
         }
-        let left = deadline.map_or(longest, |end| end.saturating_duration_since(Instant::now()));
-        self.completion.sleep(left);
+        if !has_ended() {
+            let left = |end: Instant| end.saturating_duration_since(Instant::now());
+            self.completion.sleep(deadline.map_or(longest, left));
+        }
         self.test()
     }
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 
 import pytest
 import torch
@@ -208,10 +209,15 @@ def test_lazy_views_and_parameters_are_read_for_their_values(rank, ranks):
 
 
 def test_a_row_gets_the_same_bits_in_any_batch(rank):
+    import ringsmith
+
+    # On one host it needs no asking.
+    is_one_host = os.environ["LOCAL_WORLD_SIZE"] == os.environ["WORLD_SIZE"]
+    group = dist.new_group(pg_options=ringsmith.Options(None if is_one_host else True))
     torch.manual_seed(rank)
     batch = torch.randn(300, 1024, dtype=torch.bfloat16)
-    dist.all_reduce(row := batch[7].clone())
-    dist.all_reduce(batch)
+    dist.all_reduce(row := batch[7].clone(), group=group)
+    dist.all_reduce(batch, group=group)
     equal(batch[7], row)
 
 

@@ -10,8 +10,8 @@ from torch.distributed import DistBackendError
 SOON = timedelta(seconds=0.5)
 
 
-def freed():
-    tensor = torch.ones(4)
+def freed(offset):
+    tensor = torch.ones(4)[offset:]
     tensor.untyped_storage().resize_(0)
     return tensor
 
@@ -24,7 +24,8 @@ MISTAKES = {
     "cannot be reduced": lambda n: dist.all_reduce(torch.ones(1), dist.ReduceOp.BAND),
     "cannot reduce": lambda n: dist.all_reduce(torch.ones(1).to(torch.float8_e4m3fnuz)),
     "expanded": lambda n: dist.all_reduce(torch.ones(1).expand(3)),
-    "storage is smaller": lambda n: dist.all_reduce(freed()),
+    "storage is smaller": lambda n: dist.all_reduce(freed(1)),
+    "is null": lambda n: dist.all_reduce(freed(0)),
     "no rank": lambda n: dist.broadcast(torch.ones(1), group_src=n),
     "negative": lambda n: dist.isend(torch.ones(1), 0, tag=-1),
 }

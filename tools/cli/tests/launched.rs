@@ -28,6 +28,7 @@ fn main() {
         test("slurm_variables_for_every_collective", slurm),
         test("cuda_on_the_ptx_executor", cuda_on_the_executor),
         test("a_tuned_table_is_what_ranks_run_and_all_must_have_it", tuning),
+        test("the_environments_plans_run_or_are_reported_and_all_must_have_them", plans),
         test("tune_on_threads_takes_more_candidates_and_keeps_a_file", tuning_on_threads),
         test("tune_keeps_rank_order_unless_it_may_give_it_up", tuning_in_rank_order),
         test("tune_on_the_ptx_executor", tuning_on_the_executor),
@@ -207,6 +208,48 @@ fn tuning() {
     }
     let threads = start(&format!("{bench} --ranks 2"), &format!("RINGSMITH_TUNING={good}"));
     assert_refused(&finish([threads])[0], "is for 2 processes");
+}
+
+fn plans() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name).display().to_string();
+    for (algo, ranks, file) in [
+        ("allreduce_ring", 2, "mine"),
+        ("allreduce_ring", 3, "larger"),
+        ("allgather_ring", 2, "other"),
+    ] {
+        let build = format!("build {algo} --ranks {ranks} -o {}.json", path(file));
+        printed(&finish([start(&build, "")])[0]);
+    }
+    let (bench, step) = ("bench allreduce --json -b 16 -e 16 -n 2", std::cell::Cell::new(0));
+    let job = |plans: [&str; 2]| {
+        let (id, step) = (std::process::id(), step.replace(step.get() + 1));
+        let job = format!("SLURM_NTASKS=2 SLURM_JOB_ID=plans-{id} SLURM_STEP_ID={step}");
+        let variables = |rank| format!("SLURM_PROCID={rank} {job} RINGSMITH_PLANS={}", plans[rank]);
+        finish((0..2).map(|rank| start(bench, &variables(rank))))
+    };
+    let on_threads = start(&format!("{bench} --ranks 2"), &format!("RINGSMITH_PLANS={}", path("")));
+    let launched = job([&path(""), &path("")]);
+    assert!(launched[1].stderr.is_empty());
+    for output in [&launched[0], &finish([on_threads])[0]] {
+        assert!(printed(output).contains("\"mine\""), "{}", printed(output));
+        let reports = String::from_utf8_lossy(&output.stderr);
+        assert!(reports.contains("larger.json never ran: it is for 3 ranks, not 2"), "{reports}");
+        assert!(reports.contains("other.json never ran: no call of allgather was made"));
+        assert!(!reports.contains("mine"), "{reports}");
+    }
+
+    let (mine, empty) = (path("mine.json"), path("empty"));
+    std::fs::create_dir(&empty).unwrap();
+    for (other, words) in [
+        ("", "none on rank 1"),
+        (&path("larger.json"), "ranks disagree on RINGSMITH_PLANS"),
+        (&path("lost.json"), "lost.json: cannot read it"),
+        (&path("ring.rs"), "`ringsmith build FILE.rs"),
+        (&empty, "it has no .json or .xml file"),
+    ] {
+        job([&mine, other]).iter().for_each(|output| assert_refused(output, words));
+    }
 }
 
 fn tuning_on_threads() {

@@ -131,11 +131,18 @@ struct State {
     engines_left: usize,
     outcome: Result<(), Error>,
     source: Option<Rank>,
+    /// Waking nobody would still take a system call.
+    has_sleepers: bool,
 }
 
 impl Completion {
     pub(in crate::host) fn new(engines: usize) -> Self {
-        let state = Mutex::new(State { engines_left: engines, outcome: Ok(()), source: None });
+        let state = Mutex::new(State {
+            engines_left: engines,
+            outcome: Ok(()),
+            source: None,
+            has_sleepers: false,
+        });
         Self { has_ended: (engines == 0).into(), state, ended: Condvar::new() }
     }
 
@@ -151,7 +158,9 @@ impl Completion {
         state.engines_left -= 1;
         if state.engines_left == 0 {
             self.has_ended.store(true, Release);
-            self.ended.notify_all();
+            if state.has_sleepers {
+                self.ended.notify_all();
+            }
         }
     }
 
@@ -170,6 +179,8 @@ impl Completion {
 
     /// Sleeps until they have ended. The engines' time-outs bound that, if `longest` does not.
     pub(in crate::host) fn sleep(&self, longest: Duration) {
-        drop(self.ended.wait_timeout_while(self.lock(), longest, |state| state.engines_left > 0));
+        let mut state = self.lock();
+        state.has_sleepers = true;
+        drop(self.ended.wait_timeout_while(state, longest, |state| state.engines_left > 0));
     }
 }

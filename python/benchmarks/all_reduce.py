@@ -1,6 +1,6 @@
 """Times `dist.all_reduce` on Ringsmith beside Gloo, from 8 B to 128 MiB of `float32`.
 
-torchrun --nproc-per-node 2 benchmark.py
+torchrun --nproc-per-node 2 all_reduce.py
 
 In each round the contestants take turns at each size. A turn is the mean of a batch of calls on the
 slowest rank. The table is that of the round whose mean speed-up is the median.
