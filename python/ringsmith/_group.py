@@ -209,11 +209,14 @@ _allreduce = Group.allreduce
 
 def _allreduce_or_shortcut(self: Group, *arguments: Any, **keywords: Any) -> Any:
     """Decoding waits for two small sums in every layer, each time with cold caches."""
-    if len(arguments) == 2 and not (self._is_hooked or _is_watched()):
-        tensors, opts = arguments
-        if type(opts) is AllreduceOptions and self.collectives.sum_at_once(tensors, opts):
-            return None
+    is_usual = len(arguments) == 2 and type(arguments[1]) is AllreduceOptions
+    if (
+        is_usual
+        and not (self._is_hooked or _is_watched())
+        and self.collectives.sum_at_once(*arguments)
+    ):
+        return None
     return _allreduce(self, *arguments, **keywords)
 
 
-Group.allreduce = _allreduce_or_shortcut  # type: ignore[method-assign]
+Group.allreduce = _allreduce_or_shortcut  # type: ignore[assignment, method-assign]

@@ -29,6 +29,7 @@ class Gpu:
         self.call("cuMemAlloc_v2", byref(self.twin), c_size_t(ARENA_BYTES))
         _cuda.cuda, _cuda.gpu_of = self, lambda _: ordinal
         _batch.Call, _collectives._CPU = Calls(self), torch.device("xpu")
+        _collectives._SUMMED_AT_ONCE.clear()
 
     def call(self, function, *arguments):
         assert self.driver.cuCtxSetCurrent(self.context) == 0

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
-use crate::job::list_ranks;
+use crate::job::{RankSet, list_ranks};
 use crate::{Backend, Communicator, Invitation};
 
 impl<B: Backend> Communicator<B> {
@@ -24,11 +24,15 @@ impl<B: Backend> Communicator<B> {
     }
 
     /// The `Timeout` for a wait that the caller has bounded by itself. It names the rank at fault, and
-    /// ends nothing. Any thread may ask at any time.
+    /// ends nothing. If the communicator has failed, it is that failure. Any thread may ask at any time.
     pub fn explain_wait(&self, waited: Duration) -> Error {
-        let awaited = self.job.awaited();
+        // A wait is published only once it has lasted a while.
+        let published = Some(self.job.awaited()).filter(|awaited| !awaited.is_empty());
+        let awaited = published.or_else(|| Some(self.job.laggards()?.1)).unwrap_or(RankSet::EMPTY);
         let (rank, others) = (self.rank(), list_ranks(awaited.iter().map(Rank::index)));
         let wait = format!("rank {rank} waited for {others}");
-        self.job.with_job_rank(self.job.timed_out(&wait, waited, awaited))
+        let timed_out = self.job.with_job_rank(self.job.timed_out(&wait, waited, awaited));
+        // Last, since a failure takes the waits away.
+        self.job.check().err().unwrap_or(timed_out)
     }
 }
