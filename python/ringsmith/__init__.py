@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ._native import VERSION, FaultyPlanError, PlanError
 from ._options import Options
 from ._plans import Plan, Simulation, compile, load, verify
+from ._registration import register_backend
 
 if TYPE_CHECKING:
     import torch
@@ -27,6 +28,7 @@ __all__ = [
     "empty",
     "load",
     "register",
+    "register_backend",
     "verify",
 ]
 __version__ = VERSION
@@ -41,8 +43,8 @@ def empty(
     """Returns a tensor in memory that the other ranks of `group` can address.
 
     A call of that group needs no copies if all its tensors are such ones, or views of them. All
-    ranks call this together, each with the size that it needs. The other arguments are those of
-    `torch.empty`.
+    ranks call this together, each with the size that it needs. The size, type and device are as
+    for `torch.empty`.
     """
     from ._group import collectives_of
 

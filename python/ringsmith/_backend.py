@@ -100,5 +100,7 @@ for _operation in OPERATIONS:
 # Reading an inherited one recurses until the process crashes, and each release has others.
 for _name, _member in vars(c10d.Backend).items():
     if "supports_" in _name and isinstance(_member, property):
-        _value = _name in ("supports_splitting", "supports_coalescing")
+        # Coalescing would gain nothing, and while a batch of messages is open PyTorch would hold
+        # back other threads' collectives, and return as if they had run.
+        _value = _name == "supports_splitting"
         setattr(Backend, _name, property(lambda _, value=_value: value))  # type: ignore[misc]

@@ -34,10 +34,15 @@ class Batch:
         self._ranks = ranks
         self._device = device
         self.calls: list[Call] = []
+        # A call that has none gives its input, since a future orders only the devices of these.
         self.outputs: list[Tensor] = []
         self._tensors: list[Tensor] = []
         # Each staged output, and what it must get.
         self._copies: list[tuple[Tensor, Tensor]] = []
+
+    @property
+    def has_staged_outputs(self) -> bool:
+        return bool(self._copies)
 
     def finish(self) -> None:
         """Fills the staged outputs, once the calls have ended."""
@@ -130,6 +135,7 @@ class Batch:
         name, width = moved_as(input.dtype)
         if whole is None:
             share, output = self._read(input), 0
+            self.outputs.append(input)
         else:
             share, output = self._read_beside(input, whole, root * input.nbytes), whole.data_ptr()
         self.calls.append(Call.gather(share.data_ptr(), output, share.numel() * width, name, root))
@@ -181,6 +187,7 @@ class Batch:
     def send(self, tensor: Tensor, peer: int, tag: int) -> None:
         name, width = moved_as(tensor.dtype)
         buffer = self._read(tensor)
+        self.outputs.append(tensor)
         self.calls.append(Call.send(buffer.data_ptr(), buffer.numel() * width, name, peer, tag))
 
     def recv(self, tensor: Tensor, peer: int | None, tag: int) -> None:

@@ -32,6 +32,7 @@ from ._work import BaseWork, JointWork, given
 
 Tensors = list[Tensor]
 _CPU = torch.device("cpu")
+_LAST_CHANCE = timedelta(seconds=3)
 _SUM: Any = ReduceOp.SUM
 _SUMMED_AT_ONCE = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 
@@ -196,11 +197,12 @@ class Collectives:
         self._host.sweep()
         return work
 
-    def monitored_barrier(self, timeout: timedelta) -> None:
+    def monitored_barrier(self, timeout: timedelta | None) -> None:
         """Any barrier that times out names the ranks that are missing."""
         batch = Batch(self._rank, self._ranks, _CPU)
         batch.barrier()
         self._host.run(batch, False, timeout)
+        self._host.sweep()
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> BaseWork:
         return self._note(self._transfer(_only(tensors), peer, tag, sends=True))
@@ -337,12 +339,15 @@ class Collectives:
         """Makes now what the first collective on `device` would."""
         self._on(device)
 
-    def split(self, ranks: list[int], name: str, timeout: timedelta | None) -> Collectives | None:
+    def split(
+        self, ranks: list[int], name: str, timeout: timedelta | None, options: object
+    ) -> Collectives | None:
         """Only those that are among `ranks` take part."""
         if self._rank not in ranks:
             return None
         membership = self.membership.of(ranks, f"split {name}")
-        return Collectives(replace(membership, timeout=timeout or membership.timeout))
+        ours = options if isinstance(options, Options) else membership.options
+        return Collectives(replace(membership, timeout=timeout or membership.timeout, options=ours))
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.membership.timeout = timeout
@@ -354,19 +359,20 @@ class Collectives:
         self._host.communicator.abort()
         if self._cuda is not None:
             self._cuda.for_each(CudaCommunicator.abort)
-        self.shutdown(delivers=False)
+        self.shutdown()
 
-    def shutdown(self, delivers: bool = True) -> None:
+    def shutdown(self) -> None:
         """It raises no failure of the group's, since PyTorch has its other groups still to end."""
         if self not in _open:
             return
         _open.remove(self)
-        steps: list[Callable[[], None]] = [lambda: self._host.close(delivers)]
-        for close in [self._cuda.close, *steps] if self._cuda else steps:
+        # After an exception, calls may be under way that no other rank will make.
+        patience = _LAST_CHANCE if _is_failing() else None
+        for calls in (self._cuda, self._host) if self._cuda else (self._host,):
             try:
-                close()
+                calls.close(patience)
             except DistBackendError as failure:
-                logging.getLogger("ringsmith").warning("a group has ended badly: %s", failure)
+                logging.getLogger("ringsmith").warning("calls were left unfinished: %s", failure)
 
 
 def _only(items: Sequence[Any]) -> Any:
@@ -391,12 +397,18 @@ def first_options() -> Options:
     return _open[0].membership.options if _open else Options()
 
 
+def _is_failing() -> bool:
+    """Whether an exception may be on its way out of the program, or has ended it."""
+    failure = sys.exc_info()[1]
+    if failure is None and not threading.main_thread().is_alive():
+        failure = getattr(sys, "last_value", None)
+    return bool(failure.code) if isinstance(failure, SystemExit) else failure is not None
+
+
 def _close_all() -> None:
     """Lets the other ranks know that this one has left, and has not died."""
-    # After an exception, calls may be under way that no other rank will make.
-    has_failed = hasattr(sys, "last_value")
     for collectives in _open[::-1]:
-        collectives.shutdown(delivers=not has_failed)
+        collectives.shutdown()
 
 
 def _forget_in_child() -> None:

@@ -11,8 +11,9 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -49,7 +50,7 @@ class CudaCalls:
             if ends not in self._channels:
                 ranks = list(ends or range(len(self._membership.job_ranks)))
                 membership = self._membership.of(ranks, f"cuda {ends}")
-                self._channels[ends] = _Channel(membership, self._relative, self.gpu)
+                self._channels[ends] = _Channel(membership, self._relative, ranks, self.gpu)
             return self._channels[ends]
 
     def connect(self, plans: list[tuple[Plan, str]]) -> CudaCommunicator:
@@ -91,7 +92,11 @@ class CudaCalls:
     def drain(self, timeout: timedelta | None) -> None:
         """Waits on the host for the current stream, and for the collectives on any other."""
         channel = self._channels.get(None)
-        for stream in [cuda.current_stream(self.gpu), *([channel.stream] if channel else [])]:
+        self._wait_for([channel] if channel else [], timeout)
+
+    def _wait_for(self, channels: list[_Channel], timeout: timedelta | None) -> None:
+        sides = [channel.stream for channel in channels if channel.is_connected()]
+        for stream in [cuda.current_stream(self.gpu), *sides]:
             _poll(stream.record_event().query, list(self._channels.values()), timeout)
 
     def for_each(self, action: Callable[[CudaCommunicator], None]) -> None:
@@ -105,7 +110,20 @@ class CudaCalls:
         if failures:
             raise failures[0]
 
-    def close(self) -> None:
+    def close(self, patience: timedelta | None) -> None:
+        """Calls that take longer than its `patience` are made to fail."""
+        channels = self._channels.copy()
+        if patience is None:
+            for ends, channel in channels.items():
+                # A send may still be waiting for its communicator.
+                if ends is None or ends[0] == self._membership.rank:
+                    channel.caught_up.wait()
+        else:
+            try:
+                self._wait_for(list(channels.values()), patience)
+            except DistBackendError:
+                self.for_each(CudaCommunicator.interrupt)
+
         def close(communicator: CudaCommunicator) -> None:
             with Waiting(communicator):
                 communicator.close()
@@ -120,31 +138,41 @@ class _Channel:
     otherwise wait there for one that is waiting for another.
     """
 
-    def __init__(self, membership: Membership, relative: HostCommunicator, gpu: int) -> None:
+    # Once it is connected.
+    stream: cuda.Stream
+
+    def __init__(
+        self, membership: Membership, group: HostCommunicator, ranks: list[int], gpu: int
+    ) -> None:
         self._gpu = gpu
-        self.stream = cuda.Stream(gpu)
         self._lock = threading.Lock()
         self._communicator: futures.Future[CudaCommunicator] = futures.Future()
         # What is to be done once it is connected, until all of that has been.
         self._backlog: deque[Callable[[], None]] | None = deque()
-        self._caught_up = threading.Event()
+        self.caught_up = threading.Event()
         # The works that keep tensors, since no stream has been made to wait for them.
         self.unfinished: dict[CudaWork, None] = {}
         connect = threading.Thread(
-            target=self._connect, args=[membership, relative], name="ringsmith-connect", daemon=True
+            target=self._connect,
+            args=[membership, group, ranks],
+            name="ringsmith-connect",
+            daemon=True,
         )
         connect.start()
 
-    def _connect(self, membership: Membership, relative: HostCommunicator) -> None:
+    def _connect(self, membership: Membership, group: HostCommunicator, ranks: list[int]) -> None:
         ends_process = os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") != "0"
         try:
-            joined = CudaCommunicator(membership.invitation(), relative, self._gpu, ends_process)
+            joined = CudaCommunicator(
+                membership.invitation(), group, ranks, self._gpu, ends_process
+            )
+            self.stream = cuda.ExternalStream(joined.stream, self._gpu)
             self._communicator.set_result(joined)
         except Exception as failure:
             self._communicator.set_exception(failure)
         while step := self._next_in_backlog():
             step()
-        self._caught_up.set()
+        self.caught_up.set()
 
     def _next_in_backlog(self) -> Callable[[], None] | None:
         with self._lock:
@@ -159,8 +187,17 @@ class _Channel:
                 self._backlog.append(step)
             return self._backlog is not None
 
+    def is_connected(self) -> bool:
+        return self._communicator.done() and not self._communicator.exception()
+
+    @contextmanager
+    def on(self, stream: cuda.Stream) -> Iterator[None]:
+        # Without the device, a thread of ours would go back to GPU 0, and make a context there.
+        with cuda.device(self._gpu), cuda.stream(stream):
+            yield
+
     def connected(self) -> CudaCommunicator:
-        self._caught_up.wait()
+        self.caught_up.wait()
         return self._communicator.result()
 
     def when_connected(self, action: Callable[[CudaCommunicator], None]) -> None:
@@ -180,26 +217,29 @@ class _Channel:
         # The first call of a kind waits for the other ranks.
         with Waiting(communicator):
             communicator.enqueue(batch.calls, stream.cuda_stream)
-        with cuda.stream(stream):
-            batch.finish()
+        if batch.has_staged_outputs:
+            with self.on(stream):
+                batch.finish()
 
     def start(self, batch: Batch) -> CudaWork:
         is_captured = cuda.is_current_stream_capturing()
-        ready = cuda.current_stream(self._gpu).record_event()
-        work = CudaWork(self, batch)
+        current = cuda.current_stream(self._gpu)
+        ready, work = current.record_event(), CudaWork(self, batch, current, is_captured)
 
         def launch() -> cuda.Event:
+            # It raises the failure to connect, if there is no stream.
+            self._communicator.result()
             self.stream.wait_event(ready)
             self.launch(batch, self.stream)
             event: cuda.Event = self.stream.record_event()
             return event
 
-        # A capture's events cannot be asked, and its graph has the memory.
+        # No event can be asked during a capture, and no other thread may launch into it.
         if is_captured:
             self.connected()
         else:
             self._sweep()
-            self.unfinished[work] = None
+        self.unfinished[work] = None
         if not self._defer(lambda: _complete(work.launched, launch)):
             _complete(work.launched, launch)
             work.launched.result()
@@ -213,16 +253,23 @@ class _Channel:
 
 
 class CudaWork(BaseWork):
-    def __init__(self, channel: _Channel, batch: Batch) -> None:
+    def __init__(
+        self, channel: _Channel, batch: Batch, stream: cuda.Stream, is_captured: bool
+    ) -> None:
         super().__init__(batch.outputs)
         self._channel = channel
+        # The one that will use its tensors' memory again, once they are freed.
+        self._stream = stream
+        self._is_captured = is_captured
         self._batch: Batch | None = batch
         # The event after its calls.
         self.launched: futures.Future[cuda.Event] = futures.Future()
 
     def has_passed(self) -> bool:
-        """Whether the GPU is done with its tensors."""
+        """Whether its tensors may go, outside any capture. A graph keeps its own memory."""
         launched = self.launched
+        if self._is_captured:
+            return True
         return launched.done() and (launched.exception() is not None or launched.result().query())
 
     def release(self) -> None:
@@ -235,19 +282,25 @@ class CudaWork(BaseWork):
         return has_ended
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
-        """Makes the current stream wait. The host waits too only if there is a time-out."""
-        if given(timeout):
-            _poll(self.has_succeeded, [self._channel], timeout)
-        # Even after a failure, so that nothing runs on the outputs if the caller goes on.
-        cuda.current_stream(self._channel.stream.device).wait_event(self.launched.result())
-        self.release()
+        """The current stream waits. So does the host, until the launch or for a time-out given."""
+        try:
+            if given(timeout):
+                _poll(self.has_succeeded, [self._channel], timeout)
+            self.launched.result()
+        finally:
+            # Even after a failure, so that nothing runs on the outputs if the caller goes on.
+            if self.launched.done() and not self.launched.exception():
+                current = cuda.current_stream(self._stream.device)
+                current.wait_event(self.launched.result())
+                if current == self._stream:
+                    self.release()
         self._channel.check()
         return True
 
     def get_future(self) -> Future[list[Tensor]]:
         self.launched.result()
         # A future makes its users' streams wait for the one on which it was completed.
-        with cuda.stream(self._channel.stream):
+        with self._channel.on(self._channel.stream):
             return super().get_future()
 
 

@@ -85,7 +85,9 @@ class Group(dist.ProcessGroup):
     def getBackendName(self) -> str:
         return NAME
 
-    def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
         self.collectives.monitored_barrier(timeout)
 
     def _start_coalescing(self, device: torch.device) -> None:
@@ -112,7 +114,7 @@ class Group(dist.ProcessGroup):
         device_types: object = None,
     ) -> Group | None:
         name: Any = group_name or f"{self.group_name}:split:{new_ranks}"
-        collectives = self.collectives.split(new_ranks, name, timeout)
+        collectives = self.collectives.split(new_ranks, name, timeout, opts)
         if collectives is None:
             return None
         group = Group(collectives)
@@ -131,7 +133,7 @@ class Group(dist.ProcessGroup):
 
     if not CAN_BE_SUBCLASSED:
         # These would ask the backend, so the group stands in for one.
-        supports_coalescing = True
+        supports_coalescing = False
         supports_splitting = False
         _name = _description = ""
 
@@ -201,8 +203,9 @@ def _method(operation: Operation, name: str) -> Callable[..., Any]:
 
 
 for _operation in OPERATIONS:
-    _old = _operation.old_name if not hasattr(dist.ProcessGroup, _operation.name) else None
-    setattr(Group, _old or _operation.name, _method(_operation, _old or _operation.name))
+    setattr(Group, _operation.name, _method(_operation, _operation.name))
+    if _operation.old_name and not CAN_BE_SUBCLASSED:
+        setattr(Group, _operation.old_name, _method(_operation, _operation.old_name))
 
 _allreduce = Group.allreduce
 

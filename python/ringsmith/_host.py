@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
-from queue import SimpleQueue
 
 import torch
 from torch import Tensor
@@ -15,6 +12,7 @@ from torch.distributed import DistBackendError
 from torch.futures import Future
 
 from ._batch import Batch
+from ._futures import Ending, FutureThreads
 from ._interrupts import Waiting
 from ._membership import Membership
 from ._native import HostCommunicator
@@ -27,7 +25,7 @@ class HostCalls:
         # A caller may drop a work at once, and its calls still need their tensors.
         self.unfinished: set[HostWork] = set()
         self._sweep_at = 0
-        self.futures = _FutureThread()
+        self.futures = FutureThreads()
 
     def run(self, batch: Batch, is_async: bool, timeout: timedelta | None) -> BaseWork | None:
         if is_async:
@@ -61,16 +59,16 @@ class HostCalls:
         buffer.owner = memory  # type: ignore[attr-defined]
         return torch.frombuffer(buffer, dtype=torch.uint8)
 
-    def close(self, delivers: bool) -> None:
-        """If it `delivers`, it first waits for its collectives and sends, but not for receives."""
+    def close(self, patience: timedelta | None) -> None:
+        """It first waits for its collectives and sends, but not for receives."""
         self.sweep()
         works = self.unfinished.copy()
         receives = {it for it in works if isinstance(it, TransferWork) and not it.sends}
         try:
-            for work in works - receives if delivers else ():
-                work.wait()
+            for work in works - receives:
+                work.wait(patience or NO_TIMEOUT)
             with Waiting(self.communicator):
-                self.communicator.close(delivers and not receives)
+                self.communicator.close(not patience and not receives)
         finally:
             self.communicator.close(False)
             self.sweep()
@@ -118,23 +116,23 @@ class HostWork(BaseWork):
                 raise failures[0]
             return self._outputs
 
-        def end() -> None:
+        def wait() -> None:
             try:
                 with Waiting(self._calls.communicator):
                     self.wait()
             except Exception as failure:
                 failures.append(failure)
-            ended.set_result(None)
 
         future = self._future = ended.then(outputs)
+        ending = Ending(wait, lambda: ended.set_result(None))
         if self.is_completed():
-            end()
+            ending()
         else:
-            self._in_background(end)
+            self._in_background(ending)
         return future
 
-    def _in_background(self, end: Callable[[], None]) -> None:
-        self._calls.futures.run(end)
+    def _in_background(self, ending: Ending) -> None:
+        self._calls.futures.run(ending)
 
 
 class TransferWork(HostWork):
@@ -150,35 +148,6 @@ class TransferWork(HostWork):
     def source_rank(self) -> int:
         return self._source_rank()
 
-    def _in_background(self, end: Callable[[], None]) -> None:
+    def _in_background(self, ending: Ending) -> None:
         # Unlike collectives, transfers end in any order.
-        threading.Thread(target=end, name="ringsmith-future", daemon=True).start()
-
-
-class _FutureThread:
-    """Ends the futures of collectives, in order, and so runs their callbacks."""
-
-    def __init__(self) -> None:
-        self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._work, name="ringsmith-futures", daemon=True)
-
-    def run(self, end: Callable[[], None]) -> None:
-        # A callback that waits for a call of its own would otherwise wait for itself.
-        if threading.current_thread() is self._thread:
-            return end()
-        if self._thread.ident is None:
-            # Another thread may have started it meanwhile.
-            with suppress(RuntimeError):
-                self._thread.start()
-        self._queue.put(end)
-
-    def _work(self) -> None:
-        while end := self._queue.get():
-            end()
-            # It would keep the tensors until the next one comes.
-            del end
-
-    def stop(self) -> None:
-        self._queue.put(None)
-        if self._thread.is_alive() and threading.current_thread() is not self._thread:
-            self._thread.join()
+        threading.Thread(target=ending, name="ringsmith-future", daemon=True).start()

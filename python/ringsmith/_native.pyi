@@ -125,8 +125,15 @@ class HostMemory:
 @final
 class CudaCommunicator:
     def __new__(
-        cls, invitation: Invitation, relative: HostCommunicator | None, gpu: int, ends_process: bool
+        cls,
+        invitation: Invitation,
+        group: HostCommunicator,
+        ranks: Sequence[int],
+        gpu: int,
+        ends_process: bool,
     ) -> CudaCommunicator: ...
+    @property
+    def stream(self) -> int: ...
     def enqueue(self, calls: Sequence[Call], stream: int) -> None: ...
     def check(self) -> None: ...
     def time_out(self, timeout: timedelta) -> None: ...

@@ -14,7 +14,7 @@ class Operation(NamedTuple):
     arguments: int
     # Transfers have none.
     options: type | None
-    # What PyTorch 2.11 calls it.
+    # What earlier releases call it.
     old_name: str | None = None
 
 

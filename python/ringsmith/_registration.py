@@ -13,6 +13,7 @@ OLDEST_TORCH = "2.11"
 
 
 def register_backend() -> None:
+    """Makes the backend known to PyTorch, which finds it by itself unless that is turned off."""
     from torch.distributed import Backend
 
     Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])

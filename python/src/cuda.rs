@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use ringsmith::cudarc::driver::DevicePtr;
+use ringsmith::cudarc::driver::{CudaStream, DevicePtr};
 use ringsmith::raw::CudaRawGroup;
 use ringsmith::{Cuda, CudaRegistered};
 
@@ -20,25 +20,38 @@ use crate::watchdog::Watchdog;
 pub(crate) struct CudaCommunicator {
     rank: Arc<Rank<Cuda>>,
     watchdog: Watchdog,
+    /// It outlasts the communicator, since works may.
+    stream: Arc<CudaStream>,
 }
 
 #[pymethods]
 impl CudaCommunicator {
-    /// Unless a failure `ends_process`, a stream that it holds stays held until `abort`.
+    /// It is for these `ranks` of `group`. Unless a failure `ends_process`, a stream that it holds stays
+    /// held until `abort`.
     #[new]
     fn join(
         py: Python<'_>,
         invitation: &Invitation,
-        relative: Option<&HostCommunicator>,
+        group: &HostCommunicator,
+        ranks: Vec<usize>,
         gpu: usize,
         ends_process: bool,
     ) -> PyResult<Self> {
+        invitation.watch(group.0.clone(), ranks);
         let join = || {
-            let invitation = HostCommunicator::relate(relative, invitation);
+            let invitation = HostCommunicator::relate(Some(group), invitation);
             ringsmith::CudaCommunicator::join_on_gpu(gpu, &invitation)
         };
-        let rank = Arc::new(Rank::new(invitation.accept(py, join)?, invitation.options.clone()));
-        Ok(Self { watchdog: Watchdog::start(rank.clone(), ends_process)?, rank })
+        let joined = invitation.accept(py, join)?;
+        let stream = joined.stream().clone();
+        let rank = Arc::new(Rank::new(joined, invitation.options.clone()));
+        Ok(Self { watchdog: Watchdog::start(rank.clone(), ends_process)?, rank, stream })
+    }
+
+    /// The handle of a stream that nothing else uses. PyTorch's own come from a pool of 32.
+    #[getter]
+    fn stream(&self) -> usize {
+        self.stream.cu_stream().expose_provenance()
     }
 
     /// Puts the calls on the stream of this handle, as one group.
@@ -48,7 +61,7 @@ impl CudaCommunicator {
             let (mut group, stream) =
                 (CudaRawGroup::new(), std::ptr::with_exposed_provenance_mut(stream));
             for call in &calls {
-                // SAFETY: the stream is one of PyTorch's, which are never destroyed, on this GPU. The
+                // SAFETY: the stream is its own, or PyTorch's current one on this GPU. The
                 // caller keeps the buffers from any other use until the stream has passed the call.
                 unsafe { group.add(communicator, call, stream) }?;
             }

@@ -17,7 +17,7 @@ use crate::rank::Rank;
 const SLICE: Duration = Duration::from_millis(100);
 
 #[pyclass(frozen, module = "ringsmith._native")]
-pub(crate) struct HostCommunicator(Arc<Rank<Host>>);
+pub(crate) struct HostCommunicator(pub(crate) Arc<Rank<Host>>);
 
 impl HostCommunicator {
     /// Returns or raises only once the calls have given up their buffers.

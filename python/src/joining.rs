@@ -1,13 +1,14 @@
 //! Start-up through PyTorch's store.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use ringsmith::{Error, ErrorKind, Options, Store};
+use ringsmith::{Error, ErrorKind, Host, Options, Store};
 
 use crate::error::{ArgumentError, of_call};
+use crate::rank::Rank;
 
 /// What a rank needs to join one communicator.
 #[pyclass(frozen, module = "ringsmith._native")]
@@ -30,7 +31,8 @@ impl Invitation {
         batch_invariant: Option<bool>,
         wide_partials: bool,
     ) -> Self {
-        let store = Arc::new(TorchStore { store, raised: Mutex::default() });
+        let store =
+            Arc::new(TorchStore { store, raised: Mutex::default(), watched: OnceLock::new() });
         let inner = ringsmith::Invitation::through_store(store.clone(), rank, job_ranks.len());
         let options = Options::new().with_wide_partials(wide_partials);
         let options = batch_invariant.into_iter().fold(options, Options::with_batch_invariance);
@@ -39,6 +41,11 @@ impl Invitation {
 }
 
 impl Invitation {
+    /// Has the wait for the others end if `group` does, or if one of these ranks of it goes.
+    pub(crate) fn watch(&self, group: Arc<Rank<Host>>, ranks: Vec<usize>) {
+        self.store.watched.get_or_init(|| (group, ranks));
+    }
+
     /// Runs `join` without the GIL. An exception of the store's, or a signal's, comes out as it is.
     pub(crate) fn accept<T: Send>(
         &self,
@@ -56,6 +63,7 @@ impl Invitation {
 struct TorchStore {
     store: Py<PyAny>,
     raised: Mutex<Option<PyErr>>,
+    watched: OnceLock<(Arc<Rank<Host>>, Vec<usize>)>,
 }
 
 impl TorchStore {
@@ -87,6 +95,9 @@ impl Store for TorchStore {
     }
 
     fn keep_waiting(&self) -> Result<(), Error> {
+        if let Some((group, ranks)) = self.watched.get() {
+            group.with(|it| it.check_present(ranks))?;
+        }
         self.with(|store| store.py().check_signals())
     }
 }

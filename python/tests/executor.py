@@ -7,7 +7,7 @@ they would on a GPU, and the executor finds any race between them. This is not a
 
 import ctypes
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import torch
@@ -39,6 +39,12 @@ class Gpu:
 
     def Stream(self, _):
         return Stream(self)
+
+    def ExternalStream(self, handle, _):
+        return Stream(self, handle)
+
+    def device(self, _):
+        return nullcontext()
 
     def current_stream(self, _=None):
         return getattr(self.local, "stream", self.default)
@@ -75,9 +81,10 @@ class Gpu:
 
 
 class Stream:
-    def __init__(self, gpu):
-        self.gpu, self.device, self.handle = gpu, None, c_void_p()
-        gpu.call("cuStreamCreate", byref(self.handle), 1)
+    def __init__(self, gpu, handle=None):
+        self.gpu, self.device, self.handle = gpu, None, c_void_p(handle)
+        if handle is None:
+            gpu.call("cuStreamCreate", byref(self.handle), 1)
         self.cuda_stream = self.handle.value
 
     def record_event(self):

@@ -102,6 +102,17 @@ def test_registered_memory_is_reduced(tmp_path):
     assert Job(tmp_path, 2, program, **EXECUTOR).succeeds()
 
 
+@pytest.mark.parametrize("cause", ["aborted", "died"])
+def test_a_first_message_does_not_wait_for_a_peer_that_is_gone(tmp_path, cause):
+    def program(rank, store):
+        if rank == 1:
+            return dist.group.WORLD.abort() if cause == "aborted" else os._exit(0)
+        with pytest.raises(dist.DistBackendError, match=f"rank 1 .*{cause}"):
+            dist.recv(Gpu(rank).full(1, 0), 1)
+
+    assert Job(tmp_path, 2, program, timeout=1000, **EXECUTOR).succeeds()
+
+
 def abandoned(rank, store):
     """Rank 0's second call, which rank 1 never makes."""
     gpu = Gpu(rank)
@@ -136,8 +147,6 @@ def test_a_failed_call_holds_its_stream_until_the_group_is_aborted(tmp_path):
             return
         with pytest.raises(dist.DistBackendError, match="waited for rank 1"):
             work.wait(timedelta(seconds=100))
-        with pytest.raises(dist.DistBackendError):
-            work.wait()
         behind, group = gpu.current_stream().record_event(), dist.group.WORLD
         dist.destroy_process_group()
         time.sleep(0.5)

@@ -72,6 +72,31 @@ def test_a_rank_that_just_ends_has_left_and_its_message_arrives(tmp_path):
     assert Job(tmp_path, 2, program, timeout=1000).succeeds()
 
 
+def test_a_rank_that_fails_does_not_wait_for_its_sends(tmp_path):
+    def program(rank, store):
+        if rank == 1:
+            dist.isend(torch.ones(5_000_000), 0)
+            raise OSError("the disk is full")
+        with pytest.raises(dist.DistBackendError, match="rank 1 has left"):
+            dist.barrier()
+
+    assert Job(tmp_path, 2, program, timeout=1000).finish() == [0, 1]
+
+
+def test_a_rank_that_has_handled_an_exception_still_delivers(tmp_path):
+    def program(rank, store):
+        if rank == 0:
+            time.sleep(0.3)
+            return dist.recv(torch.empty(5_000_000), 1)
+        dist.isend(torch.ones(5_000_000), 0)
+        try:
+            next(iter([]))
+        except StopIteration:
+            dist.destroy_process_group()
+
+    assert Job(tmp_path, 2, program).succeeds()
+
+
 def test_other_threads_run_during_a_wait(tmp_path):
     def program(rank, store):
         if rank == 0:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
@@ -24,12 +25,13 @@ def test_cuda_tensors():
     assert torchrun(2, *PYTEST, *files, TEST_DEVICE="cuda").stdout.count(" passed") == 2
 
 
-@pytest.mark.skipif("TEST_HOSTS" not in os.environ, reason="it needs root, libfabric and Open MPI")
 def test_two_hosts():
     """`TEST_HOSTS` is `ringsmith-hosts`, which makes them and starts a command on each."""
+    hosts = [os.environ.get("TEST_HOSTS", "false"), "1", "100", "--bind-to", "none", "-n", "2"]
+    if not find_library("fabric") or run(*hosts, "true", check=False).returncode:
+        pytest.skip("it needs root, iproute2, libfabric and Open MPI")
     node = "--nnodes=2 --nproc-per-node=2 --node-rank=$OMPI_COMM_WORLD_RANK --master-addr=10.77.0.1"
     command = f"{shlex.join(TORCHRUN)} {node} {shlex.join([*PYTEST, str(RANKS)])}"
-    hosts = [os.environ["TEST_HOSTS"], "1", "100", "--bind-to", "none", "-n", "2"]
     done = run(*hosts, "sh", "-c", command, GLOO_SOCKET_IFNAME="rail0")
     assert done.stdout.count(" passed") == 4
 

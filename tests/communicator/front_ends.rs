@@ -56,7 +56,11 @@ fn errors_give_the_number_that_a_rank_has_in_the_whole_job() {
     let invite = |rank| Invitation::through_store(store.clone(), rank, 2);
     let error = HostCommunicator::join(&invite(0).with_job_ranks([5])).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+    let alone = invite(0).with_job_ranks([5, 9]).with_timeout(Duration::from_millis(10));
+    assert!(HostCommunicator::join(&alone).unwrap_err().to_string().contains("is rank 9 of"));
     let comm = join_all((0..2).map(|it| invite(it).with_job_ranks([5, 9]))).remove(0).unwrap();
+    assert!(comm.check_present(&[0]).is_ok());
+    assert_eq!(comm.check_present(&[0, 1]).unwrap_err().rank(), Some(1));
     let error = comm.barrier().unwrap_err().to_string();
     assert!(error.ends_with("rank 1 of this split is rank 9 of the whole job)"), "{error}");
 }

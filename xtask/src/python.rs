@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use ringsmith_hosts::Hosts;
 
 use crate::executor::Executor;
 use crate::shell::{self, Profile};
@@ -57,12 +56,7 @@ pub(crate) fn test(Arguments { python, release, pytest }: &Arguments) -> Result<
     shell::run(&mut isolated(Command::new(&python), "mypy.stubtest ringsmith._native"))?;
     let executor = Executor::build(Profile::AsTested)?;
     let mut tests = isolated(executor.command(&python)?, "pytest --quiet -rs");
-    if can_make_hosts() {
-        tests.env(
-            "TEST_HOSTS",
-            shell::build("ringsmith-hosts", Profile::AsTested, "ringsmith-hosts")?,
-        );
-    }
+    tests.env("TEST_HOSTS", shell::build("ringsmith-hosts", Profile::AsTested, "ringsmith-hosts")?);
     let ran = shell::run(tests.args(pytest));
     executor.check_no_findings().and(ran)
 }
@@ -74,9 +68,4 @@ fn path_with(python: &Path) -> Result<OsString> {
     Ok(std::env::join_paths(
         std::env::split_paths(&inherited).chain(python.parent().map(Into::into)),
     )?)
-}
-
-fn can_make_hosts() -> bool {
-    let has = |program| Command::new(program).arg("--version").output().is_ok();
-    has("mpirun.openmpi") && ringsmith_hosts::has_libfabric() && Hosts::are_possible()
 }

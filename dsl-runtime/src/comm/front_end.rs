@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
-use crate::job::{RankSet, list_ranks};
+use crate::job::{RankSet, check_ranks, list_ranks};
 use crate::{Backend, Communicator, Invitation};
 
 impl<B: Backend> Communicator<B> {
@@ -21,6 +21,15 @@ impl<B: Backend> Communicator<B> {
     /// Ringsmith refuses does. Ranks that make that call get a `Mismatch` with the `reason`.
     pub fn refuse(&self, reason: &str) -> Result<(), Error> {
         self.engine.claim().map(|mut engine| engine.refuse(&Error::invalid(reason)))
+    }
+
+    /// Fails if the communicator has, or if one of `ranks` has left it or died. It is for a caller that
+    /// waits for those somewhere else. Any thread may ask at any time.
+    pub fn check_present(&self, ranks: &[usize]) -> Result<(), Error> {
+        self.job.check()?;
+        ranks.iter().try_for_each(|&rank| check_ranks(rank, self.ranks()))?;
+        let departure = ranks.iter().find_map(|&rank| self.job.departure(Rank(rank as u32)));
+        departure.map_or(Ok(()), |departure| Err(self.job.with_job_rank(departure)))
     }
 
     /// The `Timeout` for a wait that the caller has bounded by itself. It names the rank at fault, and

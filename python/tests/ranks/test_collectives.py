@@ -135,7 +135,9 @@ def test_the_single_forms_on_one_tensor(rank, ranks, shift):
     equal(whole, torch.stack([data(other, 50_000) for other in range(ranks)]))
     whole = data(rank, ranks, 50_000)
     reduce_scatter_single(whole[place], whole.flatten())
-    equal(whole[place], reduced(ranks, ReduceOp.SUM, ranks, 50_000)[rank])
+    expected = data(rank, ranks, 50_000)
+    expected[place] = reduced(ranks, ReduceOp.SUM, ranks, 50_000)[rank]
+    equal(whole, expected)
     whole = data(rank, ranks, 50_000)
     dist.all_to_all_single(whole, whole, *[[1] * ranks] * 2 * shift)
     equal(whole, torch.stack([data(other, ranks, 50_000)[rank] for other in range(ranks)]))

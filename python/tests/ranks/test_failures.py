@@ -27,6 +27,9 @@ MISTAKES = {
     "storage is smaller": lambda n: dist.all_reduce(freed(1)),
     "is null": lambda n: dist.all_reduce(freed(0)),
     "no rank": lambda n: dist.broadcast(torch.ones(1), group_src=n),
+    "cannot be negative": lambda n: dist.batch_isend_irecv(
+        [dist.P2POp(dist.isend, torch.ones(1), 0, tag=-1)]
+    ),
     "negative": lambda n: dist.isend(torch.ones(1), 0, tag=-1),
 }
 

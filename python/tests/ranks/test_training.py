@@ -9,6 +9,7 @@ import torch.distributed._functional_collectives as functional
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
@@ -80,6 +81,31 @@ def test_tensor_parallelism(ranks, expected, device):
     styles = {"0": ColwiseParallel(), "2": RowwiseParallel()}
     model = parallelize_module(network(), init_device_mesh(device.type, [ranks]), styles)
     assert_close(train(model, batches(ranks)), expected)
+
+
+def test_compile_takes_plain_calls_on_a_sub_group(ranks):
+    group = dist.new_group()
+
+    def step(tensor):
+        tensor = tensor * group.size()
+        dist.all_reduce(tensor, group=group)
+        return functional.all_reduce(tensor, "sum", group) + dist.get_world_size(group)
+
+    result = torch.compile(step, fullgraph=True, backend="aot_eager")(torch.ones(3))
+    assert result.tolist() == [ranks**3 + ranks] * 3
+
+
+def test_a_pipeline(rank, ranks, device):
+    def stages():
+        torch.manual_seed(0)
+        return [nn.Linear(12, 12).double() for _ in range(ranks)]
+
+    whole, own, batch = stages(), stages()[rank], batches(ranks)[0]
+    nn.Sequential(*whole)(batch).square().mean().backward()
+    stage = PipelineStage(own, rank, ranks, device)
+    schedule = Schedule1F1B(stage, ranks, loss_fn=nn.functional.mse_loss)
+    schedule.step(*[batch] * (rank == 0), target=torch.zeros_like(batch))
+    assert_close(own.weight.grad, whole[rank].weight.grad)
 
 
 def test_functional_collectives_under_compile(rank, ranks):

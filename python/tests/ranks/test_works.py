@@ -36,6 +36,12 @@ def test_a_futures_callback_can_make_calls(ranks):
     assert dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again).wait() == ranks**2
 
 
+def test_a_futures_callback_can_wait_for_a_later_future(rank, ranks):
+    time.sleep(0.1 * rank)
+    first, second = (dist.all_reduce(torch.ones(1), async_op=True).get_future() for _ in range(2))
+    assert first.then(lambda it: it.value()[0] + second.wait()[0]).wait() == 2 * ranks
+
+
 def test_a_dropped_work_keeps_its_tensor_only_until_it_ends(rank, group):
     tensor = torch.ones(1 << 20)
     is_alive = weakref.ref(tensor)

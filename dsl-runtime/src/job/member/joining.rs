@@ -57,8 +57,11 @@ impl Member {
             Origin::Invitation => (invitation.lineage()?, Start::Invitation),
             Origin::Split(lineage, setup) => (lineage, Start::Known(setup)),
         };
+        // A split's failure becomes its parent's, which has its own numbers.
+        let is_split = matches!(start, Start::Known(_));
+        let explain = |error| if is_split { error } else { lineage.explain(error) };
         let (SharedHost { segment, mut board, processes }, setup) =
-            bootstrap::run(invitation, start, backend, keep_waiting)?;
+            bootstrap::run(invitation, start, backend, keep_waiting).map_err(explain)?;
         let locations = match &setup {
             Some(setup) => setup.effective_locations(),
             None => locate(processes.iter().map(|process| ((), process.id))),
