@@ -16,7 +16,7 @@ class Ending(NamedTuple):
     wait: Callable[[], None]
     complete: Callable[[], None]
 
-    def __call__(self) -> None:
+    def run(self) -> None:
         self.wait()
         self.complete()
 
@@ -31,7 +31,7 @@ class FutureThreads:
     def run(self, ending: Ending) -> None:
         # A callback that makes a call of its own is about to wait for it.
         if isinstance(threading.current_thread(), _CallbackThread):
-            return ending()
+            return ending.run()
         if self._waiter.ident is None:
             # Another thread may have started it meanwhile.
             with suppress(RuntimeError):

@@ -126,7 +126,7 @@ class HostWork(BaseWork):
         future = self._future = ended.then(outputs)
         ending = Ending(wait, lambda: ended.set_result(None))
         if self.is_completed():
-            ending()
+            ending.run()
         else:
             self._in_background(ending)
         return future
@@ -150,4 +150,4 @@ class TransferWork(HostWork):
 
     def _in_background(self, ending: Ending) -> None:
         # Unlike collectives, transfers end in any order.
-        threading.Thread(target=ending, name="ringsmith-future", daemon=True).start()
+        threading.Thread(target=ending.run, name="ringsmith-future", daemon=True).start()
