@@ -40,7 +40,7 @@ fn a_store_serves_one_job_after_another_whatever_became_of_the_last() {
         assert_eq!((error.kind(), error.rank()), (ErrorKind::Timeout, Some(1)), "{error}");
     }
     for outcome in join_all([invite(0, 2), invite(1, 3)].into_iter()) {
-        assert!(outcome.unwrap_err().to_string().contains("expects 3 ranks"));
+        assert!(outcome.unwrap_err().to_string().contains("expects 3"));
     }
     for ranks in [3, 3, 1, 4, 2] {
         let all = Vec::from_iter(

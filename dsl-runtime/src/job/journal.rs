@@ -107,12 +107,15 @@ impl Journal {
         // The second of each pair may be newer than the first, which only puts the answer off.
         let (refusals, after) = (self.refusals.load(Acquire), self.refused_after.load(Relaxed));
         let (made, theirs) = (other.made(), other.refusals_then.load(Relaxed));
-        (made > after && Refusals::from_word(refusals).exceeds(Refusals::from_word(theirs))).then(
-            || {
-                let reason = load_bytes(&self.reason, MAX_REASON_BYTES);
-                let reason = reason.split(|&byte| byte == 0).next().unwrap_or_default();
-                String::from_utf8_lossy(reason).into_owned()
-            },
-        )
+        let has_missed =
+            made > after && Refusals::from_word(refusals).exceeds(Refusals::from_word(theirs));
+        has_missed.then(|| self.reason())
+    }
+
+    /// Why its rank has last refused a call.
+    pub(super) fn reason(&self) -> String {
+        let reason = load_bytes(&self.reason, MAX_REASON_BYTES);
+        String::from_utf8_lossy(reason.split(|&byte| byte == 0).next().unwrap_or_default())
+            .into_owned()
     }
 }

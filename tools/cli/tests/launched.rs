@@ -231,8 +231,9 @@ fn plans() {
     let on_threads = start(&format!("{bench} --ranks 2"), &format!("RINGSMITH_PLANS={}", path("")));
     let launched = job([&path(""), &path("")]);
     assert!(launched[1].stderr.is_empty());
+    // No default would choose a ring for so few bytes.
     for output in [&launched[0], &finish([on_threads])[0]] {
-        assert!(printed(output).contains("\"mine\""), "{}", printed(output));
+        assert!(printed(output).contains("allreduce_ring"), "{}", printed(output));
         let reports = String::from_utf8_lossy(&output.stderr);
         assert!(reports.contains("larger.json never ran: it is for 3 ranks, not 2"), "{reports}");
         assert!(reports.contains("other.json never ran: no call of allgather was made"));

@@ -17,6 +17,7 @@ use ringsmith_compiler::internal::Rank;
 pub(crate) use waiting::LONGEST_NAP;
 
 use super::progress::ProgressThread;
+use super::signature::refused;
 use super::space::Space;
 use super::wire::store_bytes;
 use super::{Exposure, Job, Lease, Operation, Refusals, Remote, Signature, Span};
@@ -179,7 +180,11 @@ impl Member {
         else {
             return Ok(());
         };
-        let mismatch = || Signature::mismatch([(Rank(0), &first), (Rank(rank as u32), &other)]);
+        let own = self.job.board.signature(self.rank(), self.call).refusals();
+        let mismatch = || match [&first, &other].iter().any(|it| own.exceeds(it.refusals())) {
+            true => refused(self.rank(), Some(&self.job.journal().reason())),
+            false => Signature::mismatch([(Rank(0), &first), (Rank(rank as u32), &other)]),
+        };
         Err(self.job.fail(self.job.refusal_by_peer().unwrap_or_else(mismatch)))
     }
 
