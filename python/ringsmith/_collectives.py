@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from multiprocessing import util
 from typing import Any, Protocol
 
@@ -361,16 +362,22 @@ class Collectives:
             self._cuda.for_each(CudaCommunicator.abort)
         self.shutdown()
 
-    def shutdown(self) -> None:
+    def shutdown(self, is_exiting: bool = False) -> None:
         """It raises no failure of the group's, since PyTorch has its other groups still to end."""
         if self not in _open:
             return
         _open.remove(self)
         # After an exception, calls may be under way that no other rank will make.
-        patience = _LAST_CHANCE if _is_failing() else None
-        for calls in (self._cuda, self._host) if self._cuda else (self._host,):
+        is_failing = _is_failing()
+        # An exit may hide its exception, so unfinished works get little time there too. The CPU
+        # may be far ahead of a GPU's stream, though, in a job that is well.
+        patience = _LAST_CHANCE if is_failing or is_exiting else None
+        steps = [partial(self._host.close, patience, delivers=not is_failing)]
+        if self._cuda is not None:
+            steps.insert(0, partial(self._cuda.close, patience if is_failing else None))
+        for close in steps:
             try:
-                calls.close(patience)
+                close()
             except DistBackendError as failure:
                 logging.getLogger("ringsmith").warning("calls were left unfinished: %s", failure)
 
@@ -408,7 +415,7 @@ def _is_failing() -> bool:
 def _close_all() -> None:
     """Lets the other ranks know that this one has left, and has not died."""
     for collectives in _open[::-1]:
-        collectives.shutdown()
+        collectives.shutdown(is_exiting=True)
 
 
 def _forget_in_child() -> None:

@@ -59,8 +59,11 @@ class HostCalls:
         buffer.owner = memory  # type: ignore[attr-defined]
         return torch.frombuffer(buffer, dtype=torch.uint8)
 
-    def close(self, patience: timedelta | None) -> None:
-        """It first waits for its collectives and sends, but not for receives."""
+    def close(self, patience: timedelta | None, delivers: bool) -> None:
+        """It first waits for its collectives and sends, but not for receives.
+
+        If it `delivers`, it also waits for what it has sent to be received.
+        """
         self.sweep()
         works = self.unfinished.copy()
         receives = {it for it in works if isinstance(it, TransferWork) and not it.sends}
@@ -68,7 +71,7 @@ class HostCalls:
             for work in works - receives:
                 work.wait(patience or NO_TIMEOUT)
             with Waiting(self.communicator):
-                self.communicator.close(not patience and not receives)
+                self.communicator.close(delivers and not receives)
         finally:
             self.communicator.close(False)
             self.sweep()

@@ -40,7 +40,7 @@ class Job:
 
     def finish(self):
         """Returns each rank's exit status."""
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 90
         for process in self.processes:
             process.join(max(deadline - time.monotonic(), 0))
         statuses = [process.exitcode for process in self.processes]
