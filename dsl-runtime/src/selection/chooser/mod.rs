@@ -171,7 +171,13 @@ impl<B: Backend> Chooser<B> {
                     Facts { in_place: Some(plan.in_place()), registered: request.registered };
                 self.adopt(plan, &request.knowing(facts))
             }
-            None => asked.check().and_then(|()| self.decide(&request)),
+            None => {
+                let candidate = asked.check().and_then(|()| self.decide(&request))?;
+                // Whoever asks goes on to run it, though perhaps on a group.
+                self.report_passed_over(&request, &candidate);
+                self.report_run(&request, &candidate);
+                Ok(candidate)
+            }
         }
     }
 
@@ -212,7 +218,7 @@ impl<B: Backend> Algorithms<B> for Chooser<B> {
     }
 
     fn note_run(&mut self, call: &Call, candidate: &Candidate) {
-        self.report_run(call, candidate);
+        self.report_run(&self.request(call, false), candidate);
     }
 
     #[inline(always)]

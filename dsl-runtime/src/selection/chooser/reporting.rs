@@ -6,7 +6,6 @@ use ringsmith_compiler::{Collective, DataType, Lowering, Operator};
 
 use super::Chooser;
 use super::explaining::words;
-use crate::call::Call;
 use crate::candidate::Candidate;
 use crate::selection::environment::WatchedPlan;
 use crate::{Backend, Request};
@@ -26,13 +25,12 @@ impl<B: Backend> Chooser<B> {
         all.filter(move |plan| plan.file.description.collective == collective)
     }
 
-    pub(super) fn report_run(&mut self, call: &Call, candidate: &Candidate) {
+    pub(super) fn report_run(&mut self, request: &Request<'_>, candidate: &Candidate) {
         let is_logged = tracing::enabled!(tracing::Level::INFO);
         if !is_logged && self.environment.is_none() {
             return;
         }
-        let request = self.request(call, false);
-        let Request { collective, data_type, operator, ranks, .. } = request;
+        let Request { collective, data_type, operator, ranks, .. } = *request;
         let Candidate { entry, lowering, by, .. } = *candidate;
         if !self.reported.insert(KindOfCall { collective, data_type, operator, entry, lowering }) {
             return;
