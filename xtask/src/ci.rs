@@ -23,16 +23,12 @@ pub(crate) fn run() -> Result<()> {
     package::check()?;
     primitives::lint()?;
     primitives::check_fresh()?;
+    assemble::check("")?;
     shell::run(&mut cargo("test --workspace"))?;
     for example in ["examples/native", "examples/train"] {
         shell::run(&mut Command::new(shell::build("ringsmith", Profile::AsTested, example)?))?;
     }
     python::test(&python::Arguments::default())?;
-    // The mutants run one at a time, and neither check depends on speed.
-    std::thread::scope(|scope| {
-        let assembler = scope.spawn(|| assemble::check(""));
-        let mutated = mutate::run("");
-        assembler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(mutated)
-    })?;
+    mutate::run("")?;
     shell::run(&mut cargo("run --release --example quickstart"))
 }

@@ -13,7 +13,8 @@ pub(crate) struct Executor(TempDir);
 
 impl Executor {
     pub(crate) fn build(profile: Profile) -> Result<Self> {
-        let library = shell::build("ringsmith-ptx-exec", profile, "libringsmith_ptx_exec.so")?;
+        // Cargo leaves it only there if it is built for the tests.
+        let library = shell::build("ringsmith-ptx-exec", profile, "deps/libringsmith_ptx_exec.so")?;
         let folder = tempfile::tempdir()?;
         std::fs::copy(library, folder.path().join("libcuda.so"))?;
         Ok(Self(folder))

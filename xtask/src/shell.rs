@@ -63,7 +63,8 @@ pub(crate) fn packages() -> Result<Vec<Package>> {
 pub(crate) fn build(package: &str, profile: Profile, file: &str) -> Result<PathBuf> {
     let (flags, folder) = match profile {
         Profile::Dev => (format!("--package {package}"), "debug"),
-        Profile::AsTested => ("--workspace --all-targets".to_owned(), "debug"),
+        // With `--lib`, the macro crate would be built another way, and so would all that uses it.
+        Profile::AsTested => ("--workspace --tests --examples --bins".to_owned(), "debug"),
         Profile::Release => (format!("--package {package} --release"), "release"),
     };
     run(&mut cargo(&format!("build --quiet {flags}")))?;
