@@ -83,6 +83,7 @@ def test_tensor_parallelism(ranks, expected, device):
     assert_close(train(model, batches(ranks)), expected)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="Dynamo knows no subclass of a group")
 def test_compile_takes_plain_calls_on_a_sub_group(ranks):
     group = dist.new_group()
 
