@@ -21,7 +21,7 @@ from torch.distributed import DistBackendError, ReduceOp
 from . import _cuda, _interrupts
 from ._batch import Batch, check_rank
 from ._cuda import CudaCalls
-from ._elements import operator
+from ._elements import operator, reduced_as
 from ._errors import ArgumentError
 from ._host import HostCalls
 from ._membership import Membership
@@ -35,7 +35,7 @@ Tensors = list[Tensor]
 _CPU = torch.device("cpu")
 _LAST_CHANCE = timedelta(seconds=3)
 _SUM: Any = ReduceOp.SUM
-_SUMMED_AT_ONCE = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
+_SUMMED_AT_ONCE = {it: reduced_as(it)[0] for it in (torch.float32, torch.bfloat16, torch.float16)}
 
 
 class CallOptions(Protocol):
@@ -124,7 +124,7 @@ class Collectives:
     def all_gather_single(
         self, output: Tensor, input: Tensor, opts: CallOptions
     ) -> BaseWork | None:
-        return self._run([input], opts, lambda it: it.all_gather_single(output, input))
+        return self.all_gather_single_coalesced([output], [input], opts)
 
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: CallOptions
