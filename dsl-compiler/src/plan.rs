@@ -273,13 +273,12 @@ impl Plan {
     /// The operator that its steps apply in a call with `operator`.
     #[doc(hidden)]
     pub fn effective_operator(&self, operator: Operator) -> Result<Operator, Error> {
-        match (self.collective(), operator) {
-            (Collective::Custom, Operator::Avg | Operator::PreMulSum) => Err(Error::invalid(
-                format!("`{}` is a custom collective, which cannot use {operator}", self.name()),
-            )),
-            (collective, _) if collective.reduces() || collective == Collective::Custom => {
-                Ok(operator)
-            }
+        match self.collective() {
+            Collective::Custom if operator.scales() => Err(Error::invalid(format!(
+                "`{}` is a custom collective, which cannot use {operator}",
+                self.name()
+            ))),
+            collective if collective.reduces() || collective == Collective::Custom => Ok(operator),
             _ => Ok(Operator::Sum),
         }
     }

@@ -91,18 +91,37 @@ named_enum! {
         BitOr = "bor",
         /// Bitwise exclusive or.
         BitXor = "bxor",
+        /// The least float that is not NaN, as in NCCL.
+        MinNum = "minnum",
+        /// The greatest float that is not NaN, as in NCCL.
+        MaxNum = "maxnum",
+        /// The mean of integers whose sum wraps before it is divided, as in NCCL.
+        WrappingAvg = "wrapavg",
     }
 }
 
 impl Operator {
-    /// Floats have no bitwise operators, and `bool` has no mean or pre-multiplied sum.
+    /// Floats have no bitwise operators, and `bool` has no mean or pre-multiplied sum. Only floats have
+    /// a NaN to ignore, and only integers wrap.
     #[inline]
     pub fn applies_to(self, data_type: DataType) -> bool {
         match self {
             Self::Sum | Self::Prod | Self::Min | Self::Max => true,
             Self::Avg | Self::PreMulSum => data_type != DataType::Bool,
             Self::BitAnd | Self::BitOr | Self::BitXor => !data_type.is_float(),
+            Self::MinNum | Self::MaxNum => data_type.is_float(),
+            Self::WrappingAvg => !data_type.is_float() && data_type != DataType::Bool,
         }
+    }
+
+    /// Whether it divides a sum by the number of its terms.
+    pub(crate) fn is_mean(self) -> bool {
+        matches!(self, Self::Avg | Self::WrappingAvg)
+    }
+
+    /// Whether it multiplies or divides besides adding, which takes knowing what each term holds.
+    pub(crate) fn scales(self) -> bool {
+        self.is_mean() || self == Self::PreMulSum
     }
 
     /// Refuses a type that it does not [apply to](Self::applies_to).
@@ -118,14 +137,14 @@ impl Operator {
     /// Whether its result is the same in any order, and so in any plan.
     #[doc(hidden)]
     pub fn is_exact(self, data_type: DataType) -> bool {
-        !data_type.is_float() || matches!(self, Self::Min | Self::Max)
+        !data_type.is_float() || matches!(self, Self::Min | Self::Max | Self::MinNum | Self::MaxNum)
     }
 }
 
 impl Precision {
     /// For a plan that rounds so.
     pub fn of(rounding: Rounding, data_type: DataType, operator: Operator) -> Self {
-        let is_mean = operator == Operator::Avg;
+        let is_mean = operator.is_mean();
         let has_wide_sums = !operator.is_exact(data_type) && data_type.size() < size_of::<f32>();
         match rounding {
             _ if !is_mean && !has_wide_sums => Self::Element,

@@ -146,6 +146,12 @@ pub enum ReduceOp<T> {
     BitOr,
     /// Bitwise exclusive or.
     BitXor,
+    /// As `Min` for floats, but a NaN is ignored unless all values are NaN.
+    MinNum,
+    /// As `Max` for floats, but a NaN is ignored unless all values are NaN.
+    MaxNum,
+    /// The wrapped sum of integers, divided by the number of ranks and rounded towards zero.
+    WrappingAvg,
 }
 
 /// The call's form of `operator`.
@@ -159,6 +165,9 @@ pub fn op_for<T>(operator: Operator, scalar: T) -> ReduceOp<T> {
         Operator::BitAnd => ReduceOp::BitAnd,
         Operator::BitOr => ReduceOp::BitOr,
         Operator::BitXor => ReduceOp::BitXor,
+        Operator::MinNum => ReduceOp::MinNum,
+        Operator::MaxNum => ReduceOp::MaxNum,
+        Operator::WrappingAvg => ReduceOp::WrappingAvg,
         _ => ReduceOp::Sum,
     }
 }
@@ -199,6 +208,9 @@ impl<T: Element> From<ReduceOp<T>> for Reduction {
             ReduceOp::BitAnd => Operator::BitAnd,
             ReduceOp::BitOr => Operator::BitOr,
             ReduceOp::BitXor => Operator::BitXor,
+            ReduceOp::MinNum => Operator::MinNum,
+            ReduceOp::MaxNum => Operator::MaxNum,
+            ReduceOp::WrappingAvg => Operator::WrappingAvg,
             ReduceOp::PreMulSum(factor) => {
                 scalar[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&factor));
                 Operator::PreMulSum

@@ -22,7 +22,7 @@ pub(super) fn differences(
     } else if target == Target::Mscclpp && operator != Operator::Sum {
         warnings
             .push(format!("{target} has no {operator}: it would compute a sum, and say nothing"));
-    } else if matches!(operator, Operator::Avg | Operator::PreMulSum) {
+    } else if operator.scales() {
         warnings.push(format!(
             "{target} never runs a file for {operator}: such a call takes the library's own \
              algorithm and arithmetic, and says nothing"

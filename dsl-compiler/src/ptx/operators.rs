@@ -27,7 +27,7 @@ impl Arithmetic {
 
     /// For a fold of these terms. One ⊕ of elements gives the same bits without widening them.
     pub(super) fn narrowest_for(self, terms: &[Encoding], result: Encoding) -> Self {
-        let most_terms = if self.operator == Operator::Avg { 1 } else { 2 };
+        let most_terms = if self.operator.is_mean() { 1 } else { 2 };
         let is_wide =
             terms.len() > most_terms || result.is_wide() || terms.iter().any(|term| term.is_wide());
         if is_wide { self } else { Self { limbs: 1, ..self } }
@@ -60,15 +60,26 @@ impl Arithmetic {
             (Operator::BitAnd, _) | (Operator::Prod | Operator::Min, true) => "u64_band".to_owned(),
             (Operator::BitOr, _) | (Operator::Sum | Operator::Max, true) => "u64_bor".to_owned(),
             (Operator::BitXor, _) => "u64_bxor".to_owned(),
-            (Operator::Sum | Operator::Avg | Operator::PreMulSum, _) => format!("{lanes}_sum"),
-            (Operator::Prod | Operator::Min | Operator::Max, _) => {
+            (Operator::Sum | Operator::Avg | Operator::WrappingAvg | Operator::PreMulSum, _) => {
+                format!("{lanes}_sum")
+            }
+            (
+                Operator::Prod
+                | Operator::Min
+                | Operator::Max
+                | Operator::MinNum
+                | Operator::MaxNum,
+                _,
+            ) => {
                 format!("{lanes}_{}", self.operator)
             }
         };
-        let mean = if self.operator == Operator::Avg { "_mean" } else { "" };
+        let mean = if self.operator.is_mean() { "_mean" } else { "" };
         let conversion = |way| (self.limbs > 1).then(|| format!("{own}_{way}{mean}"));
         let scale = (self.operator == Operator::PreMulSum).then(|| format!("{own}_prod"));
-        [Some(combine), scale, conversion("widen"), conversion("narrow")]
+        let narrow =
+            if self.operator == Operator::WrappingAvg { "narrow_wrapped" } else { "narrow" };
+        [Some(combine), scale, conversion("widen"), conversion(narrow)]
     }
 
     /// What to paste into a function that combines, scales, widens and narrows, or does only some of these.

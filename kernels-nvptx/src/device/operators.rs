@@ -2,7 +2,8 @@
 //!
 //! Most take two words of packed elements. `widen` takes a word and the number of a part of it, and
 //! gives that part's accumulators. `narrow` takes two words of accumulators, and gives their elements
-//! in its low bits. A mean has its own pair, which also take a divisor.
+//! in its low bits. A mean has its own pair, which also take a divisor. Its `narrow_wrapped_mean` divides
+//! only what an element would hold of the sum.
 //!
 //! A NaN that any of them makes has every bit set but its sign.
 
@@ -71,6 +72,9 @@ macro_rules! conversions {
                 all | in_lane!($wide, lane, total)
             })
         });
+        conversions!($type, $narrow, $wide => $bits, $down);
+    };
+    ($type:ident, $narrow:ident, $wide:ty => $bits:ty, $down:expr) => {
         operator!($type, $narrow, |first: u64, second: u64| {
             let (lanes, down) = (64 / <$wide>::BITS, $down);
             (0..2 * lanes).fold(0_u64, |all, lane| {
@@ -104,6 +108,10 @@ macro_rules! integer_means {
             let divisor = (divisor() & 0x7fff) as $wide;
             move |sum: $wide| sum.checked_div(divisor).unwrap_or(0) as $type
         });
+        conversions!($type, narrow_wrapped_mean, $wide => $type, {
+            let divisor = (divisor() & 0x7fff) as $wide;
+            move |sum: $wide| <$wide>::from(sum as $type).checked_div(divisor).unwrap_or(0) as $type
+        });
     )+};
 }
 
@@ -115,6 +123,10 @@ macro_rules! halved_means {
             if part == 0 { word & 0xffff_ffff } else { (word as $type >> 32) as u64 }
         });
         operator!($type, narrow_mean, |low, high: u64| divide_halves(low, high as i64, divisor()));
+        operator!($type, narrow_wrapped_mean, |low: u64, high: u64| {
+            let sum = low.wrapping_add(high << 32) as $type;
+            divide_halves(sum as u64 & 0xffff_ffff, (sum >> 32) as i64, divisor())
+        });
     )+};
 }
 
@@ -153,6 +165,8 @@ operator!(f32, sum, lanes!(u32, instruction!("add.rn.f32", reg32: u32)));
 operator!(f32, prod, lanes!(u32, instruction!("mul.rn.f32", reg32: u32)));
 operator!(f32, min, lanes!(u32, instruction!("min.NaN.f32", reg32: u32)));
 operator!(f32, max, lanes!(u32, instruction!("max.NaN.f32", reg32: u32)));
+operator!(f32, minnum, lanes!(u32, instruction!("min.f32", reg32: u32)));
+operator!(f32, maxnum, lanes!(u32, instruction!("max.f32", reg32: u32)));
 conversions!(f32, widen_mean, narrow_mean, u32 => u64,
     {
         let factor = f64::from(divisor());
@@ -189,6 +203,8 @@ doubles! {
     prod by "mul.rn.f64" is_nan if |_, _, result: f64| result.is_nan();
     min by "min.f64" is_nan if |a: f64, b: f64, _| a.is_nan() | b.is_nan();
     max by "max.f64" is_nan if |a: f64, b: f64, _| a.is_nan() | b.is_nan();
+    minnum by "min.f64" is_nan if |_, _, result: f64| result.is_nan();
+    maxnum by "max.f64" is_nan if |_, _, result: f64| result.is_nan();
 }
 
 operator!(f64, widen_mean, |bits, part| {
@@ -237,6 +253,8 @@ operator!(f16, sum, lanes!(u32, instruction!("add.rn.f16x2", reg32: u32)));
 operator!(f16, prod, lanes!(u32, instruction!("mul.rn.f16x2", reg32: u32)));
 operator!(f16, min, lanes!(u32, instruction!("min.NaN.f16x2", reg32: u32)));
 operator!(f16, max, lanes!(u32, instruction!("max.NaN.f16x2", reg32: u32)));
+operator!(f16, minnum, lanes!(u32, instruction!("min.f16x2", reg32: u32)));
+operator!(f16, maxnum, lanes!(u32, instruction!("max.f16x2", reg32: u32)));
 sixteen_bit_float!(
     f16,
     conversion!("cvt.f32.f16", reg16: u16 => reg32: f32),
@@ -250,6 +268,8 @@ operator!(bf16, sum, lanes!(u32, |a, b| bf16x2_fma(a, 0x3f80_3f80, b)));
 operator!(bf16, prod, lanes!(u32, |a, b| bf16x2_fma(a, b, 0x8000_8000)));
 operator!(bf16, min, lanes!(u32, instruction!("min.NaN.bf16x2", reg32: u32)));
 operator!(bf16, max, lanes!(u32, instruction!("max.NaN.bf16x2", reg32: u32)));
+operator!(bf16, minnum, lanes!(u32, instruction!("min.bf16x2", reg32: u32)));
+operator!(bf16, maxnum, lanes!(u32, instruction!("max.bf16x2", reg32: u32)));
 sixteen_bit_float!(
     bf16,
     |bits: u16| f32::from_bits(u32::from(bits) << 16),
@@ -275,6 +295,8 @@ macro_rules! eight_bit_floats {
         eight_bit_floats!(@in_f32 $type, $format, prod, "mul.rn.f32");
         eight_bit_floats!(@in_f32 $type, $format, min, "min.NaN.f32");
         eight_bit_floats!(@in_f32 $type, $format, max, "max.NaN.f32");
+        eight_bit_floats!(@in_f32 $type, $format, minnum, "min.f32");
+        eight_bit_floats!(@in_f32 $type, $format, maxnum, "max.f32");
         conversions!($type, widen, narrow, u8 => u32,
             |bits| $format.widen(bits).to_bits(), |sum| $format.narrow(f32::from_bits(sum)));
         // Their means are never rounded on the way either.

@@ -235,7 +235,7 @@ fn draw<T: Sample>(rng: &mut fastrand::Rng, operator: Operator, column: &mut [f6
         Operator::Prod if T::DATA_TYPE == DataType::Bool => {
             draw::<T>(rng, Operator::BitAnd, column)
         }
-        Operator::Min | Operator::Max | Operator::BitXor => {
+        Operator::Min | Operator::Max | Operator::MinNum | Operator::MaxNum | Operator::BitXor => {
             column.fill_with(|| up_to(rng, T::EXACT_UP_TO))
         }
         Operator::Prod => {
@@ -264,9 +264,9 @@ fn reduce(operator: Operator, column: &[f64]) -> f64 {
         Operator::BitOr => bits.fold(0, |all, value| all | value) as f64,
         Operator::BitXor => bits.fold(0, |all, value| all ^ value) as f64,
         Operator::Prod => values.product(),
-        Operator::Min => values.fold(f64::INFINITY, f64::min),
-        Operator::Max => values.fold(f64::NEG_INFINITY, f64::max),
-        Operator::Avg => values.sum::<f64>() / column.len() as f64,
+        Operator::Min | Operator::MinNum => values.fold(f64::INFINITY, f64::min),
+        Operator::Max | Operator::MaxNum => values.fold(f64::NEG_INFINITY, f64::max),
+        Operator::Avg | Operator::WrappingAvg => values.sum::<f64>() / column.len() as f64,
         Operator::PreMulSum => values.map(|value| value * SCALAR).sum(),
         _ => values.sum(),
     }

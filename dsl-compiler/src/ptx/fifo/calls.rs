@@ -10,7 +10,7 @@ use crate::ir::Buffer;
 use crate::ir::rounding::Encoding;
 use crate::ptx::Scope;
 use crate::ptx::operators::Arithmetic;
-use crate::{Operator, Plan, Protocol};
+use crate::{Plan, Protocol};
 
 /// The constants that make one copy of a step function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,8 +33,7 @@ impl StepKind {
     fn needs_more_registers(self) -> bool {
         let Arithmetic { limbs, operator, .. } = self.arithmetic;
         let moves_limbs = self.receives_wide || self.reads_wide || self.has_wide_result;
-        let scales = matches!(operator, Operator::Avg | Operator::PreMulSum);
-        moves_limbs || limbs > 2 || limbs == 2 && scales
+        moves_limbs || limbs > 2 || limbs == 2 && operator.scales()
     }
 
     /// The primitive that it is a copy of.

@@ -61,7 +61,7 @@ fn integers<T: Element + Into<i128>>(from_bits: fn(u64) -> T, extremes: [T; 2]) 
         let value = |_| if rng.u8(..3) < kind { extreme } else { from_bits(rng.u64(..)) };
         (0..ranks).map(value).collect()
     };
-    for &operator in Operator::ALL {
+    for &operator in Operator::ALL.iter().filter(|it| it.applies_to(T::DATA_TYPE)) {
         trials(operator, from_bits(3), draw, |column, result, _| {
             let values = column.iter().map(|&it| it.into());
             let exact: i128 = match operator {
@@ -70,6 +70,9 @@ fn integers<T: Element + Into<i128>>(from_bits: fn(u64) -> T, extremes: [T; 2]) 
                 Operator::Min => values.min().unwrap(),
                 Operator::Max => values.max().unwrap(),
                 Operator::Avg => values.sum::<i128>() / column.len() as i128,
+                Operator::WrappingAvg => {
+                    from_bits(values.sum::<i128>() as u64).into() / column.len() as i128
+                }
                 Operator::PreMulSum => 3 * values.sum::<i128>(),
                 Operator::BitAnd => values.fold(-1, |all, it| all & it),
                 Operator::BitOr => values.fold(0, |all, it| all | it),
@@ -216,9 +219,18 @@ impl<T: Element> Float<T> {
                 digits[1],
             )
         });
-        for (operator, is_least) in [(Operator::Min, true), (Operator::Max, false)] {
-            trials(operator, one, up_to(largest), |column, result, _| {
-                let values = column.iter().map(|&it| to_f64(it));
+        use Operator::{Max, MaxNum, Min, MinNum};
+        for (operator, is_least) in [(Min, true), (Max, false), (MinNum, true), (MaxNum, false)] {
+            let draw = |rng: &mut fastrand::Rng, ranks| {
+                let mut column: Vec<T> = up_to(largest)(rng, ranks);
+                for _ in 0..if matches!(operator, MinNum | MaxNum) { rng.usize(..ranks) } else { 0 }
+                {
+                    column[rng.usize(..ranks)] = (self.from_f64)(f64::NAN);
+                }
+                column
+            };
+            trials(operator, one, draw, |column, result, _| {
+                let values = column.iter().map(|&it| to_f64(it)).filter(|it| !it.is_nan());
                 let extreme = if is_least {
                     values.min_by(f64::total_cmp)
                 } else {
@@ -236,16 +248,18 @@ impl<T: Element> Float<T> {
             bytemuck::checked::pod_read_unaligned::<T>(&bits.to_le_bytes()[..size_of::<T>()])
         };
         let (sign, one) = (1_u64 << (8 * size_of::<T>() - 1), (self.from_f64)(1.0));
-        let draw = |rng: &mut fastrand::Rng, ranks| {
-            let mut column = vec![one; ranks];
-            for _ in 0..2 {
-                let payload = if size_of::<T>() == 1 { 0 } else { rng.u64(..16) };
-                column[rng.usize(..ranks)] =
-                    from_bits((sign - 1 - payload) | (sign * rng.u64(..2)));
-            }
-            column
+        let nan = |rng: &mut fastrand::Rng| {
+            let payload = if size_of::<T>() == 1 { 0 } else { rng.u64(..16) };
+            from_bits((sign - 1 - payload) | (sign * rng.u64(..2)))
         };
         for &operator in Operator::ALL.iter().filter(|it| it.applies_to(T::DATA_TYPE)) {
+            let ignores_some = matches!(operator, Operator::MinNum | Operator::MaxNum);
+            let draw = |rng: &mut fastrand::Rng, ranks| {
+                let other = |_| if ignores_some { nan(rng) } else { one };
+                let mut column = Vec::from_iter((0..ranks).map(other));
+                (0..2).for_each(|_| column[rng.usize(..ranks)] = nan(rng));
+                column
+            };
             trials(operator, one, draw, |_, result, _| {
                 bytes(&[result]) == bytes(&[from_bits(sign - 1)])
             });

@@ -122,6 +122,9 @@ pub(super) struct InF32<T>(PhantomData<T>);
 
 pub(super) struct Mean<T>(PhantomData<T>);
 
+/// An integer mean that divides only what an element would hold of the sum.
+pub(super) struct WrappingMean<T>(PhantomData<T>);
+
 /// Defines an accumulator from functions of one value and the divisor.
 macro_rules! elementwise {
     ($name:ident<$element:ty> in $total:ty, |$value:ident, $up:pat_param| $widen:expr, |$sum:ident, $down:pat_param| $narrow:expr) => {
@@ -323,6 +326,8 @@ macro_rules! integer_means {
     ($($type:ty: $total:ty, $float:ty;)+) => {$(
         elementwise!(Mean<$type> in $total, |value, _| value.into(),
             |total, divisor| (total as $float / <$float>::from(divisor)) as $type);
+        elementwise!(WrappingMean<$type> in $total, |value, _| value.into(),
+            |total, divisor| (total as $type as $float / <$float>::from(divisor)) as $type);
     )+};
 }
 
@@ -339,3 +344,7 @@ elementwise!(Mean<i64> in [i64; 2], |value, _| [value & 0xffff_ffff, value >> 32
     |total, divisor| divide_halves(total[0] as u64, total[1], divisor.into()) as i64);
 elementwise!(Mean<u64> in [u64; 2], |value, _| [value & 0xffff_ffff, value >> 32],
     |total, divisor| divide_halves(total[0], total[1] as i64, divisor.into()));
+elementwise!(WrappingMean<i64> in [i64; 2], |value, _| [value & 0xffff_ffff, value >> 32],
+    |total, divisor| total[0].wrapping_add(total[1] << 32) / i64::from(divisor));
+elementwise!(WrappingMean<u64> in [u64; 2], |value, _| [value & 0xffff_ffff, value >> 32],
+    |total, divisor| total[0].wrapping_add(total[1] << 32) / u64::from(divisor));

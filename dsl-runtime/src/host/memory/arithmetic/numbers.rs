@@ -1,5 +1,7 @@
 //! What each operator does to the types that arithmetic is done in.
 
+use std::marker::PhantomData;
+
 use bytemuck::Pod;
 
 pub(super) trait Number: Pod {
@@ -60,6 +62,17 @@ macro_rules! floats {
 }
 
 floats!(f32 as u32, f64 as u64);
+
+/// `Extreme`, but a NaN gives way to the other side.
+pub(super) struct IgnoringNan<Extreme>(PhantomData<Extreme>);
+
+impl<T: Number + PartialOrd, Extreme: Combine<T>> Combine<T> for IgnoringNan<Extreme> {
+    #[inline(always)]
+    fn combine(left: T, right: T) -> T {
+        let or = |value: T, other| if value.partial_cmp(&value).is_some() { value } else { other };
+        Extreme::combine(or(left, right), or(right, left))
+    }
+}
 
 /// A ⊕ on accumulators of type `T`.
 pub(super) trait Combine<T> {

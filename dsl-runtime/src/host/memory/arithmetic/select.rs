@@ -4,10 +4,10 @@ use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 use ringsmith_compiler::{DataType, Operator};
 
-use super::accumulators::{Accumulator, InF32, Mean, Plain};
+use super::accumulators::{Accumulator, InF32, Mean, Plain, WrappingMean};
 use super::kernel::{Kernel, widest};
 use super::numbers::{
-    And, Combine, Greatest, Least, Number, Or, Pairwise, Product, ScaledSum, Sum, Xor,
+    And, Combine, Greatest, IgnoringNan, Least, Number, Or, Pairwise, Product, ScaledSum, Sum, Xor,
 };
 
 /// `None` for a type or an operator that this backend does not know.
@@ -21,23 +21,49 @@ pub(super) fn kernel(data_type: DataType, operator: Operator) -> Option<Kernel> 
         (Operator::BitAnd, _) => return Some(widest::<Plain<u8>, And>()),
         (Operator::BitOr, _) => return Some(widest::<Plain<u8>, Or>()),
         (Operator::BitXor, _) => return Some(widest::<Plain<u8>, Xor>()),
-        (_, DataType::I8) => numeric::<Plain<u8>, Plain<i8>, Mean<i8>, Sum>,
-        (_, DataType::U8) => numeric::<Plain<u8>, Plain<u8>, Mean<u8>, Sum>,
-        (_, DataType::I16) => numeric::<Plain<u16>, Plain<i16>, Mean<i16>, Sum>,
-        (_, DataType::U16) => numeric::<Plain<u16>, Plain<u16>, Mean<u16>, Sum>,
-        (_, DataType::I32) => numeric::<Plain<u32>, Plain<i32>, Mean<i32>, Sum>,
-        (_, DataType::U32) => numeric::<Plain<u32>, Plain<u32>, Mean<u32>, Sum>,
-        (_, DataType::I64) => numeric::<Plain<u64>, Plain<i64>, Mean<i64>, Pairwise>,
-        (_, DataType::U64) => numeric::<Plain<u64>, Plain<u64>, Mean<u64>, Pairwise>,
-        (_, DataType::F8E4M3) => numeric::<InF32<F8E4M3>, InF32<F8E4M3>, Mean<F8E4M3>, Sum>,
-        (_, DataType::F8E5M2) => numeric::<InF32<F8E5M2>, InF32<F8E5M2>, Mean<F8E5M2>, Sum>,
-        (_, DataType::F16) => numeric::<InF32<f16>, InF32<f16>, Mean<f16>, Sum>,
-        (_, DataType::Bf16) => numeric::<InF32<bf16>, InF32<bf16>, Mean<bf16>, Sum>,
-        (_, DataType::F32) => numeric::<Plain<f32>, Plain<f32>, Mean<f32>, Sum>,
-        (_, DataType::F64) => numeric::<Plain<f64>, Plain<f64>, Mean<f64>, Pairwise>,
+        (_, DataType::I8) => integer::<Plain<u8>, i8, Sum>,
+        (_, DataType::U8) => integer::<Plain<u8>, u8, Sum>,
+        (_, DataType::I16) => integer::<Plain<u16>, i16, Sum>,
+        (_, DataType::U16) => integer::<Plain<u16>, u16, Sum>,
+        (_, DataType::I32) => integer::<Plain<u32>, i32, Sum>,
+        (_, DataType::U32) => integer::<Plain<u32>, u32, Sum>,
+        (_, DataType::I64) => integer::<Plain<u64>, i64, Pairwise>,
+        (_, DataType::U64) => integer::<Plain<u64>, u64, Pairwise>,
+        (_, DataType::F8E4M3) => float::<InF32<F8E4M3>, Mean<F8E4M3>, Sum>,
+        (_, DataType::F8E5M2) => float::<InF32<F8E5M2>, Mean<F8E5M2>, Sum>,
+        (_, DataType::F16) => float::<InF32<f16>, Mean<f16>, Sum>,
+        (_, DataType::Bf16) => float::<InF32<bf16>, Mean<bf16>, Sum>,
+        (_, DataType::F32) => float::<Plain<f32>, Mean<f32>, Sum>,
+        (_, DataType::F64) => float::<Plain<f64>, Mean<f64>, Pairwise>,
         _ => return None,
     };
     of_type(operator)
+}
+
+fn integer<Adding, T: Number, MeanSum>(operator: Operator) -> Option<Kernel>
+where
+    Adding: Accumulator<Total: Number>,
+    Mean<T>: Accumulator,
+    WrappingMean<T>: Accumulator<Total = <Mean<T> as Accumulator>::Total>,
+    MeanSum: Combine<<Mean<T> as Accumulator>::Total>,
+{
+    match operator {
+        Operator::WrappingAvg => Some(widest::<WrappingMean<T>, MeanSum>()),
+        common => numeric::<Adding, Plain<T>, Mean<T>, MeanSum>(common),
+    }
+}
+
+fn float<Computing, Averaging, MeanSum>(operator: Operator) -> Option<Kernel>
+where
+    Computing: Accumulator<Total: Number + PartialOrd>,
+    Averaging: Accumulator,
+    MeanSum: Combine<Averaging::Total>,
+{
+    match operator {
+        Operator::MinNum => Some(widest::<Computing, IgnoringNan<Least>>()),
+        Operator::MaxNum => Some(widest::<Computing, IgnoringNan<Greatest>>()),
+        common => numeric::<Computing, Computing, Averaging, MeanSum>(common),
+    }
 }
 
 /// Sums and products are made in `Adding`, comparisons in `Comparing`, and means in `Averaging` by `MeanSum`.
