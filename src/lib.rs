@@ -61,7 +61,9 @@ pub mod native {
 /// Calls on addresses, with element types that are known only at run time.
 #[cfg(feature = "runtime")]
 pub mod raw {
-    pub use ringsmith_runtime::{CudaRawGroup, CudaRegistration, RawCall, RawOp};
+    pub use ringsmith_runtime::{
+        CudaEnrolment, CudaMemory, CudaRawGroup, CudaRegistration, RawCall, RawOp,
+    };
 }
 
 /// How messages between hosts are spread over a rank's network interfaces.

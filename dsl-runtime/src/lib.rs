@@ -30,8 +30,8 @@ mod window;
 pub use backend::{Backend, Op, Sink, Source};
 pub use comm::{Activity, Caller, Calls, Communicator, RawCall, RawOp};
 pub use cuda::{
-    Cuda, CudaBuffer, CudaBufferMut, CudaCommunicator, CudaGroup, CudaOp, CudaRawGroup,
-    CudaRegistered, CudaRegistration, CudaWindow, PreMulSumOnDevice,
+    Cuda, CudaBuffer, CudaBufferMut, CudaCommunicator, CudaEnrolment, CudaGroup, CudaMemory,
+    CudaOp, CudaRawGroup, CudaRegistered, CudaRegistration, CudaWindow, PreMulSumOnDevice,
 };
 pub use element::{Element, ReduceOp};
 pub use fabric::{RailScheduler, Schedule, Stripe, ThresholdScheduler};
@@ -52,14 +52,22 @@ pub use {cudarc, float8, half};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::candidate::{Candidate, Launch};
+    pub use crate::cuda::{
+        CurrentContext, Event, Memory, Stream, bind, current_gpu, open_gpu, untracked_stream,
+    };
     pub use crate::element::op_for;
     pub use crate::fabric::assertions as libfabric_assertions;
-    pub use crate::job::{CallStatus, Cluster, RankStatus, Status, WaitStatus, list_ranks};
+    pub use crate::job::{
+        CallStatus, Cluster, RankStatus, Status, WaitStatus, host_id, interfaces, list_ranks,
+        ranks_per_node, timeout_from_env,
+    };
     pub use crate::policy::{
         Gpus, Machine, Sound, is_in_rank_order, keeps_rank_order_by_default, tuning as usual_launch,
     };
     pub use crate::request::Series;
-    pub use crate::selection::{CandidateName, PLANS_VARIABLE, Row, TUNING_VARIABLE};
+    pub use crate::selection::{
+        CandidateName, EnvironmentPlans, PLANS_VARIABLE, Row, TUNING_VARIABLE,
+    };
     pub use crate::sequence::Sequence;
     pub use ringsmith_compiler::internal::Tuning;
     pub use ringsmith_compiler::{DataType, Error};

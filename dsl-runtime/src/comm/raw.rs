@@ -9,8 +9,9 @@ use ringsmith_compiler::{Collective, DataType, Error, Operator, Plan};
 use super::Engine;
 use super::checks::{What, check_apart};
 use crate::backend::Executor;
-use crate::call::{Direction, Region};
+use crate::call::{Call, Direction, Region};
 use crate::element::Reduction;
+use crate::job::check_ranks;
 use crate::options::NO_OPTIONS;
 use crate::{Backend, Element, Options};
 
@@ -286,6 +287,45 @@ impl<'a> RawCall<'a> {
         Self { tag, ..self }
     }
 
+    /// Checks what it can of the call as `rank` of `ranks` would make it, and has no effect. A collective
+    /// call that an entry refuses [takes its place in the order](crate::Calls#errors) all the same, so
+    /// a caller that wants NCCL's meaning asks this first.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` for a buffer, root, peer or operator that an entry would refuse. Ranges are
+    /// left to the entry.
+    pub fn check(&self, rank: usize, ranks: usize) -> Result<(), Error> {
+        check_ranks(rank, ranks)?;
+        match self.operation {
+            Operation::Collective { what, input, output, count } => {
+                self.call(what, [input, output], count, (Rank(rank as u32), ranks)).map(drop)
+            }
+            Operation::Transfer { buffer, count, peer, .. } => {
+                region("buffer", buffer, Some(count), self.data_type).and(check_ranks(peer, ranks))
+            }
+            Operation::AllToAllV { .. }
+            | Operation::AllGatherV { .. }
+            | Operation::ReduceScatterV { .. }
+            | Operation::ReceiveFromAny { .. }
+            | Operation::Barrier => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn call(
+        &self,
+        what: What<'_>,
+        addresses: [u64; 2],
+        count: usize,
+        (rank, ranks): (Rank, usize),
+    ) -> Result<Call, Error> {
+        let buffers = Buffers { rank, addresses, count, data_type: self.data_type };
+        let shape = buffers.shape(what, ranks)?;
+        let (regions, reduction) = (buffers.regions(shape)?, self.op.reduction(self.data_type)?);
+        what.call((shape, count), regions, reduction, self.options)
+    }
+
     pub(crate) fn is_collective(&self) -> bool {
         !matches!(self.operation, Operation::Transfer { .. } | Operation::ReceiveFromAny { .. })
     }
@@ -320,10 +360,7 @@ impl<'a> RawCall<'a> {
         };
         match operation {
             Operation::Collective { what, input, output, count } => {
-                let buffers = Buffers { rank, addresses: [input, output], count, data_type };
-                let shape = buffers.shape(what, ranks)?;
-                let (regions, reduction) = (buffers.regions(shape)?, op.reduction(data_type)?);
-                engine.queue_collective(what.call((shape, count), regions, reduction, options)?)
+                engine.queue_collective(self.call(what, [input, output], count, (rank, ranks))?)
             }
             Operation::AllToAllV { input, output } => {
                 engine.queue_all_to_all_v(cut("input", input)?, cut("output", output)?, data_type)

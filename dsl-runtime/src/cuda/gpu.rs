@@ -69,11 +69,7 @@ impl Gpu {
     }
 
     fn open(ordinal: usize) -> Result<Self, Error> {
-        let available = driver::device_count()?;
-        if ordinal >= available {
-            let message = format!("there is no GPU {ordinal}: this process sees {available}");
-            return Err(Error::invalid(message));
-        }
+        driver::check_ordinal(ordinal)?;
         let stream = driver::untracked_stream(ordinal)?;
         let context = stream.context().clone();
         let name = context.name().asked_to("name a GPU")?;

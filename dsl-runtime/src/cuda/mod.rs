@@ -29,7 +29,13 @@ mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use comm::{CudaCommunicator, CudaRawGroup, CudaRegistration, CudaWindow, PreMulSumOnDevice};
+pub use comm::{
+    CudaCommunicator, CudaEnrolment, CudaMemory, CudaRawGroup, CudaRegistration, CudaWindow,
+    PreMulSumOnDevice,
+};
+pub use driver::{
+    CurrentContext, Event, Memory, Stream, bind, current_gpu, open_gpu, untracked_stream,
+};
 pub use group::{CudaBuffer, CudaBufferMut, CudaGroup, CudaOp};
 pub use registered::CudaRegistered;
 

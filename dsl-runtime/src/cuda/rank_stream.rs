@@ -60,7 +60,7 @@ impl RankStream {
 
     pub(super) fn is_capturing(&self) -> Result<bool, Error> {
         driver::bind(self.owner.context())?;
-        Ok(self.stream().capture()?.is_some())
+        self.stream().is_capturing()
     }
 
     /// Whether a call made now is captured. A capture that was not allowed is an error.

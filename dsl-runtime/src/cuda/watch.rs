@@ -42,6 +42,8 @@ pub(super) struct Intent {
     /// How many collective calls its site has launched before.
     ordinal: u64,
     pub(super) signature: Signature,
+    /// How much memory it has enrolled that peers have yet to map.
+    pub(super) enrolled: usize,
 }
 
 impl Intent {
@@ -131,8 +133,8 @@ impl Watch {
     }
 
     /// For the site's next collective call.
-    pub(super) fn intent(&self, signature: Signature) -> Intent {
-        Intent { mark: Intent::MARK, ordinal: lock(&self.calls).count, signature }
+    pub(super) fn intent(&self, signature: Signature, enrolled: usize) -> Intent {
+        Intent { mark: Intent::MARK, ordinal: lock(&self.calls).count, signature, enrolled }
     }
 
     /// The site is launching this collective call.
@@ -286,7 +288,7 @@ impl Watch {
     fn unmatched_intent(&self) -> Option<Error> {
         let job = self.job();
         let (peer, mail) = job.mail_ahead()?;
-        let Intent { mark, ordinal, signature: theirs } =
+        let Intent { mark, ordinal, signature: theirs, .. } =
             bytemuck::try_pod_read_unaligned(&mail).ok()?;
         let calls = lock(&self.calls);
         let since = calls.count.checked_sub(ordinal).filter(|_| mark == Intent::MARK)?;

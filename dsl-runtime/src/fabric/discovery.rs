@@ -4,16 +4,19 @@ use std::net::IpAddr;
 
 use ringsmith_compiler::{Error, ErrorKind};
 
-use super::MAX_RAILS;
 use super::ofi::{Device, Library, Reach};
+use super::{MAX_RAILS, Settings};
 
-/// The devices with these addresses or interfaces, or else all those of the best provider that are not
-/// known to be `unreachable`.
+const TCP_PROVIDERS: [&str; 3] = ["tcp", "net", "sockets"];
+
+/// The devices that `settings` names, or else all those of the best provider that it does not
+/// rule out.
 pub(super) fn devices(
-    (names, unreachable): (&[String], &[IpAddr]),
+    settings: &Settings,
     is_one_host: bool,
     reach: Reach,
 ) -> Result<Vec<Device>, Error> {
+    let names = &settings.rails;
     if names.len() > MAX_RAILS {
         let message = format!("a rank has at most {MAX_RAILS} rails, not {}", names.len());
         return Err(Error::invalid(message));
@@ -21,7 +24,7 @@ pub(super) fn devices(
     let library = Library::get()?;
     let list = |source| Device::list(library, source, reach);
     if names.is_empty() {
-        return discover(list(None)?, unreachable, is_one_host);
+        return discover(list(None)?, settings, is_one_host);
     }
     let mut found = Vec::<Device>::new();
     for name in names {
@@ -46,10 +49,14 @@ pub(super) fn devices(
 
 fn discover(
     mut all: Vec<Device>,
-    unreachable: &[IpAddr],
+    Settings { unreachable, socket_interfaces, .. }: &Settings,
     is_one_host: bool,
 ) -> Result<Vec<Device>, Error> {
     all.retain(|device| is_one_host || !device.is_loopback());
+    all.retain(|device| {
+        let is_tcp = TCP_PROVIDERS.iter().any(|name| device.provider.starts_with(name));
+        !is_tcp || socket_interfaces.is_empty() || socket_interfaces.contains(&device.interface)
+    });
     let Some(provider) = all.first().map(|it| it.provider.clone()) else {
         let message = "libfabric finds no network: see `fi_info -t FI_EP_RDM`, and FI_PROVIDER";
         return Err(Error::new(ErrorKind::NoDevice, message));

@@ -25,6 +25,8 @@ pub(crate) struct Settings {
     pub(crate) scheduler: Arc<dyn RailScheduler>,
     /// Whether even ranks of one host use the network.
     pub(crate) is_forced: bool,
+    /// Unless there are none, discovery takes a TCP provider's rails only from these.
+    pub(crate) socket_interfaces: Vec<String>,
     /// This host's addresses that another has tried in vain.
     pub(crate) unreachable: Vec<IpAddr>,
 }
@@ -43,8 +45,7 @@ impl Endpoints {
         let shares_a_host = (0..hosts.len()).any(|rank| hosts[..rank].contains(&hosts[rank]));
         let reach =
             if settings.is_forced && shares_a_host { Reach::AnyHost } else { Reach::OtherHosts };
-        let devices =
-            discovery::devices((&settings.rails, &settings.unreachable), is_one_host, reach);
+        let devices = discovery::devices(settings, is_one_host, reach);
         let open = |device| Rail::open(device, hosts.len()).map_err(or_out_of_descriptors);
         let rails: Vec<_> = devices
             .map_err(or_out_of_descriptors)?

@@ -11,7 +11,7 @@ use crate::trying::Trying;
 const BRIDGES: [&str; 7] = ["docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr"];
 
 /// Each address of each interface that is up, with the interface's name.
-fn list() -> Result<Vec<(String, IpAddr)>, Error> {
+pub fn list() -> Result<Vec<(String, IpAddr)>, Error> {
     let all = if_addrs::get_if_addrs().trying("list the network interfaces")?;
     let up = all.into_iter().filter(|it| it.is_oper_up() || it.is_loopback());
     Ok(up.map(|it| (it.name.clone(), it.ip())).collect())
@@ -32,11 +32,16 @@ pub(super) fn is_routable(ip: IpAddr) -> bool {
 }
 
 /// The addresses at which other hosts may reach this one, best first. If an interface or an address
-/// is `wanted`, they are only those that match.
-pub(super) fn routable_addresses(wanted: Option<&str>) -> Result<Vec<IpAddr>, Error> {
+/// is `wanted`, they are only those that match, and otherwise those of the interfaces that are `allowed`.
+pub(super) fn routable_addresses(
+    wanted: Option<&str>,
+    allowed: impl Fn(&str) -> bool,
+) -> Result<Vec<IpAddr>, Error> {
     let table = |name| std::fs::read_to_string(format!("/proc/thread-self/net/{name}"));
     let [ipv4, ipv6] = ["route", "ipv6_route"].map(|name| table(name).unwrap_or_default());
-    choose(list()?, &default_routes(&ipv4, &ipv6), wanted)
+    let mut all = list()?;
+    all.retain(|(name, _)| wanted.is_some() || allowed(name));
+    choose(all, &default_routes(&ipv4, &ipv6), wanted)
 }
 
 /// The interfaces that have one, from the kernel's two tables.

@@ -1,9 +1,11 @@
 //! Which job to join, as which rank, and over what.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ringsmith_compiler::Error;
+use ringsmith_compiler::{Error, ErrorKind};
 
 use super::launcher::Launch;
 use super::lineage::Lineage;
@@ -42,6 +44,8 @@ pub struct Invitation {
     rails: Option<Vec<String>>,
     scheduler: Option<Arc<dyn RailScheduler>>,
     is_over_fabric: bool,
+    socket_interfaces: Vec<String>,
+    cancelled: Option<Arc<AtomicBool>>,
 }
 
 impl Invitation {
@@ -72,6 +76,8 @@ impl Invitation {
             rails: None,
             scheduler: None,
             is_over_fabric: false,
+            socket_interfaces: Vec::new(),
+            cancelled: None,
         }
     }
 
@@ -86,10 +92,7 @@ impl Invitation {
         let variables = Variables::OF_PROCESS;
         let Launch { launcher, rank, ranks, local_rank, rendezvous, secret } =
             Launch::read(variables, ancestry::environments())?;
-        let seconds = variables.number("RINGSMITH_TIMEOUT")?;
-        let timeout = seconds
-            .map_or(Ok(DEFAULT_TIMEOUT), Duration::try_from_secs_f64)
-            .map_err(|_| Error::invalid("RINGSMITH_TIMEOUT must be a number of seconds"))?;
+        let timeout = timeout_from_env()?.unwrap_or(DEFAULT_TIMEOUT);
         let launcher = Some(launcher);
         Ok(Self { local_rank, launcher, timeout, ..Self::at(rendezvous, secret, rank, ranks) })
     }
@@ -115,6 +118,21 @@ impl Invitation {
     #[must_use]
     pub fn with_rails(self, rails: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { rails: Some(rails.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Has the rails that are discovered be among these interfaces, if they carry TCP and not RDMA.
+    #[must_use]
+    pub fn with_socket_interfaces(
+        self,
+        names: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self { socket_interfaces: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Ends the wait for the others to join, with `Aborted`, once any thread has set `cancelled`.
+    #[must_use]
+    pub fn with_cancellation(self, cancelled: Arc<AtomicBool>) -> Self {
+        Self { cancelled: Some(cancelled), ..self }
     }
 
     /// Sets what spreads this rank's messages over its rails, here and in splits. The default is a
@@ -163,6 +181,10 @@ impl Invitation {
     }
 
     pub(crate) fn keep_waiting(&self) -> Result<(), Error> {
+        if self.cancelled.as_ref().is_some_and(|it| it.load(Relaxed)) {
+            let message = format!("rank {} was aborted during start-up", self.rank);
+            return Err(Error::new(ErrorKind::Aborted, message).blaming(self.rank));
+        }
         self.store.as_ref().map_or(Ok(()), |store| store.keep_waiting())
     }
 
@@ -197,9 +219,17 @@ impl Invitation {
             rails,
             scheduler: self.scheduler.clone().unwrap_or_else(standard),
             is_forced,
+            socket_interfaces: self.socket_interfaces.clone(),
             unreachable: Vec::new(),
         })
     }
+}
+
+/// What `RINGSMITH_TIMEOUT` says, if it is set.
+pub fn timeout_from_env() -> Result<Option<Duration>, Error> {
+    let seconds = Variables::OF_PROCESS.number("RINGSMITH_TIMEOUT")?;
+    let timeout = seconds.map(Duration::try_from_secs_f64).transpose();
+    timeout.map_err(|_| Error::invalid("RINGSMITH_TIMEOUT must be a number of seconds"))
 }
 
 impl std::fmt::Debug for Invitation {

@@ -5,7 +5,7 @@ use ringsmith_compiler::Error;
 use crate::trying::Trying;
 
 /// The same for processes that can reach each other's sockets.
-pub(super) fn host_id() -> Result<String, Error> {
+pub fn host_id() -> Result<String, Error> {
     let network = std::fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
     Ok(format!("{}/{}", machine_id()?, network.display()))
 }

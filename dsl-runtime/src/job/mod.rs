@@ -42,11 +42,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use id::UniqueId;
-pub use invitation::Invitation;
+pub use interfaces::list as interfaces;
+pub use invitation::{Invitation, timeout_from_env};
 pub(crate) use journal::uptime;
+pub use machine::host_id;
 pub(crate) use member::{LONGEST_NAP, Member};
 pub(crate) use notice::{Need, Posture, Wait};
 pub(crate) use origin::Origin;
+pub use rank_map::ranks_per_node;
 pub(crate) use rank_set::RankSet;
 use ringsmith_compiler::internal::Rank;
 use ringsmith_compiler::{Error, ErrorKind};

@@ -49,6 +49,11 @@ impl RankMap {
     }
 }
 
+/// That of a job whose ranks have these [`host_id`](super::host_id)s.
+pub fn ranks_per_node(hosts: &[impl Eq + Hash]) -> usize {
+    RankMap::new(locate(hosts.iter().map(|host| (host, ())))).ranks_per_node
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

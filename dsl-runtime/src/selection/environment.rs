@@ -7,13 +7,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
-use ringsmith_compiler::Error;
+use ringsmith_compiler::{DataType, Error};
 use tracing::subscriber::NoSubscriber;
 
-use super::Collection;
+use super::explanation::Misfit;
 use super::folder::{PlanFile, plan_files};
-use crate::Backend;
+use super::{Collection, Description};
+use crate::candidate::Facts;
 use crate::fingerprint::fingerprint;
+use crate::{Backend, Request};
 
 /// Names a plan file, or a folder of them, that every communicator loads.
 pub const PLANS_VARIABLE: &str = "RINGSMITH_PLANS";
@@ -21,7 +23,8 @@ pub const PLANS_VARIABLE: &str = "RINGSMITH_PLANS";
 /// A process's communicators share them, so a plan is verified once, and counts as used if any has run it.
 static LOADED: Mutex<Weak<EnvironmentPlans>> = Mutex::new(Weak::new());
 
-pub(crate) struct EnvironmentPlans {
+/// The plans that `RINGSMITH_PLANS` names.
+pub struct EnvironmentPlans {
     path: PathBuf,
     pub(super) plans: Vec<WatchedPlan>,
     /// Only a process that has a rank 0 reports, or a job would say the same many times.
@@ -32,11 +35,26 @@ pub(super) struct WatchedPlan {
     pub(super) file: PlanFile,
     pub(super) has_run: AtomicBool,
     /// Why it was first passed over: on a communicator of its own size, and on any other.
-    pub(super) reasons: [OnceLock<String>; 2],
+    reasons: [OnceLock<String>; 2],
+}
+
+impl WatchedPlan {
+    /// Keeps and logs the first `reason`, unless it has run.
+    pub(super) fn note_passed_over(&self, ranks: usize, reason: impl FnOnce() -> String) {
+        let PlanFile { description: Description { name, collective, .. }, plan, .. } = &self.file;
+        if !self.has_run.load(Relaxed) {
+            self.reasons[usize::from(plan.ranks() != ranks)].get_or_init(|| {
+                let reason = reason();
+                tracing::info!("a call of {collective} passes over `{name}`: {reason}");
+                reason
+            });
+        }
+    }
 }
 
 impl EnvironmentPlans {
-    pub(crate) fn load() -> Result<Option<Arc<Self>>, Error> {
+    /// `None` if the variable is not set.
+    pub fn load() -> Result<Option<Arc<Self>>, Error> {
         let Some(path) = std::env::var_os(PLANS_VARIABLE).filter(|path| !path.is_empty()) else {
             return Ok(None);
         };
@@ -82,7 +100,7 @@ impl EnvironmentPlans {
     }
 
     /// Equal on ranks that will choose alike.
-    pub(crate) fn fingerprint(&self) -> u64 {
+    pub fn fingerprint(&self) -> u64 {
         let mut all = String::new();
         for WatchedPlan { file: PlanFile { description, plan, .. }, .. } in &self.plans {
             let _ = write!(all, "{description:?} {}", plan.fingerprint());
@@ -90,7 +108,41 @@ impl EnvironmentPlans {
         fingerprint(all)
     }
 
-    pub(crate) fn report_at_the_end(&self) {
+    /// Whether some call could fit one of them on so many ranks, and so many on each host if that is known.
+    pub fn suit(&self, ranks: usize, ranks_per_node: Option<usize>) -> bool {
+        self.any_fits(ranks, |description| {
+            let own = Request::new(description.collective, 0, DataType::U8, ranks);
+            let ranks_per_node = ranks_per_node.or(description.ranks_per_node).unwrap_or(ranks);
+            Some(Misfit::of_job(description, &Request { ranks_per_node, ..own }))
+        })
+    }
+
+    /// Whether one of them fits a call on GPUs. It goes only by what is equal on all ranks.
+    pub fn fit(&self, request: &Request<'_>) -> bool {
+        let request = request.knowing(Facts { in_place: None, registered: false });
+        self.any_fits(request.ranks, |description| {
+            (description.collective == request.collective)
+                .then(|| Misfit::of(description, &request))
+        })
+    }
+
+    /// `misfit` gives `None` for a plan that is not concerned. The reasons are kept for the report.
+    fn any_fits<'a>(
+        &'a self,
+        ranks: usize,
+        misfit: impl Fn(&'a Description) -> Option<Option<Misfit<'a>>>,
+    ) -> bool {
+        self.plans.iter().any(|plan| match misfit(&plan.file.description) {
+            Some(Some(misfit)) => {
+                plan.note_passed_over(ranks, || misfit.to_string());
+                false
+            }
+            concerned => concerned.is_some(),
+        })
+    }
+
+    /// Has this process say, when it drops them, which have never run.
+    pub fn report_at_the_end(&self) {
         self.reports.store(true, Relaxed);
     }
 }

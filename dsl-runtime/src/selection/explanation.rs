@@ -80,23 +80,30 @@ pub(super) enum Misfit<'a> {
 }
 
 impl<'a> Misfit<'a> {
+    fn of_constraint(
+        words: [&'static str; 2],
+        wanted: Option<usize>,
+        found: usize,
+    ) -> Option<Self> {
+        wanted
+            .filter(|&wanted| wanted != found)
+            .map(|wanted| Self::Constraint(words, wanted, found))
+    }
+
+    /// What rules it out for every call of the request's communicator.
+    pub(super) fn of_job(description: &Description, request: &Request<'_>) -> Option<Self> {
+        let (wanted, found) = (description.ranks_per_node, request.ranks_per_node);
+        Self::of_constraint(["", " ranks"], description.ranks, request.ranks)
+            .or(Self::of_constraint(["", " ranks on each host"], wanted, found))
+    }
+
     pub(super) fn of(description: &'a Description, request: &Request<'_>) -> Option<Self> {
-        let constraint = |words, wanted: Option<usize>, found| {
-            wanted
-                .filter(|&wanted| wanted != found)
-                .map(|wanted| Self::Constraint(words, wanted, found))
-        };
         let arithmetic = |wanted: Option<&'static str>, found| {
             wanted.filter(|&wanted| wanted != found).map(|wanted| Self::Arithmetic(wanted, found))
         };
         let bytes = request.bytes();
-        constraint(["", " ranks"], description.ranks, request.ranks)
-            .or(constraint(
-                ["", " ranks on each host"],
-                description.ranks_per_node,
-                request.ranks_per_node,
-            ))
-            .or(constraint(["root ", ""], description.root, request.root))
+        Self::of_job(description, request)
+            .or(Self::of_constraint(["root ", ""], description.root, request.root))
             .or_else(|| {
                 arithmetic(description.data_type.map(DataType::name), request.data_type.name())
             })

@@ -1,6 +1,7 @@
 //! Communicators whose buffers are on GPUs: how they are made, and what they add to the common calls.
 
 mod buffer;
+mod memory;
 mod native;
 mod open_group;
 mod raw;
@@ -11,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub use buffer::PreMulSumOnDevice;
 pub(super) use buffer::follow;
 use cudarc::driver::{CudaContext, CudaStream};
+pub use memory::{CudaEnrolment, CudaMemory};
 pub use native::CudaWindow;
 pub(super) use open_group::OpenGroup;
 pub use raw::{CudaRawGroup, CudaRegistration};

@@ -1,6 +1,7 @@
 //! The calling thread's context and capture mode, and access between contexts.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, result};
@@ -36,16 +37,35 @@ impl Drop for OutsideCapture {
 
 /// Makes `context` current. cudarc's `bind_to_thread` would instead return an error that one of its
 /// destructors has left there, which ours can neither report nor stop for.
-pub(crate) fn bind(context: &CudaContext) -> Result<(), Error> {
+pub fn bind(context: &CudaContext) -> Result<(), Error> {
     // SAFETY: the context is live.
     unsafe { result::ctx::set_current(context.cu_ctx()) }.asked_to("select a GPU")
 }
 
+/// The primary context of a GPU, of any age. It leaves the thread's context as it was.
+pub fn open_gpu(ordinal: usize) -> Result<Arc<CudaContext>, Error> {
+    super::library::check_ordinal(ordinal)?;
+    let (_context, _outside) = (CurrentContext::save()?, OutsideCapture::begin());
+    CudaContext::new(ordinal).asked_to(&format!("open GPU {ordinal}"))
+}
+
+/// The GPU of the thread's context. Without one it is GPU 0, as in the CUDA runtime.
+pub fn current_gpu() -> Result<usize, Error> {
+    super::device_count()?;
+    let mut device = 0;
+    if !CurrentContext::save()?.0.is_null() {
+        // SAFETY: the answer goes to a local.
+        unsafe { sys::cuCtxGetDevice(&mut device) }.asked_to("find the current GPU")?;
+    }
+    Ok(device as usize)
+}
+
 /// Makes the context that is current now current again when it is dropped.
-pub(crate) struct CurrentContext(sys::CUcontext);
+pub struct CurrentContext(sys::CUcontext);
 
 impl CurrentContext {
-    pub(crate) fn save() -> Result<Self, Error> {
+    /// It panics unless there is known to be a driver.
+    pub fn save() -> Result<Self, Error> {
         let context = result::ctx::get_current().asked_to("find the current GPU")?;
         Ok(Self(context.unwrap_or(std::ptr::null_mut())))
     }

@@ -23,6 +23,15 @@ pub(crate) fn device_count() -> Result<usize, Error> {
     if count > 0 { Ok(count as usize) } else { Err(no_gpu("the NVIDIA driver sees none")) }
 }
 
+pub(crate) fn check_ordinal(ordinal: usize) -> Result<(), Error> {
+    match device_count()? {
+        available if ordinal < available => Ok(()),
+        available => {
+            Err(Error::invalid(format!("there is no GPU {ordinal}: this process sees {available}")))
+        }
+    }
+}
+
 /// cudarc's own test does not exist if any crate of the build has it link the driver.
 fn library() -> Option<NonNull<c_void>> {
     // SAFETY: the name is terminated, and cudarc would load this library next. It stays loaded.

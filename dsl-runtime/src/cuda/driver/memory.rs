@@ -19,7 +19,7 @@ use crate::shared::Segment;
 use crate::trying::Trying;
 
 /// It is freed when the GPUs are next [quiet](quiet::collect), so dropping it never waits.
-pub(crate) struct Memory {
+pub struct Memory {
     context: Arc<CudaContext>,
     region: Region,
     owner: Owner,
@@ -63,7 +63,7 @@ impl Memory {
     }
 
     /// On a GPU, for this process.
-    pub(crate) fn on_device(context: &Arc<CudaContext>, bytes: usize) -> Result<Self, Error> {
+    pub fn on_device(context: &Arc<CudaContext>, bytes: usize) -> Result<Self, Error> {
         let _outside = OutsideCapture::within(context)?;
         // SAFETY: `read` gives only plain data, for which any bytes will do.
         let address = unsafe { result::malloc_sync(bytes.max(1)) }
@@ -160,7 +160,8 @@ impl Memory {
         self.region
     }
 
-    pub(crate) fn address(&self) -> u64 {
+    /// That of its first byte.
+    pub fn address(&self) -> u64 {
         self.region.address
     }
 
@@ -190,7 +191,8 @@ impl Memory {
         })
     }
 
-    pub(crate) fn write<T: Copy>(
+    /// Copies `values` to `offset`.
+    pub fn write<T: Copy>(
         &self,
         stream: &Stream,
         offset: usize,
@@ -202,7 +204,8 @@ impl Memory {
         })
     }
 
-    pub(crate) fn read<T: bytemuck::Pod>(
+    /// Fills `values` from `offset`.
+    pub fn read<T: bytemuck::Pod>(
         &self,
         stream: &Stream,
         offset: usize,

@@ -14,15 +14,17 @@ pub(super) mod quiet;
 mod shareable;
 mod stream;
 
-pub(super) use context::{CurrentContext, OutsideCapture, bind};
+pub(super) use context::OutsideCapture;
+pub use context::{CurrentContext, bind, current_gpu, open_gpu};
 use cudarc::driver::DriverError;
 pub(super) use ipc::{Export, is_exportable};
 pub(super) use kernel::{Kernel, Module, Scheduling, WARP, parameter};
-pub(super) use library::device_count;
-pub(super) use memory::Memory;
+pub(super) use library::{check_ordinal, device_count};
+pub use memory::Memory;
 pub(super) use pinned::Pinned;
 use ringsmith_compiler::{Error, ErrorKind};
-pub(super) use stream::{CaptureId, Event, Stream, untracked_stream};
+pub(super) use stream::CaptureId;
+pub use stream::{Event, Stream, untracked_stream};
 
 /// Says what the driver was asked to do.
 pub(crate) trait Outcome<T> {

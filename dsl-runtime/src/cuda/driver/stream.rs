@@ -18,7 +18,7 @@ const EXTERNAL: u32 = 1;
 
 /// A stream from which no `CudaSlice` is ever made, with a handle of its own to the GPU's context.
 /// For an ordinary one, cudarc would first wait for the whole GPU.
-pub(crate) fn untracked_stream(ordinal: usize) -> Result<Arc<CudaStream>, Error> {
+pub fn untracked_stream(ordinal: usize) -> Result<Arc<CudaStream>, Error> {
     let _outside = OutsideCapture::begin();
     let context = CudaContext::new(ordinal).asked_to(&format!("open GPU {ordinal}"))?;
     // SAFETY: the handle is new, and tracking concerns only the slices that are made from it.
@@ -28,7 +28,7 @@ pub(crate) fn untracked_stream(ordinal: usize) -> Result<Arc<CudaStream>, Error>
 
 /// A live stream.
 #[derive(Clone)]
-pub(crate) struct Stream {
+pub struct Stream {
     handle: usize,
     /// `None` if a caller has vouched for it.
     _owner: Option<Arc<CudaStream>>,
@@ -48,22 +48,28 @@ impl Stream {
     /// # Safety
     ///
     /// `handle` must be a stream that is not destroyed while the result is in use.
-    pub(crate) unsafe fn from_raw(handle: sys::CUstream) -> Self {
+    pub unsafe fn from_raw(handle: sys::CUstream) -> Self {
         Self { handle: handle.expose_provenance(), _owner: None }
     }
 
-    pub(super) fn raw(&self) -> sys::CUstream {
+    /// The driver's handle.
+    pub fn raw(&self) -> sys::CUstream {
         ptr::with_exposed_provenance_mut(self.handle)
     }
 
     /// What it is known by while it lives.
-    pub(crate) fn id(&self) -> usize {
+    pub fn id(&self) -> usize {
         self.handle
     }
 
     /// Such a stream is another one on each thread.
-    pub(crate) fn is_per_thread(&self) -> bool {
+    pub fn is_per_thread(&self) -> bool {
         self.handle == PER_THREAD_STREAM
+    }
+
+    /// Whether it is part of a capture.
+    pub fn is_capturing(&self) -> Result<bool, Error> {
+        self.capture().map(|capture| capture.is_some())
     }
 
     /// The capture that it is part of.
@@ -93,7 +99,7 @@ impl Stream {
     }
 
     /// Puts its later work after the event's latest record.
-    pub(crate) fn wait(&self, event: &Event) -> Result<(), Error> {
+    pub fn wait(&self, event: &Event) -> Result<(), Error> {
         self.wait_with(event, 0)
     }
 
@@ -109,7 +115,7 @@ impl Stream {
     }
 
     /// Puts its later work after what `other` has queued, by way of `event`.
-    pub(crate) fn follow(&self, other: &Self, event: &Event) -> Result<(), Error> {
+    pub fn follow(&self, other: &Self, event: &Event) -> Result<(), Error> {
         event.record(other).and_then(|()| self.wait(event))
     }
 
@@ -138,14 +144,14 @@ impl Stream {
 }
 
 /// Until it is first recorded, it is complete.
-pub(crate) struct Event {
+pub struct Event {
     context: Arc<CudaContext>,
     handle: usize,
 }
 
 impl Event {
     /// One that only orders.
-    pub(crate) fn new(context: &Arc<CudaContext>) -> Result<Self, Error> {
+    pub fn new(context: &Arc<CudaContext>) -> Result<Self, Error> {
         Self::with_flags(context, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)
     }
 
@@ -176,7 +182,8 @@ impl Event {
         self.context.ordinal()
     }
 
-    pub(crate) fn record(&self, stream: &Stream) -> Result<(), Error> {
+    /// Marks what `stream` has queued.
+    pub fn record(&self, stream: &Stream) -> Result<(), Error> {
         // SAFETY: both are live.
         unsafe { result::event::record(self.raw(), stream.raw()) }.asked_to("record an event")
     }

@@ -174,7 +174,8 @@ impl CudaExecutor {
     ) -> Result<(), Error> {
         let (post, site) = (self.queue.collectives[self.queue.done].0.clone(), self.site.clone());
         let mut run = || {
-            let intents = member.exchange_value(site.watch.intent(post.signature))?;
+            let intents =
+                member.exchange_value(site.watch.intent(post.signature, self.enrolled.len()))?;
             member.record_agreement(&post.signature);
             let first = &intents[0].signature;
             let mut calls = member.all_ranks().zip(intents.iter().map(|intent| &intent.signature));
@@ -182,7 +183,8 @@ impl CudaExecutor {
                 let mismatch = || Signature::mismatch([(Rank(0), first), other]);
                 return Err(Stop::Failed(member.job().refusal_by_peer().unwrap_or_else(mismatch)));
             }
-            Ok(())
+            let most_enrolled = intents.iter().map(|intent| intent.enrolled).max();
+            Ok(self.share_enrolled(member, most_enrolled.unwrap_or(0))?)
         };
         let outcome =
             run().and_then(|()| match algorithms.filter(|_| post.work.as_native().is_some()) {

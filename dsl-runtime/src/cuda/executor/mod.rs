@@ -5,14 +5,16 @@ mod batch;
 mod self_check;
 mod windows;
 
+use std::collections::VecDeque;
 use std::ops::{DerefMut, Range};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use ringsmith_compiler::{DataType, Error, ErrorKind, Lowering};
 use smallvec::SmallVec;
 
 use self::batch::Party;
+pub(super) use self::windows::Enrolment;
 use super::driver::{CurrentContext, Event, Stream, quiet};
 use super::gpu::Gpu;
 use super::launcher::OnLoan;
@@ -47,6 +49,8 @@ pub(crate) struct CudaExecutor {
     pub(super) kernel_timeout: Duration,
     /// What its next collective call carries.
     refusals: Refusals,
+    /// Memory that peers have yet to map.
+    pub(super) enrolled: VecDeque<Weak<Enrolment>>,
     queue: Queue,
     transfers: Arc<Mutex<Transfers>>,
     /// For work that must not wait for the rank's own stream, and an event that passes to and from it.
@@ -225,6 +229,7 @@ impl Executor<Cuda> for CudaExecutor {
             native: None,
             kernel_timeout: Duration::MAX,
             refusals: Refusals::default(),
+            enrolled: VecDeque::new(),
             queue: Queue::default(),
             side,
             _collector: quiet::Collector,

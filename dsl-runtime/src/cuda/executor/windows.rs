@@ -1,25 +1,67 @@
 //! Windows that all ranks make together: registered buffers, and native algorithms' memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ringsmith_compiler::Error;
 
 use super::CudaExecutor;
 use crate::call::Region;
-use crate::cuda::driver::quiet;
+use crate::cuda::driver::{Memory, quiet};
 use crate::cuda::launcher::OnLoan;
 use crate::cuda::lock;
 use crate::cuda::order::Among;
 use crate::cuda::registry::{Holder, Lease};
-use crate::cuda::setup::{self, Contents, GpuWindow, Owned, Setup, Stop};
+use crate::cuda::setup::{self, Contents, GpuWindow, Offer, Owned, Setup, Stop};
 use crate::cuda::site::State;
 use crate::job::Member;
 
 /// How long an allocation waits for earlier calls, so that it can free the buffers that they used.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// A caller's memory, which is registered for as long as the caller has this.
+pub(in crate::cuda) struct Enrolment {
+    memory: Arc<Memory>,
+    /// Once peers have mapped it.
+    pub(in crate::cuda) lease: OnceLock<Lease>,
+}
+
 impl CudaExecutor {
+    pub(in crate::cuda) fn enrol(&mut self, memory: &Arc<Memory>) -> Arc<Enrolment> {
+        let enrolment = Arc::new(Enrolment { memory: memory.clone(), lease: OnceLock::new() });
+        self.enrolled.retain(|other| other.strong_count() > 0);
+        if self.site.takes_tokens() {
+            self.enrolled.push_back(Arc::downgrade(&enrolment));
+        }
+        enrolment
+    }
+
+    /// Makes a window of each rank's first enrolment, another of its second, and so on up to the `most` that
+    /// any has. All ranks call this together.
+    pub(in crate::cuda) fn share_enrolled(
+        &mut self,
+        member: &mut Member,
+        most: usize,
+    ) -> Result<(), Error> {
+        for _ in 0..most {
+            let own = self.enrolled.pop_front().and_then(|it| it.upgrade());
+            let offer = own.as_ref().map(|own| Offer::new(own.memory.clone()));
+            let tickets = member.exchange_value(offer.as_ref().map_or(0, |offer| offer.ticket))?;
+            let leases = self.together(member, |setup| {
+                self.remove_dropped(setup, false, PATIENCE.min(setup.timeout() / 4))?;
+                let Some(window) = setup.window_on(&tickets)? else { return Ok(Vec::new()) };
+                let added =
+                    lock(&self.site.state).registry.add(setup, &Arc::new(window), Holder::Caller);
+                // With no room for it, it is an ordinary buffer.
+                Ok(Stop::sort(added)?.unwrap_or_default())
+            })?;
+            if let (Some(own), Some(lease)) = (own, leases.get(self.z)) {
+                own.lease.get_or_init(|| lease.clone());
+            }
+        }
+        Ok(())
+    }
+
     /// Gives this rank `bytes` of zeros, having freed what all ranks have dropped. If a rank has no
     /// memory, all get an error and can go on.
     pub(in crate::cuda) fn allocate(

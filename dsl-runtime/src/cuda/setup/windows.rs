@@ -191,6 +191,35 @@ impl Setup<'_> {
         self.round(&[]).map(|_| mapped)
     }
 
+    /// A window on the memory that each rank offers under its ticket, if every site can map all of it.
+    pub(in crate::cuda) fn window_on(
+        &mut self,
+        tickets: &[u64],
+    ) -> Result<Option<GpuWindow>, Error> {
+        let (sites, mut is_whole) = (self.sites, true);
+        let peers = Vec::from_iter(sites.others());
+        let (mut parts, mut kept) = (vec![Region::default(); sites.ranks()], Vec::new());
+        for z in 0..sites.most_ranks() {
+            let ticket = sites.own_ranks().get(z).map(|rank| tickets[rank.index()]);
+            let own = ticket.filter(|&ticket| ticket != 0).map(Offer::take).transpose()?;
+            let mapped = self.share(Space::Device, own.as_ref(), &peers)?;
+            for (&site, memory) in
+                [(&sites.own, Ok(own))].into_iter().chain(peers.iter().zip(mapped))
+            {
+                is_whole &= memory.is_ok();
+                if let (Ok(Some(memory)), Some(rank)) = (memory, sites.all[site].ranks.get(z)) {
+                    parts[rank.index()] = memory.region();
+                    kept.push(memory);
+                }
+            }
+        }
+        Ok(self.holds_everywhere(is_whole)?.then(|| Window::new(parts, kept)))
+    }
+
+    fn holds_everywhere(&mut self, holds_here: bool) -> Result<bool, Error> {
+        Ok(self.round(&[holds_here.into()])?.iter().all(|said| said[0] != 0))
+    }
+
     /// A window on what each rank's caller owns, if every site can map all of it.
     pub(in crate::cuda) fn adopt(&mut self, owned: &[Owned]) -> Result<Option<GpuWindow>, Error> {
         let sites = self.sites;
@@ -209,7 +238,7 @@ impl Setup<'_> {
             kept.last().map(|memory| memory.region())
         };
         let parts: Option<Vec<_>> = (0..).zip(owned).map(part).collect();
-        let is_whole = self.round(&[parts.is_some().into()])?.iter().all(|said| said[0] != 0);
+        let is_whole = self.holds_everywhere(parts.is_some())?;
         Ok(parts.filter(|_| is_whole).map(|parts| Window::new(parts, kept)))
     }
 }

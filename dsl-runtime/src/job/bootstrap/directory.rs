@@ -69,15 +69,20 @@ impl UniqueId {
     /// `InvalidArgument` if the host has no interface of that name or address. `System` if no port can
     /// be opened there, or if the operating system has no random numbers to give.
     pub fn new() -> Result<Self, Error> {
-        issue_id()
+        issue_id(|_| true)
+    }
+
+    /// The same, but unless `RINGSMITH_INTERFACE` is set, the port is on one of these interfaces.
+    pub fn on_interfaces(names: &[impl AsRef<str>]) -> Result<Self, Error> {
+        issue_id(|name| names.iter().any(|it| it.as_ref() == name))
     }
 }
 
 /// With the address of this process's directory, unless the host has no network.
-fn issue_id() -> Result<UniqueId, Error> {
+fn issue_id(allowed: impl Fn(&str) -> bool) -> Result<UniqueId, Error> {
     let wanted = Variables::OF_PROCESS.text("RINGSMITH_INTERFACE");
     let mut directories = lock(&DIRECTORIES);
-    let found = interfaces::routable_addresses(wanted.as_deref()).and_then(|candidates| {
+    let found = interfaces::routable_addresses(wanted.as_deref(), allowed).and_then(|candidates| {
         let mut outcome = Ok(None);
         for ip in candidates {
             outcome = find_or_start(&mut directories, ip).map(Some);

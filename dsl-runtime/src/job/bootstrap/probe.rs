@@ -32,8 +32,10 @@ pub(super) fn leaders(locations: &[Location]) -> Vec<usize> {
 pub(super) fn listen(fabric: &Settings) -> (Option<TcpListener>, Vec<SocketAddr>) {
     let listener = fabric.rails.is_empty().then(|| bind_everywhere(0).ok()).flatten();
     let port = listener.as_ref().and_then(|it| it.local_addr().ok()).map(|at| at.port());
-    let ips =
-        interfaces::routable_addresses(None).unwrap_or_default().into_iter().take(MOST_ADDRESSES);
+    let ips = interfaces::routable_addresses(None, |_| true)
+        .unwrap_or_default()
+        .into_iter()
+        .take(MOST_ADDRESSES);
     (listener, ips.filter_map(|ip| Some(SocketAddr::new(ip, port?))).collect())
 }
 

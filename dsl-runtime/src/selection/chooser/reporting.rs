@@ -52,24 +52,16 @@ impl<B: Backend> Chooser<B> {
     }
 
     pub(super) fn report_passed_over(&self, request: &Request<'_>, chosen: &Candidate) {
-        for WatchedPlan { file, has_run, reasons } in self.watched(request.collective) {
-            let name = &file.description.name;
-            if has_run.load(Relaxed) || self.name_of(chosen) == name {
-                continue;
+        for plan in self.watched(request.collective) {
+            let (name, winner) = (&plan.file.description.name, self.name_of(chosen));
+            let reason = || match self.named(name, request).and_then(|it| self.misfit(it, request))
+            {
+                Some(misfit) => misfit.to_string(),
+                None => format!("it fits, but `{winner}` was chosen {}", words(chosen.by)),
+            };
+            if winner != name {
+                plan.note_passed_over(request.ranks, reason);
             }
-            reasons[usize::from(file.plan.ranks() != request.ranks)].get_or_init(|| {
-                let reason = match self.named(name, request).and_then(|it| self.misfit(it, request))
-                {
-                    Some(misfit) => misfit.to_string(),
-                    None => format!(
-                        "it fits, but `{}` was chosen {}",
-                        self.name_of(chosen),
-                        words(chosen.by)
-                    ),
-                };
-                tracing::info!("a call of {} passes over `{name}`: {reason}", request.collective);
-                reason
-            });
         }
     }
 }
