@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # The cases and the benchmark on a real GPU. `cargo xtask gpu` puts this beside the programs it runs.
 #
-#   gpu-suite.sh                       check, torch, bench and sanitize, in at most 8 minutes
-#   gpu-suite.sh check|torch|sanitize  that part alone
-#   gpu-suite.sh bench|sweep …         that part alone, with options of `ringsmith-suite bench`
+#   gpu-suite.sh                            check, torch, nccl, bench and sanitize, in at most 8 minutes
+#   gpu-suite.sh check|torch|nccl|sanitize  that part alone
+#   gpu-suite.sh bench|sweep …              that part alone, with options of `ringsmith-suite bench`
 #
 # A step that fails does not stop the next. Reports and plots go to the folder $OUT, or else here.
 set -uo pipefail
 out=$(realpath -m "${OUT:-.}")
-bundle=$(dirname "$0")
+bundle=$(realpath "$(dirname "$0")")
 suite=$bundle/ringsmith-suite
 budget=480
 failed=()
@@ -49,18 +49,19 @@ check() {
   step 150 "$suite" --hardware --jobs "$(nproc)" --skip processes/
   # Processes take turns on a GPU, so each step between two would wait for all the other cases.
   step 120 "$suite" --hardware --jobs 3 processes/
-  step 20 "$bundle/quickstart"
   step 20 "$bundle/ringsmith" run allreduce_ring --ranks 8 --count 1000003 --backend cuda
   step 20 bash -c 'launched_job "$@"' - \
     "$bundle/ringsmith" bench allreduce --backend cuda -b 1K -e 1M -f 32 -n 2
 }
 
+has_torch() {
+  python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null ||
+    ! echo "PyTorch: skipped, none for CUDA is installed"
+}
+
 # Two processes of the machine's own PyTorch, on CUDA tensors.
 torch() {
-  if ! python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
-    echo "PyTorch: skipped, none for CUDA is installed"
-    return
-  fi
+  has_torch || return
   local torchrun=(env "PYTHONPATH=$bundle/python" python3 -m torch.distributed.run --standalone --nproc-per-node 2)
   step 60 "${torchrun[@]}" "$bundle/python/tests/on_gpu.py"
   if python3 -c 'import pytest' 2>/dev/null; then
@@ -69,6 +70,38 @@ torch() {
   else
     echo "PyTorch's other cases: skipped, pytest is not installed"
   fi
+}
+
+# Runs a command, and fails unless its log says that the plan has run.
+runs_the_plan() {
+  local said
+  said=$(RINGSMITH_LOG=info "$@" 2>&1) && [[ $said == *'runs `ranged`'* ]] || ! echo "$said"
+}
+export -f runs_the_plan
+
+# The drop-in library: alone, and then with the real NCCL as its fallback, which needs a GPU for each rank.
+nccl() {
+  local folder real job ranks=1 preloaded=(env "LD_PRELOAD=$bundle/python/ringsmith/libnccl.so")
+  local ddp=(python3 -m torch.distributed.run --standalone --nproc-per-node)
+  folder=$(mktemp --directory)
+  for job in "every-call 1 3" "every-call 2 1" "means 1 2" "groups 1 2" "graph 2 1" "windows 2 1" \
+    "split 2 2" "not-blocking 2 1" "mismatch 2 1" "exit-when-done 2 1" "every-type 1 3"; do
+    # shellcheck disable=SC2086
+    TEST_FOLDER=$(mktemp --directory -p "$folder") step 90 "${preloaded[@]}" "$bundle/nccl-cases" $job
+  done
+  local planned=(bash -c 'runs_the_plan "$@"' - "${preloaded[@]}" "RINGSMITH_PLANS=$folder/ranged.json")
+  "$bundle/ringsmith" build "$bundle/ranged.rs" --ranks 2 -o "$folder/ranged.json"
+  has_torch && step 90 "${planned[@]}" "${ddp[@]}" 2 "$bundle/python/tests/under_nccl.py"
+  if real=$(PYTHONPATH=$bundle/python python3 -m ringsmith.nccl --fallback); then
+    (($(nvidia-smi --list-gpus | wc -l) > 1)) && ranks=2
+    "$bundle/ringsmith" build "$bundle/ranged.rs" --ranks $ranks -o "$folder/ranged.json"
+    planned+=("RINGSMITH_NCCL_FALLBACK=$real")
+    TEST_FOLDER=$folder step 60 "${planned[@]}" "$bundle/nccl-cases" mixed $ranks 1
+    has_torch && step 90 "${planned[@]}" "${ddp[@]}" $ranks "$bundle/python/tests/under_nccl.py"
+  else
+    echo "The fallback: skipped"
+  fi
+  rm --recursive "$folder"
 }
 
 bench() {
@@ -97,13 +130,14 @@ case ${1:-all} in
 all)
   check
   torch
+  nccl
   bench --seconds 120
   sanitize
   ;;
-check | torch | sanitize) "$1" ;;
+check | torch | nccl | sanitize) "$1" ;;
 bench) bench "${@:2}" ;;
 sweep) bench --sweep --seconds 460 "${@:2}" ;;
-*) failed+=("there is no part '$1': there are check, torch, bench, sweep and sanitize") ;;
+*) failed+=("there is no part '$1': there are check, torch, nccl, bench, sweep and sanitize") ;;
 esac
 for failure in "${failed[@]}"; do
   echo "FAILED: $failure" >&2

@@ -13,11 +13,13 @@ from torch.distributed import ReduceOp
 from ._elements import moved_as, operator, reduced_as
 from ._errors import ArgumentError
 from ._native import Call
+from ._work import BaseWork
 
 # A subclass may only wrap the tensor that has its memory.
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 Parts = list[tuple[int, int]]
+Unfinished = Sequence[tuple[BaseWork, "Batch"]]
 
 
 class Batch:
@@ -27,13 +29,15 @@ class Batch:
     are dense, since another rank's may lie in another order.
     """
 
-    __slots__ = ("_copies", "_device", "_rank", "_ranks", "_tensors", "calls", "outputs")
+    __slots__ = ("_copies", "_device", "_rank", "_ranks", "_tensors", "calls", "earlier", "outputs")
 
     def __init__(self, rank: int, ranks: int, device: torch.device) -> None:
         self._rank = rank
         self._ranks = ranks
         self._device = device
         self.calls: list[Call] = []
+        # The unfinished collectives before it, while it is being described.
+        self.earlier: Unfinished = ()
         # A call that has none gives its input, since a future orders only the devices of these.
         self.outputs: list[Tensor] = []
         self._tensors: list[Tensor] = []
@@ -216,6 +220,7 @@ class Batch:
             raise ArgumentError(f"a call has tensors on both {self._device} and {tensor.device}")
         if tensor.layout is not torch.strided:
             raise ArgumentError(f"this call does not take a tensor of {tensor.layout}")
+        self._wait_for_writers(tensor, is_copied=False)
         if type(tensor) not in _PLAIN or tensor.is_conj() or tensor.is_neg():
             return False
         # FSDP frees a tensor's storage and keeps its shape.
@@ -225,11 +230,19 @@ class Batch:
             raise ArgumentError("a tensor's storage is smaller than the tensor")
         return is_contiguous
 
+    def _wait_for_writers(self, tensor: Tensor, is_copied: bool) -> None:
+        """Collectives run in order, but the copies that stage their tensors are outside it."""
+        for work, batch in self.earlier:
+            written = batch.outputs if is_copied else [output for output, _ in batch._copies]
+            if any(output.untyped_storage() is tensor.untyped_storage() for output in written):
+                work.wait()
+
     def _new(self, count: int, dtype: torch.dtype) -> Tensor:
         self._tensors.append(torch.empty(count, dtype=dtype, device=self._device))
         return self._tensors[-1]
 
     def _copy_of(self, tensor: Tensor) -> Tensor:
+        self._wait_for_writers(tensor, is_copied=True)
         staged = self._new(tensor.numel(), tensor.dtype)
         staged.view(tensor.shape).copy_(tensor.detach())
         return staged
@@ -270,6 +283,7 @@ class Batch:
     def _read_joined(self, tensors: Sequence[Tensor]) -> Tensor:
         joined, parts = self._joined(tensors)
         for tensor, part in zip(tensors, parts, strict=True):
+            self._wait_for_writers(tensor, is_copied=True)
             part.view(tensor.shape).copy_(tensor.detach())
         return joined
 

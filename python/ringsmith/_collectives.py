@@ -76,6 +76,7 @@ class Collectives:
             or type(tensors) is not list
             or len(tensors) != 1
             or self._coalesced is not None
+            or self._host.unfinished
         ):
             return False
         tensor = tensors[0]
@@ -235,12 +236,14 @@ class Collectives:
             return BaseWork(list(tensors))
         calls, communicator = self._on(device)
         batch = Batch(self._rank, self._ranks, device)
+        batch.earlier = calls.unfinished_collectives()
         try:
             describe(batch)
         except Exception as mistake:
             # The other ranks may have made the call, and must not pair it with this rank's next.
             communicator.refuse(str(mistake))
             raise
+        batch.earlier = ()
         # The calls of a coalesced block may be waited for by no one until it ends.
         is_async = opts.asyncOp or self._coalesced is not None
         work = calls.run(batch, is_async, given(opts.timeout))

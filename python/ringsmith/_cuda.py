@@ -22,7 +22,7 @@ from torch import Tensor, cuda
 from torch.distributed import DistBackendError
 from torch.futures import Future
 
-from ._batch import Batch
+from ._batch import Batch, Unfinished
 from ._errors import ArgumentError
 from ._interrupts import Waiting
 from ._loopback import Loopback
@@ -66,6 +66,14 @@ class CudaCalls:
             return channel.start(batch)
         channel.launch(batch, cuda.current_stream(self.gpu))
         return None
+
+    def unfinished_collectives(self) -> Unfinished:
+        works = list(self._channel(None).unfinished)
+        # A capture cannot wait for what is outside it, nor anything else for what is in one.
+        is_captured = bool(works) and cuda.is_current_stream_capturing()
+        return [
+            (it, batch) for it in works if (batch := it._batch) and it._is_captured == is_captured
+        ]
 
     def transfer(self, batch: Batch, tensor: Tensor, peer: int | None, sends: bool) -> BaseWork:
         """As under NCCL, messages have no tags and meet their receives in order."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributed import DistBackendError
 from torch.futures import Future
 
-from ._batch import Batch
+from ._batch import Batch, Unfinished
 from ._futures import Ending, FutureThreads
 from ._interrupts import Waiting
 from ._membership import Membership
@@ -36,6 +36,10 @@ class HostCalls:
 
     def transfer(self, batch: Batch, peer: int | None, sends: bool) -> BaseWork:
         return self._keep(TransferWork(self, batch, peer, sends))
+
+    def unfinished_collectives(self) -> Unfinished:
+        works = (it for it in self.unfinished.copy() if not isinstance(it, TransferWork))
+        return [(work, batch) for work in works if (batch := work._batch)]
 
     def _keep(self, work: HostWork) -> HostWork:
         self.unfinished.add(work)

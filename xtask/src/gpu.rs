@@ -10,12 +10,13 @@ use crate::shell::{self, cargo};
 
 const MAX_BUNDLE_BYTES: u64 = 56 << 20;
 const EXTENSION: &str = "python/ringsmith/_native.abi3.so";
+const NCCL: &str = "python/ringsmith/libnccl.so";
 
 pub(crate) fn run(bundle_only: bool) -> Result<()> {
     shell::run(&mut cargo(
-        "build --release --package ringsmith-cli --package ringsmith-suite --package ringsmith-python",
+        "build --release --package ringsmith-cli --package ringsmith-suite --package ringsmith-python \
+         --package ringsmith-nccl",
     ))?;
-    shell::run(&mut cargo("build --release --example quickstart"))?;
     let (release, bundle) =
         (shell::target_dir().join("release"), shell::target_dir().join("gpu-bundle"));
     if bundle.exists() {
@@ -25,15 +26,15 @@ pub(crate) fn run(bundle_only: bool) -> Result<()> {
     let files = [
         release.join("ringsmith"),
         release.join("ringsmith-suite"),
-        release.join("examples/quickstart"),
         shell::root().join("xtask/gpu-suite.sh"),
     ];
     for file in files {
         fs::copy(&file, bundle.join(file.file_name().unwrap_or_default()))?;
     }
     add_python(&bundle)?;
+    add_nccl(&bundle)?;
     // Backtraces need no symbols there, and four programs have the runtime.
-    let programs = ["ringsmith", "ringsmith-suite", "quickstart", EXTENSION];
+    let programs = ["ringsmith", "ringsmith-suite", EXTENSION, NCCL];
     shell::run(Command::new("strip").args(programs).current_dir(&bundle))?;
     let usage = shell::output(Command::new("du").args(["--summarize", "--bytes"]).arg(&bundle))?;
     let bytes: u64 = usage.split_whitespace().next().unwrap_or_default().parse()?;
@@ -47,6 +48,23 @@ pub(crate) fn run(bundle_only: bool) -> Result<()> {
         return Ok(());
     }
     shell::run(Command::new("bash").arg("./gpu-suite.sh").current_dir(bundle))
+}
+
+/// The drop-in library, where the wheel has it, with its cases in C and their plan.
+fn add_nccl(bundle: &Path) -> Result<()> {
+    fs::copy(shell::target_dir().join("release/libnccl.so"), bundle.join(NCCL))?;
+    let tests = shell::root().join("tools/nccl/tests/programs");
+    fs::copy(tests.join("ranged.rs"), bundle.join("ranged.rs"))?;
+    let sources = fs::read_dir(tests.join("cases"))?.map(|entry| Ok(entry?.path()));
+    let mut compiler = Command::new("cc");
+    compiler.args(
+        sources
+            .collect::<Result<Vec<_>>>()?
+            .iter()
+            .filter(|it| it.extension() == Some("c".as_ref())),
+    );
+    compiler.arg(bundle.join(NCCL)).args(["-pthread", "-ldl", "-lm", "-o"]);
+    shell::run(compiler.arg(bundle.join("nccl-cases")))
 }
 
 /// The package as pip would install it, with its tests. Making a wheel would need Python here.

@@ -262,3 +262,17 @@ def test_registered_tensors_outlive_their_group(rank, ranks):
     dist.destroy_process_group(group)
     del tensor, group
     equal(row, reduced(ranks, ReduceOp.SUM, 300, 1000)[5].bfloat16())
+
+
+def test_calls_on_one_tensor_follow_each_other_with_no_wait(rank, ranks):
+    whole = data(rank, 40, 30)
+    gathered = [torch.empty_like(whole) for _ in range(ranks)]
+    works = [
+        dist.all_reduce(whole, async_op=True),
+        dist.all_reduce(whole.t(), async_op=True),
+        dist.all_reduce(whole.t(), async_op=True),
+        dist.all_gather(gathered, whole, async_op=True),
+    ]
+    dist.all_reduce(gathered[0])
+    assert all(work.wait() for work in works)
+    equal(gathered[0], ranks**3 * sum(data(other, 40, 30) for other in range(ranks)))

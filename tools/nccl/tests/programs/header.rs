@@ -94,7 +94,7 @@ fn compiles(nccl: &Path, facts: &[(String, i64)]) -> Result<(), String> {
     let device_api = fs::read_to_string(nccl.join("include/nccl_device/core.h")).unwrap();
     let team = device_api.split_once("struct ncclTeam {").unwrap().1.split_once('}').unwrap().0;
     let mut source = format!(
-        "#include <stddef.h>\n#include <nccl.h>\n#include <api.h>\nstruct ncclTeam {{{team}}};\n"
+        "#include <stddef.h>\n#include <nccl.h>\n#include <cases/api.h>\nstruct ncclTeam {{{team}}};\n"
     );
     for (expression, value) in facts {
         writeln!(source, "_Static_assert({expression} == {value}, \"{expression}\");").unwrap();

@@ -3,7 +3,7 @@
 use ringsmith::prelude::*;
 
 /// Rank 0 adds up all inputs, and gives every rank the sum.
-#[collective(AllReduce, ranks = [2, 4], min_bytes = 1 << 10, max_bytes = 1 << 20, in_place)]
+#[collective(AllReduce, ranks = [1, 2, 4], min_bytes = 1 << 10, max_bytes = 1 << 20, in_place)]
 pub(crate) fn ranged(p: &Program) {
     let mut sum = p.input(0, 0);
     for rank in 1..p.ranks() {

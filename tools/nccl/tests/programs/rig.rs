@@ -57,14 +57,15 @@ impl Programs {
         let this = Self(TempDir::new().unwrap());
         symlink(built("libringsmith_ptx_exec.so"), this.file("libcuda.so")).unwrap();
         symlink(built("libnccl.so"), this.file("libnccl.so")).unwrap();
-        let cases = "job.c support.c calls.c arithmetic.c communicators.c failures.c fallback.c";
+        let files = std::fs::read_dir(Path::new(SOURCES).join("cases"))
+            .unwrap()
+            .map(|it| it.unwrap().path());
         let mut link = compiler();
-        link.args(cases.split(' '))
-            .arg(built("libnccl.so"))
-            .args(["-pthread", "-ldl", "-lm", "-o"]);
+        link.args(files.filter(|file| file.extension() == Some("c".as_ref())));
+        link.arg(built("libnccl.so")).args(["-pthread", "-ldl", "-lm", "-o"]);
         succeed(link.arg(this.file("cases")));
         let stand_in =
-            "stand_in.c support.c -shared -fPIC -Wl,-soname,libnccl.so.2,-z,now,-z,relro -o";
+            "stand_in.c cases/support.c -shared -fPIC -Wl,-soname,libnccl.so.2,-z,now,-z,relro -o";
         succeed(compiler().args(stand_in.split(' ')).arg(this.stand_in()));
         this
     }

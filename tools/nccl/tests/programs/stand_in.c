@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "api.h"
+#include "cases/api.h"
 
 struct ncclComm {
   char name[96];

@@ -5,8 +5,6 @@
 #include "api.h"
 
 #define MOST_RANKS 4
-/* The exit status of a case that this machine has too few GPUs for. */
-#define SKIPPED 77
 
 typedef struct {
   int rank, gpu;
