@@ -238,6 +238,11 @@ impl<B: Backend> Communicator<B> {
     }
 }
 
+/// Blocks until every rank has said whether something holds on it.
+pub fn holds_on_all_ranks<B: Backend>(comm: &Communicator<B>, holds: bool) -> Result<bool, Error> {
+    Ok(!comm.exchange(u8::from(holds))?.contains(&0))
+}
+
 impl<B: Backend> std::fmt::Debug for Communicator<B> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Communicator(rank {} of {} on {})", self.rank(), self.ranks(), B::NAME)

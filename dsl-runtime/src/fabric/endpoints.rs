@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::Rank;
 
+use super::Settings;
 use super::addresses::{self, RailAddresses};
 use super::lifelines::Lifelines;
 use super::network::Network;
@@ -16,20 +17,6 @@ use super::scheduler::RailScheduler;
 use super::traffic::{Inbox, Traffic};
 use super::{discovery, record};
 use crate::limits::or_out_of_descriptors;
-
-/// What a user has chosen, and what start-up has found.
-#[derive(Clone)]
-pub(crate) struct Settings {
-    /// Addresses or interfaces. With none, they are discovered.
-    pub(crate) rails: Vec<String>,
-    pub(crate) scheduler: Arc<dyn RailScheduler>,
-    /// Whether even ranks of one host use the network.
-    pub(crate) is_forced: bool,
-    /// Unless there are none, discovery takes a TCP provider's rails only from these.
-    pub(crate) socket_interfaces: Vec<String>,
-    /// This host's addresses that another has tried in vain.
-    pub(crate) unreachable: Vec<IpAddr>,
-}
 
 /// A rank's rails, before it knows the other ranks'.
 pub(crate) struct Endpoints {

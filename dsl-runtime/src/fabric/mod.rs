@@ -21,16 +21,18 @@ mod rail_set;
 mod receiving;
 mod record;
 mod scheduler;
+mod settings;
 mod traffic;
 
 pub(crate) use addresses::RailAddresses;
-pub(crate) use endpoints::{Endpoints, Settings};
+pub(crate) use endpoints::Endpoints;
 pub(crate) use lane::{Fault, Lane, LaneMemory};
 pub(crate) use lifelines::start_connecting;
 pub(crate) use network::{Incoming, Network, Outgoing};
 pub use ofi::assertions;
 pub(crate) use record::take_words;
 pub use scheduler::{RailScheduler, Schedule, Stripe, ThresholdScheduler};
+pub(crate) use settings::Settings;
 pub(crate) use traffic::Inbox;
 
 const MAX_RAILS: usize = 8;

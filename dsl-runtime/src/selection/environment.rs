@@ -109,11 +109,13 @@ impl EnvironmentPlans {
     }
 
     /// Whether some call could fit one of them on so many ranks, and so many on each host if that is known.
+    /// Here and in [`fit`](Self::fit), a plan that says nothing of hosts is for one host.
     pub fn suit(&self, ranks: usize, ranks_per_node: Option<usize>) -> bool {
         self.any_fits(ranks, |description| {
             let own = Request::new(description.collective, 0, DataType::U8, ranks);
             let ranks_per_node = ranks_per_node.or(description.ranks_per_node).unwrap_or(ranks);
-            Some(Misfit::of_job(description, &Request { ranks_per_node, ..own }))
+            let request = Request { ranks_per_node, ..own };
+            Some(Misfit::of_job(description, &request).or(Misfit::of_hosts(description, &request)))
         })
     }
 
@@ -121,8 +123,9 @@ impl EnvironmentPlans {
     pub fn fit(&self, request: &Request<'_>) -> bool {
         let request = request.knowing(Facts { in_place: None, registered: false });
         self.any_fits(request.ranks, |description| {
-            (description.collective == request.collective)
-                .then(|| Misfit::of(description, &request))
+            (description.collective == request.collective).then(|| {
+                Misfit::of(description, &request).or(Misfit::of_hosts(description, &request))
+            })
         })
     }
 

@@ -97,6 +97,12 @@ impl<'a> Misfit<'a> {
             .or(Self::of_constraint(["", " ranks on each host"], wanted, found))
     }
 
+    /// Takes an algorithm that says nothing of hosts to be for one.
+    pub(super) fn of_hosts(description: &Description, request: &Request<'_>) -> Option<Self> {
+        let wanted = description.ranks_per_node.or(Some(request.ranks));
+        Self::of_constraint(["", " ranks on each host"], wanted, request.ranks_per_node)
+    }
+
     pub(super) fn of(description: &'a Description, request: &Request<'_>) -> Option<Self> {
         let arithmetic = |wanted: Option<&'static str>, found| {
             wanted.filter(|&wanted| wanted != found).map(|wanted| Self::Arithmetic(wanted, found))

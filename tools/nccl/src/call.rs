@@ -7,10 +7,11 @@ use ringsmith::raw::RawCall;
 use ringsmith::{Collective, DataType, Options};
 use ringsmith_runtime::internal::Stream;
 
-use crate::comm::{Comm, Position, hash};
+use crate::comm::Comm;
 use crate::failure::{Failure, Outcome};
 use crate::rank::Rank;
 use crate::reduction::{Element, Reduction};
+use crate::{Position, hash};
 
 /// A communicator that is not blocking remembers so many of its calls.
 const MOST_REMEMBERED: usize = 4096;
@@ -107,8 +108,6 @@ impl Call {
             })
         };
         let runner = state.rank.clone().filter(|rank| comm.nccl.is_none() || fits_a_plan(rank));
-        let needs_background =
-            !comm.is_blocking && !state.repeated.contains(&kind(function, arguments, reduction));
         // The calls in which NCCL relies on that promise too.
         let is_symmetric =
             matches!(function, Function::AllReduce | Function::AllGather | Function::ReduceScatter)
@@ -116,6 +115,8 @@ impl Call {
                 && [arguments.input, arguments.output]
                     .iter()
                     .all(|&it| state.registrations.is_symmetric(it));
+        let needs_background = !comm.is_blocking
+            && !state.repeated.contains(&kind(function, arguments, reduction, is_symmetric));
         let has_rank = state.rank.is_some();
         drop(state);
         let this = Self {
@@ -159,7 +160,7 @@ impl Call {
         if repeated.len() == MOST_REMEMBERED {
             repeated.clear();
         }
-        repeated.insert(kind(self.function, self.arguments, self.reduction));
+        repeated.insert(kind(self.function, self.arguments, self.reduction, self.is_symmetric));
     }
 
     pub(crate) fn raw(&self) -> Outcome<RawCall<'static>> {
@@ -185,6 +186,7 @@ impl Call {
     }
 }
 
-fn kind(function: Function, arguments: Arguments, reduction: Reduction) -> u64 {
-    hash((function, arguments.count, arguments.data_type, arguments.rank, reduction.operator()))
+fn kind(function: Function, arguments: Arguments, reduction: Reduction, is_symmetric: bool) -> u64 {
+    let Arguments { count, data_type, rank, .. } = arguments;
+    hash((function, count, data_type, rank, reduction.operator(), is_symmetric))
 }

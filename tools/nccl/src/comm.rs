@@ -1,7 +1,6 @@
 //! What an `ncclComm_t` stands for: a rank of Ringsmith's, one of the fallback's, or both.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,22 +12,11 @@ use ringsmith_runtime::internal::{CurrentContext, EnvironmentPlans, bind, open_g
 use crate::abi::Status;
 use crate::failure::{Failure, Outcome};
 use crate::fallback::{Library, NcclComm};
-use crate::lock;
 use crate::rank::{OnGpu, Rank};
 use crate::reduction::Operators;
 use crate::registrations::Registrations;
 use crate::streams::StreamOrder;
-
-/// The same for all ranks of one communicator, and for any process of one build.
-pub(crate) fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Position {
-    pub(crate) rank: usize,
-    pub(crate) ranks: usize,
-}
+use crate::{Position, lock};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Stage {
@@ -36,6 +24,8 @@ pub(crate) enum Stage {
     Starting,
     Running,
     Finalized,
+    /// Its rank has left as the process exits, but the program's destructors may still end it.
+    Exiting,
 }
 
 pub(crate) struct Comm {
@@ -103,11 +93,12 @@ impl Comm {
         let plans = if library.is_some() { EnvironmentPlans::load()? } else { None };
         let context = OnGpu::new(open_gpu(gpu)?);
         let _context = CurrentContext::save()?;
+        let is_aborted = Arc::<AtomicBool>::default();
         Ok(Arc::new(Self {
             clique,
             is_blocking,
-            is_aborted: Arc::default(),
-            nccl: library.map(NcclComm::new),
+            nccl: library.map(|library| NcclComm::new(library, is_aborted.clone())),
+            is_aborted,
             state: Mutex::new(State { plans, ..State::default() }),
             order: OnGpu::new(StreamOrder::new(&context)?),
             context,
@@ -137,6 +128,7 @@ impl Comm {
             None if state.stage == Stage::Finalized => {
                 Err(Failure::usage("the communicator has been finalized"))
             }
+            None if state.stage == Stage::Exiting => Err(Failure::usage("the process is exiting")),
             None => Ok(state),
         }
     }
@@ -155,7 +147,7 @@ impl Comm {
 
     pub(crate) fn check_not_aborted(&self) -> Outcome {
         match self.is_aborted.load(Relaxed) {
-            true => Err(Failure::new(Status::REMOTE_ERROR, "the communicator was aborted")),
+            true => Err(Failure::aborted()),
             false => Ok(()),
         }
     }

@@ -32,6 +32,10 @@ impl Failure {
         Self::new(Status::INVALID_USAGE, message)
     }
 
+    pub(crate) fn aborted() -> Self {
+        Self::new(Status::REMOTE_ERROR, "the communicator was aborted")
+    }
+
     pub(crate) fn system(what: &str, error: &std::io::Error) -> Self {
         Self::new(Status::SYSTEM_ERROR, format!("cannot {what}: {error}"))
     }

@@ -11,13 +11,13 @@ use bytemuck::{Pod, Zeroable};
 use ringsmith::{CudaCommunicator, UniqueId};
 use ringsmith_runtime::internal::{EnvironmentPlans, host_id, ranks_per_node};
 
-use crate::comm::{Comm, Position, Stage, hash};
+use crate::comm::{Comm, Stage};
 use crate::environment::Meeting;
 use crate::failure::{Failure, Outcome};
 use crate::fallback::{NcclComm, Recipe};
-use crate::leaving;
 use crate::rank::Rank;
 use crate::step::{Step, Timing};
+use crate::{Position, hash, leaving};
 
 /// How a communicator is made.
 pub(crate) enum Origin {
@@ -89,7 +89,8 @@ impl Joining {
                 .map(|child| child.into_iter().for_each(|child| comm.adopt(child)))
                 .map_err(Failure::from),
             (Origin::Fallback(recipe), nccl) => nccl.iter().try_for_each(|nccl| {
-                let position = nccl.make(&recipe, self.parent.as_deref())?;
+                let parent = self.parent.as_ref().and_then(|parent| parent.nccl.as_ref());
+                let position = nccl.make(&recipe, parent)?;
                 position.map_or(Ok(()), |position| join_if_suited(comm, nccl, position, siblings))
             }),
         };

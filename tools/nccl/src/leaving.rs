@@ -110,7 +110,9 @@ fn leave_if_idle(comm: &Comm) {
     if rank.as_ref().is_none_or(rank::prepare_to_leave) {
         let mut state = comm.state();
         let ended = (state.take_rank(), state.plans.take());
-        state.stage = Stage::Finalized;
+        if ended.0.is_some() {
+            state.stage = Stage::Exiting;
+        }
         drop(state);
         drop(ended);
     }

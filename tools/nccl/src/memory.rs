@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use ringsmith::raw::CudaMemory;
-use ringsmith_runtime::internal::current_gpu;
+use ringsmith_runtime::internal::{current_gpu, holds_on_all_ranks};
 
 use crate::comm::Comm;
 use crate::failure::{Failure, Outcome};
@@ -36,17 +36,28 @@ pub(crate) fn free(address: u64) -> Outcome {
 
 /// Returns a handle. Only our own memory is worth anything to peers: no other can outlive its owner's
 /// `cudaFree`, for which NCCL's deregistration does not wait.
-pub(crate) fn register(
-    comm: &Comm,
-    (address, bytes): (usize, usize),
-    is_symmetric: bool,
-) -> Outcome<usize> {
+pub(crate) fn register(comm: &Comm, address: usize, bytes: usize) -> Outcome<usize> {
     let addresses = address as u64..address.saturating_add(bytes) as u64;
     let before = lock(&ALLOCATIONS).range(..=addresses.start).next_back().map(|(_, it)| it.clone());
     let memory = before.filter(|memory| memory.addresses().end >= addresses.end);
     let rank = comm.running()?.rank.clone();
     let enrolment = memory.zip(rank).map(|(memory, rank)| rank.enrol(&memory)).transpose()?;
-    Ok(comm.state().registrations.insert(Registration { enrolment, addresses, is_symmetric }))
+    Ok(comm.state().registrations.insert(Registration {
+        enrolment,
+        addresses,
+        is_symmetric: false,
+    }))
+}
+
+/// All ranks call this together. A window is symmetric only if it can be on all of them.
+pub(crate) fn share_window(comm: &Comm, handle: usize, is_symmetric: bool) -> Outcome {
+    let rank = comm.state().rank.clone().ok_or_else(Failure::aborted)?;
+    rank.share_enrolled()?;
+    let is_shared = comm.state().registrations.is_shared(handle);
+    if holds_on_all_ranks(&rank, is_symmetric && is_shared)? {
+        comm.state().registrations.make_symmetric(handle);
+    }
+    Ok(())
 }
 
 pub(crate) fn deregister(comm: &Comm, handle: usize) -> Outcome {

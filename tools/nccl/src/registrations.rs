@@ -6,13 +6,13 @@ use std::ops::Range;
 use ringsmith::raw::CudaEnrolment;
 
 use crate::failure::{Failure, Outcome};
-use crate::handles;
+use crate::fresh_handle;
 
 pub(crate) struct Registration {
     /// `None` for memory that is not ours.
     pub(crate) enrolment: Option<CudaEnrolment>,
     pub(crate) addresses: Range<u64>,
-    /// Whether the caller has promised that all ranks' buffers lie in it whenever one's do.
+    /// Whether the caller has promised that all ranks' buffers lie in it whenever one's do, and all have mapped it.
     pub(crate) is_symmetric: bool,
 }
 
@@ -22,7 +22,7 @@ pub(crate) struct Registrations(BTreeMap<usize, Registration>);
 
 impl Registrations {
     pub(crate) fn insert(&mut self, registration: Registration) -> usize {
-        let handle = handles::fresh();
+        let handle = fresh_handle();
         self.0.insert(handle, registration);
         handle
     }
@@ -37,10 +37,18 @@ impl Registrations {
         }
     }
 
-    /// Whether it is in a symmetric window that peers have mapped.
+    pub(crate) fn is_shared(&self, handle: usize) -> bool {
+        self.0
+            .get(&handle)
+            .and_then(|it| it.enrolment.as_ref())
+            .is_some_and(CudaEnrolment::is_shared)
+    }
+
+    pub(crate) fn make_symmetric(&mut self, handle: usize) {
+        self.0.entry(handle).and_modify(|window| window.is_symmetric = true);
+    }
+
     pub(crate) fn is_symmetric(&self, address: u64) -> bool {
-        let mut windows =
-            self.0.values().filter(|it| it.is_symmetric && it.addresses.contains(&address));
-        windows.any(|window| window.enrolment.as_ref().is_some_and(CudaEnrolment::is_shared))
+        self.0.values().any(|it| it.is_symmetric && it.addresses.contains(&address))
     }
 }

@@ -1,5 +1,6 @@
 //! Windows that all ranks make together: registered buffers, and native algorithms' memory.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -36,8 +37,11 @@ impl CudaExecutor {
         enrolment
     }
 
-    /// Makes a window of each rank's first enrolment, another of its second, and so on up to the `most` that
-    /// any has. All ranks call this together.
+    /// Makes windows of each rank's first enrolment, then of its second, and so on up to the `most` that any
+    /// has. All ranks call this together.
+    ///
+    /// A window lasts until all its ranks have dropped it, so only memory of one size goes into each. What a
+    /// rank has freed is then never kept by less than as much of a peer's.
     pub(in crate::cuda) fn share_enrolled(
         &mut self,
         member: &mut Member,
@@ -46,20 +50,29 @@ impl CudaExecutor {
         for _ in 0..most {
             let own = self.enrolled.pop_front().and_then(|it| it.upgrade());
             let offer = own.as_ref().map(|own| Offer::new(own.memory.clone()));
-            let tickets = member.exchange_value(offer.as_ref().map_or(0, |offer| offer.ticket))?;
-            let leases = self.together(member, |setup| {
-                self.remove_dropped(setup, false, PATIENCE.min(setup.timeout() / 4))?;
-                let Some(window) = setup.window_on(&tickets)? else { return Ok(Vec::new()) };
-                let added =
-                    lock(&self.site.state).registry.add(setup, &Arc::new(window), Holder::Caller);
-                // With no room for it, it is an ordinary buffer.
-                Ok(Stop::sort(added)?.unwrap_or_default())
-            })?;
-            if let (Some(own), Some(lease)) = (own, leases.get(self.z)) {
-                own.lease.get_or_init(|| lease.clone());
+            let bytes = own.as_ref().map_or(0, |own| own.memory.region().bytes as u64);
+            let all = member.exchange_value([offer.as_ref().map_or(0, |it| it.ticket), bytes])?;
+            for size in BTreeSet::from_iter(all.iter().map(|&[_, bytes]| bytes)) {
+                let of_size = |&[ticket, bytes]: &[u64; 2]| if bytes == size { ticket } else { 0 };
+                let lease = self.share_tickets(member, &Vec::from_iter(all.iter().map(of_size)))?;
+                if let Some((own, lease)) = own.as_ref().zip(lease).filter(|_| bytes == size) {
+                    own.lease.get_or_init(|| lease);
+                }
             }
         }
         Ok(())
+    }
+
+    fn share_tickets(&self, member: &mut Member, tickets: &[u64]) -> Result<Option<Lease>, Error> {
+        let leases = self.together(member, |setup| {
+            self.remove_dropped(setup, false, PATIENCE.min(setup.timeout() / 4))?;
+            let Some(window) = setup.window_on(tickets)? else { return Ok(Vec::new()) };
+            let added =
+                lock(&self.site.state).registry.add(setup, &Arc::new(window), Holder::Caller);
+            // With no room for it, it is an ordinary buffer.
+            Ok(Stop::sort(added)?.unwrap_or_default())
+        })?;
+        Ok(leases.get(self.z).cloned())
     }
 
     /// Gives this rank `bytes` of zeros, having freed what all ranks have dropped. If a rank has no

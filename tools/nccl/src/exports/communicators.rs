@@ -9,7 +9,7 @@ use ringsmith_runtime::internal::current_gpu;
 use super::forwarded::fallback;
 use super::{In, Out, enter};
 use crate::abi::{self, Handle, Id, NO_COLOR, SHRINK_ABORT, Status};
-use crate::comm::{Comm, Position, hash};
+use crate::comm::Comm;
 use crate::config::Config;
 use crate::environment::Meeting;
 use crate::failure::{Failure, Outcome};
@@ -17,7 +17,7 @@ use crate::fallback::{Library, Recipe, nccl};
 use crate::group::{self, Work};
 use crate::joining::{Joining, Origin, Unstarted};
 use crate::step::{Step, Timing};
-use crate::{handles, leaving};
+use crate::{Position, handles, hash, leaving};
 
 /// The fallback's, or else one for the meeting that `new` gives.
 fn unique_id(new: impl FnOnce() -> Outcome<Meeting>) -> Outcome<Id> {

@@ -31,9 +31,19 @@ impl Argument for usize {}
 
 impl Argument for Handle {
     fn translated(self) -> Outcome<Self> {
-        let comm = handles::find(self)?;
-        comm.state().check_settled()?;
-        comm.nccl.as_ref().map_or(Ok(Self::NULL), |nccl| nccl.handle())
+        handles::find(self)?.state().check_settled()?;
+        Ok(Unsettled(self).translated()?.0)
+    }
+}
+
+/// A communicator that may have work in progress, as it has when a program gives up on that.
+#[repr(transparent)]
+pub(super) struct Unsettled(pub(super) Handle);
+
+impl Argument for Unsettled {
+    fn translated(self) -> Outcome<Self> {
+        let comm = handles::find(self.0)?;
+        comm.nccl.as_ref().map_or(Ok(Handle::NULL), |nccl| nccl.handle()).map(Self)
     }
 }
 
@@ -91,7 +101,7 @@ extern "C" fn ncclCommRevoke(comm: Handle, flags: c_int) -> Status {
         let library = fallback()?;
         let _stopped = leaving::stop_rank(&*handles::find(comm)?);
         // SAFETY: it has this function's signature, and takes no pointer.
-        unsafe { forward!(library, ncclCommRevoke(comm => Handle, flags => c_int)) }
+        unsafe { forward!(library, ncclCommRevoke(Unsettled(comm) => Unsettled, flags => c_int)) }
     })
 }
 

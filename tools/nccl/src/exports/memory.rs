@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::forwarded::forward;
+use super::forwarded::{Unsettled, forward};
 use super::{Out, enter};
 use crate::abi::{Handle, Status, WINDOW_IS_SYMMETRIC};
 use crate::failure::Failure;
@@ -49,7 +49,7 @@ unsafe extern "C" fn ncclCommRegister(
         let comm = handles::find(comm)?;
         handle.set(0)?;
         if address != 0 && bytes != 0 {
-            handle.set(memory::register(&comm, (address, bytes), false)?)?;
+            handle.set(memory::register(&comm, address, bytes)?)?;
         }
         Ok(Status::SUCCESS)
     })
@@ -77,14 +77,11 @@ unsafe extern "C" fn ncclCommWindowRegister(
             if address == 0 || bytes == 0 {
                 return Err(Failure::argument("the buffer is null or empty"));
             }
-            window.set(memory::register(
-                &comm,
-                (address, bytes),
-                flags & WINDOW_IS_SYMMETRIC != 0,
-            )?)?;
-            let rank = comm.state().rank.clone();
-            let share = move || Ok(rank.iter().try_for_each(|rank| rank.share_enrolled())?);
-            work.steps.push(Step::new(comm, Timing::BeforeCalls, share));
+            let handle = memory::register(&comm, address, bytes)?;
+            window.set(handle)?;
+            work.steps.push(Step::new(comm.clone(), Timing::BeforeCalls, move || {
+                memory::share_window(&comm, handle, flags & WINDOW_IS_SYMMETRIC != 0)
+            }));
             Ok(())
         })
     })
@@ -96,7 +93,7 @@ macro_rules! deregistrations {
         unsafe extern "C" fn $name(comm: Handle, handle: usize) -> Status {
             enter(stringify!($name), || match Library::get()? {
                 // SAFETY: it has this function's signature and contract.
-                Some(library) => unsafe { forward!(library, $name(comm => Handle, handle => usize)) },
+                Some(library) => unsafe { forward!(library, $name(Unsettled(comm) => Unsettled, handle => usize)) },
                 None => memory::deregister(&*handles::find(comm)?, handle).map(Status::from),
             })
         }

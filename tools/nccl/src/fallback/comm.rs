@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -14,11 +14,10 @@ use ringsmith_runtime::internal::{Memory, Stream, untracked_stream};
 
 use super::{Library, nccl};
 use crate::abi::{self, Handle, Id, Status};
-use crate::comm::{Comm, Position};
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
-use crate::lock;
 use crate::reduction::Element;
+use crate::{Position, lock};
 
 /// Which of NCCL's functions makes a communicator, with its own arguments.
 pub(crate) enum Recipe {
@@ -31,29 +30,33 @@ pub(crate) enum Recipe {
 pub(crate) struct NcclComm {
     pub(crate) library: &'static Library,
     /// NCCL writes it, maybe from a thread of its own. It is 0 before that, and once it has been ended.
-    handle: AtomicUsize,
+    handle: Arc<AtomicUsize>,
+    /// That of its latest child, which NCCL may write until this one's abort has returned.
+    child_handle: Mutex<Option<Arc<AtomicUsize>>>,
+    is_aborted: Arc<AtomicBool>,
     /// Keeps it from being ended while it is asked for its status.
     asking: Mutex<()>,
 }
 
 impl NcclComm {
-    pub(crate) fn new(library: &'static Library) -> Self {
-        Self { library, handle: AtomicUsize::new(0), asking: Mutex::default() }
+    pub(crate) fn new(library: &'static Library, is_aborted: Arc<AtomicBool>) -> Self {
+        let (handle, child_handle, asking) = Default::default();
+        Self { library, handle, child_handle, is_aborted, asking }
     }
 
     pub(crate) fn handle(&self) -> Outcome<Handle> {
         let handle = Some(Handle(self.handle.load(Acquire))).filter(|&it| it != Handle::NULL);
-        handle.ok_or_else(|| Failure::new(Status::REMOTE_ERROR, "the communicator was aborted"))
+        handle.ok_or_else(Failure::aborted)
     }
 
     /// `None` if this rank is to have no communicator.
-    pub(crate) fn make(&self, recipe: &Recipe, parent: Option<&Comm>) -> Outcome<Option<Position>> {
+    pub(crate) fn make(&self, recipe: &Recipe, parent: Option<&Self>) -> Outcome<Option<Position>> {
         type Configured = *const abi::Config;
         let (library, new) = (self.library, self.handle.as_ptr());
-        let parent = parent.and_then(|parent| parent.nccl.as_ref());
+        parent.inspect(|parent| *lock(&parent.child_handle) = Some(self.handle.clone()));
         let from = parent.map_or(Ok(Handle::NULL), Self::handle)?;
         // SAFETY: these are their signatures. The recipe and `new` outlast the wait below.
-        let status = unsafe {
+        unsafe {
             match recipe {
                 Recipe::InitRank { ranks, ids, rank, config } => {
                     match (&ids[..], config.as_ptr()) {
@@ -77,11 +80,12 @@ impl NcclComm {
                     *rank => c_int, new => *mut usize, config.as_ptr() => Configured)),
             }
         }?;
-        parent.iter().try_for_each(|parent| parent.wait(status))?;
+        // Most of these return success while they are still in progress.
+        parent.iter().try_for_each(|parent| parent.wait(Status::IN_PROGRESS))?;
         if matches!(recipe, Recipe::Split { color: abi::NO_COLOR, .. }) {
             return Ok(None);
         }
-        self.wait(status)?;
+        self.wait(Status::IN_PROGRESS)?;
         let (handle, mut rank, mut ranks) = (self.handle()?, 0, 0);
         // SAFETY: these are their signatures, and the answers go to locals.
         unsafe {
@@ -127,6 +131,10 @@ impl NcclComm {
     pub(crate) fn wait(&self, status: Status) -> Outcome {
         let started = Instant::now();
         while status == Status::IN_PROGRESS && self.status()? == Status::IN_PROGRESS {
+            // The abort may have come before NCCL had given a handle to abort.
+            if self.is_aborted.load(Relaxed) {
+                return Err(Failure::aborted());
+            }
             match started.elapsed() < Duration::from_millis(1) {
                 true => std::thread::yield_now(),
                 false => std::thread::sleep(Duration::from_micros(200)),

@@ -16,7 +16,7 @@ use rig::{Programs, Run, built};
 use ringsmith_hosts::{Hosts, has_libfabric};
 
 /// Each is a case, its processes, and the ranks of each.
-const ON_ONE_HOST: [&str; 22] = [
+const ON_ONE_HOST: [&str; 27] = [
     "every-call 1 1",
     "every-call 1 3",
     "every-call 3 1",
@@ -31,6 +31,11 @@ const ON_ONE_HOST: [&str; 22] = [
     "scalable 2 1",
     "split 2 2",
     "not-blocking 2 1",
+    "not-blocking-window 2 1",
+    "mixed-window 2 1",
+    "unequal-registrations 2 1",
+    "abort-within-a-group 2 1",
+    "end-in-a-destructor 2 1",
     "refusals 2 1",
     "lost-peer 2 1",
     "mismatch 2 1",
@@ -86,10 +91,12 @@ fn main() -> ExitCode {
         the_fallback_gets_what_is_not_provided,
         a_split_of_the_fallbacks_communicator_runs_a_plan,
         a_fallback_that_cannot_serve_is_named,
+        a_stuck_fallback_can_be_given_up,
     ];
     let on_hosts = tests![
         nccls_variables_choose_the_meeting_and_the_interface,
         a_plan_runs_across_hosts_beside_the_fallback,
+        a_plan_that_names_no_hosts_leaves_several_to_the_fallback,
         a_communicator_that_no_plan_suits_needs_no_libfabric,
     ];
     let with_nvidias = tests![agrees_with_nvidias_header, nvidias_library_loads_as_the_fallback];
@@ -197,8 +204,12 @@ fn nccls_variables_choose_the_meeting_and_the_interface(programs: &Programs) {
 /// `ranged`, for so many ranks and so many of them on each host.
 fn with_plan(run: Run<'_>, ranks: usize, on_each_host: usize) -> Run<'_> {
     let plan = ranged::ranged::with(ranks).ranks_per_node(on_each_host).compile().unwrap();
+    with_json(run, plan.to_json())
+}
+
+fn with_json(run: Run<'_>, plan: String) -> Run<'_> {
     let file = run.file("ranged.json");
-    fs::write(&file, plan.to_json()).unwrap();
+    fs::write(&file, plan).unwrap();
     run.with("RINGSMITH_PLANS", file).with("RINGSMITH_LOG", "info")
 }
 
@@ -240,6 +251,20 @@ fn the_fallback_gets_what_no_plan_fits(programs: &Programs) {
 fn the_fallback_gets_what_is_not_provided(programs: &Programs) {
     let said = with_stand_in(programs, "forwarded 1 1").on_one_host();
     assert_eq!(calls_of_rank_0(&said, 1), "register in a group 64, abort 0");
+}
+
+fn a_stuck_fallback_can_be_given_up(programs: &Programs) {
+    let said = with_stand_in(programs, "abort-at-once 1 1").on_one_host();
+    assert_eq!(calls_of_rank_0(&said, 3), "abort 0");
+    let said = with_plan(with_stand_in(programs, "deregister-when-stuck 2 1"), 2, 2).on_one_host();
+    assert_eq!(calls_of_rank_0(&said, 2), "allgather 48, register 1200, deregister 0, abort 0");
+}
+
+fn a_plan_that_names_no_hosts_leaves_several_to_the_fallback(programs: &Programs) {
+    let plan = ranged::ranged::with(2).compile().unwrap();
+    let run = |job| with_json(with_stand_in(programs, job), plan.to_json());
+    assert_has(&run("mixed 2 1").on_one_host(), &["allreduce runs `ranged`"]);
+    assert_has(&run("sum 2 1").on(&Hosts::new(1).unwrap()), &["belongs wholly to NCCL"]);
 }
 
 fn a_split_of_the_fallbacks_communicator_runs_a_plan(programs: &Programs) {

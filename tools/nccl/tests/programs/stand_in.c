@@ -15,6 +15,8 @@ struct ncclComm {
   int sent[2][4], received[2][4];
   ncclResult_t status;
   void *context;
+  /* A split that has not written its result yet. */
+  ncclComm_t child, *child_handle;
 };
 
 typedef struct {
@@ -92,6 +94,9 @@ ncclResult_t ncclGroupEnd(void) {
 }
 
 static ncclResult_t enqueue(Call call, ncclDataType_t type) {
+  void *context;
+  CUDA(cuCtxGetCurrent, &context);
+  CHECK(context == call.comm->context);
   call.bytes *= type == ncclInt32 ? 4 : 1;
   ncclGroupStart();
   queue[queued++] = call;
@@ -147,6 +152,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int ranks, ncclUniqueId id
   *comm = new_comm(rank, ranks, !config || config->blocking);
   memcpy(&name, &id, sizeof name);
   sprintf((*comm)->name, "%lx", name);
+  /* No test has three ranks, so those that ask for three wait for ever. */
+  if (ranks == 3) (*comm)->status = ncclInProgress;
   return started(*comm);
 }
 
@@ -165,14 +172,21 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *chil
     get(comm, 0, peer, &theirs, sizeof theirs);
     ranks += theirs == color, rank += theirs == color && peer < comm->rank;
   }
-  *child = new_comm(rank, ranks, comm->is_blocking);
-  sprintf((*child)->name, "%.60s.%d.%d", comm->name, comm->splits++, color);
-  return started(comm);
+  comm->child = new_comm(rank, ranks, comm->is_blocking);
+  sprintf(comm->child->name, "%.60s.%d.%d", comm->name, comm->splits++, color);
+  *child = comm->is_blocking ? comm->child : NULL;
+  comm->child_handle = comm->is_blocking ? NULL : child;
+  /* As in NCCL, even though it is in progress. */
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *status) {
+  if (comm->child_handle) *comm->child_handle = comm->child, comm->child_handle = NULL;
+  return *status = comm->status, ncclSuccess;
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int *ranks) { return *ranks = comm->ranks, ncclSuccess; }
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) { return *rank = comm->rank, ncclSuccess; }
-ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *status) { return *status = comm->status, ncclSuccess; }
 ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags) { return comm->status = flags ? ncclSystemError : 0, ncclSuccess; }
 const char *ncclGetLastError(ncclComm_t comm) { return (void)comm, "the stand-in is suspended"; }
 ncclResult_t ncclCommFinalize(ncclComm_t comm) { return started(comm); }
@@ -183,3 +197,5 @@ ncclResult_t ncclMemAlloc(void **address, size_t bytes) { return TRY_CUDA(cuMemA
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *address, size_t bytes, void **handle) {
   return note(comm, depth ? "register in a group" : "register", bytes), *handle = address, ncclSuccess;
 }
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle) { return note(comm, "deregister", !handle), ncclSuccess; }

@@ -188,6 +188,43 @@ static void unregistered(void) { sums_in_allocated_memory(NONE); }
 static void registered(void) { sums_in_allocated_memory(LOCAL); }
 static void windows(void) { sums_in_allocated_memory(WINDOW); }
 
+/* Only rank 0's memory is the library's. */
+static void mixed_window(void) {
+  enum { COUNT = 35000 };
+  Rank *r = job.own;
+  ncclWindow_t window;
+  join();
+  if (r->rank == 0) NCCL(ncclMemAlloc((void **)&r->a, 4 * COUNT));
+  else CUDA(cuMemAlloc_v2, &r->a, 4 * COUNT);
+  CUDA(cuMemsetD8Async, r->a, 1, 4 * COUNT, r->stream);
+  NCCL(ncclCommWindowRegister(r->comm, r->a, 4 * COUNT, &window, 1));
+  NCCL(ncclAllReduce(r->a, r->a, COUNT, ncclInt32, ncclSum, ON));
+  HOLDS(r, r->a, COUNT, job.ranks * 0x01010101);
+  leave();
+}
+
+/* Rank 0's memory comes back, though rank 1 keeps what it registered at the same time. */
+static void unequal_registrations(void) {
+  enum { LARGE = 64 << 20 };
+  Rank *r = job.own;
+  size_t before, after, total, bytes = r->rank == 0 ? LARGE : 8;
+  void *memory, *handle;
+  ncclWindow_t window;
+  join();
+  NCCL(ncclMemAlloc(&memory, bytes));
+  NCCL(ncclCommRegister(r->comm, memory, bytes, &handle));
+  r->a = pattern(r, 8);
+  NCCL(ncclAllReduce(r->a, r->a, 8, ncclInt32, ncclSum, ON));
+  CUDA(cuStreamSynchronize, r->stream);
+  CUDA(cuMemGetInfo_v2, &before, &total);
+  if (r->rank == 0) NCCL(ncclCommDeregister(r->comm, handle) | ncclMemFree(memory));
+  NCCL(ncclMemAlloc(&memory, 8));
+  NCCL(ncclCommWindowRegister(r->comm, memory, 8, &window, 0));
+  CUDA(cuMemGetInfo_v2, &after, &total);
+  CHECK(r->rank != 0 || after > before + LARGE / 2);
+  leave();
+}
+
 const Case CALLS[] = {
     {"every-call", every_call},
     {"repeated-calls", repeated_calls_return_at_once},
@@ -197,5 +234,7 @@ const Case CALLS[] = {
     {"unregistered", unregistered},
     {"registered", registered},
     {"windows", windows},
+    {"mixed-window", mixed_window},
+    {"unequal-registrations", unequal_registrations},
     {0},
 };

@@ -97,6 +97,24 @@ static void not_blocking(void) {
   leave();
 }
 
+/* The same call in a symmetric window runs another algorithm, so it is a first call too. */
+static void not_blocking_window(void) {
+  Rank *r = job.own;
+  ncclUniqueId id = shared_id();
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  ncclWindow_t window;
+  config.blocking = 0;
+  r->a = pattern(r, N);
+  NCCL(ncclMemAlloc((void **)&r->b, 4 * N));
+  CUDA(cuMemsetD8Async, r->b, 1, 4 * N, r->stream);
+  STARTED(ncclCommInitRankConfig(&r->comm, 2, id, r->rank, &config), r->comm);
+  STARTED(ncclCommWindowRegister(r->comm, r->b, 4 * N, &window, 1), r->comm);
+  STARTED(ncclAllReduce(r->a, r->a, N, ncclInt32, ncclSum, ON), r->comm);
+  STARTED(ncclAllReduce(r->b, r->b, N, ncclInt32, ncclSum, ON), r->comm);
+  HOLDS(r, r->b, N, 2 * 0x01010101);
+  leave();
+}
+
 const Case COMMUNICATORS[] = {
     {"sum", sum},
     {"init-all", init_all},
@@ -104,5 +122,6 @@ const Case COMMUNICATORS[] = {
     {"own-ids", own_ids},
     {"split", split},
     {"not-blocking", not_blocking},
+    {"not-blocking-window", not_blocking_window},
     {0},
 };

@@ -1,5 +1,6 @@
 /* Refusals, lost peers and aborts. Each case is for two processes with a rank each. */
 #include <pthread.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "job.h"
@@ -136,6 +137,23 @@ static void abort_from_another_thread(void) {
   CHECK(!pthread_join(thread, NULL));
 }
 
+static void abort_within_a_group(void) {
+  pthread_t thread;
+  join_and_add();
+  NCCL(ncclGroupStart());
+  NCCL(add());
+  CHECK(!pthread_create(&thread, NULL, abort_soon, r->comm) && !pthread_join(thread, NULL));
+  REFUSED(ncclGroupEnd(), ncclRemoteError, "aborted");
+}
+
+static void finalize_and_destroy(void) {
+  NCCL(ncclCommFinalize(r->comm));
+  NCCL(ncclCommDestroy(r->comm));
+}
+
+/* This handler runs after the library's own. */
+static void end_in_a_destructor(void) { atexit(finalize_and_destroy), join(); }
+
 static void abort_a_stuck_start(void) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
@@ -171,6 +189,8 @@ const Case FAILURES[] = {
     {"mismatch", mismatch},
     {"time-out", time_out},
     {"abort-from-another-thread", abort_from_another_thread},
+    {"abort-within-a-group", abort_within_a_group},
+    {"end-in-a-destructor", end_in_a_destructor},
     {"abort-a-stuck-start", abort_a_stuck_start},
     {"abort-when-done", abort_when_done},
     {"exit-when-done", exit_when_done},

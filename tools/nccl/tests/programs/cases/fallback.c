@@ -59,6 +59,30 @@ static void forwarded(void) {
   NCCL(ncclCommAbort(r->comm));
 }
 
+/* With the stand-in, whose start of three ranks never ends. */
+static void abort_at_once(void) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  CHECK(ncclCommInitRankConfig(&job.own->comm, 3, shared_id(), 0, &config) == ncclInProgress);
+  NCCL(ncclCommAbort(job.own->comm));
+}
+
+/* As PyTorch does before it aborts. Rank 1 never makes the call. */
+static void deregister_when_stuck(void) {
+  Rank *r = job.own;
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  void *handle;
+  config.blocking = 0;
+  CHECK(ncclCommInitRankConfig(&r->comm, 2, shared_id(), r->rank, &config) == ncclInProgress);
+  NCCL(status_after(r->comm, ncclInProgress));
+  r->a = pattern(r, FITS);
+  NCCL(ncclCommRegister(r->comm, r->a, 4 * FITS, &handle));
+  if (r->rank == 0) CHECK(ncclAllReduce(r->a, r->a, FITS, ncclInt32, ncclSum, ON) == ncclInProgress);
+  NCCL(ncclCommDeregister(r->comm, handle));
+  meet();
+  NCCL(ncclCommAbort(r->comm));
+}
+
 /* With NVIDIA's library, on a machine that may have no GPU for it. */
 static void only_an_id(void) {
   ncclUniqueId id;
@@ -67,5 +91,6 @@ static void only_an_id(void) {
 }
 
 const Case FALLBACK[] = {
-    {"mixed", mixed}, {"halves", halves}, {"forwarded", forwarded}, {"only-an-id", only_an_id}, {0},
+    {"mixed", mixed}, {"halves", halves}, {"forwarded", forwarded}, {"only-an-id", only_an_id},
+    {"abort-at-once", abort_at_once}, {"deregister-when-stuck", deregister_when_stuck}, {0},
 };

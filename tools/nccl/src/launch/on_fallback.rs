@@ -4,14 +4,14 @@ use std::ffi::c_int;
 
 use ringsmith::cudarc::driver::sys::CUstream;
 
-use super::{NcclComm, nccl};
 use crate::abi::{Handle, SCALAR_ON_DEVICE, SCALAR_ON_HOST, Status};
 use crate::call::{Arguments, Call, Function};
 use crate::failure::Outcome;
+use crate::fallback::{NcclComm, nccl};
 use crate::reduction::{Reduction, Scalar};
 
 /// Returns once they are on their streams, as one group.
-pub(crate) fn launch<'a>(calls: impl Iterator<Item = &'a Call> + Clone) -> Outcome {
+pub(super) fn launch<'a>(calls: impl Iterator<Item = &'a Call> + Clone) -> Outcome {
     let calls = calls.filter_map(|call| Some((call, call.comm.nccl.as_ref()?)));
     let mut first_two = calls.clone();
     let Some((first, comm)) = first_two.next() else { return Ok(()) };
@@ -25,6 +25,8 @@ pub(crate) fn launch<'a>(calls: impl Iterator<Item = &'a Call> + Clone) -> Outco
 }
 
 fn make(call: &Call, comm: &NcclComm) -> Outcome<Status> {
+    // NCCL launches the work of a communicator of one rank on whichever GPU is current.
+    let _context = call.comm.enter()?;
     let (library, handle) = (comm.library, comm.handle()?);
     let (scalar, residence) = match &call.reduction {
         Reduction::BuiltIn(op, _) => return make_with(call, comm, *op),

@@ -1,5 +1,8 @@
 //! Puts the calls of a group on their streams.
 
+mod on_fallback;
+mod phases;
+
 use std::ptr;
 use std::sync::Arc;
 
@@ -10,10 +13,11 @@ use crate::call::{Call, Function};
 use crate::comm::Comm;
 use crate::failure::{Failure, Outcome};
 use crate::streams::Streams;
-use crate::{fallback, phases};
 
 /// Returns once all are enqueued.
 pub(crate) fn launch(mut calls: Vec<Call>) -> Outcome {
+    // Another thread may have aborted it since the call went into its group.
+    calls.iter().try_for_each(|call| call.comm.check_not_aborted())?;
     check_own_transfers(&calls)?;
     let streams = join_streams(&mut calls);
     for (comm, streams) in &streams {
@@ -103,7 +107,7 @@ fn launch_in_phases(calls: &[Call]) -> Outcome {
 fn launch_phase<'a>(calls: impl Iterator<Item = &'a Call> + Clone) -> Outcome {
     let mut group = CudaRawGroup::new();
     for call in calls.clone() {
-        let Some(rank) = &call.runner else { return fallback::launch(calls) };
+        let Some(rank) = &call.runner else { return on_fallback::launch(calls) };
         // SAFETY: NCCL's interface has the caller vouch for the stream and the buffers, as this needs.
         unsafe { group.add(rank, &call.raw()?, call.stream.raw()) }?;
     }
