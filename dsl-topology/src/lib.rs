@@ -7,8 +7,10 @@
 
 #![forbid(unsafe_code)]
 
+mod import;
 mod simulate;
 mod topology;
 
+pub use import::{Architecture, Gpu, Host, convert, describe_host, pci_gpus};
 pub use simulate::{Bounds, CriticalPath, LinkUse, Place, Simulation, Span, predict, simulate};
 pub use topology::{Cluster, Gpus, Link, Machine, Sound, Topology};

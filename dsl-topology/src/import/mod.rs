@@ -1,0 +1,63 @@
+//! Machines from other sources: NCCL's and RCCL's XML, `nvidia-smi topo -m`, and this host.
+//!
+//! Each source fills a [`Host`], which is written as a topology file. So the user can read and
+//! correct whatever had to be assumed, and only one parser makes a topology.
+
+mod detect;
+mod elements;
+mod host;
+mod kfd;
+mod nccl;
+mod pci;
+mod smi;
+mod speeds;
+mod sysfs;
+mod write;
+
+use std::borrow::Cow;
+
+pub use detect::{Gpu, describe_host};
+pub use host::Host;
+pub use kfd::pci_gpus;
+use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::{Text, words};
+pub use speeds::Architecture;
+
+/// Of what is read, and of what is written, since that is a topology file's limit.
+const MAX_BYTES: usize = 1 << 20;
+
+/// Makes a topology file of NCCL's or RCCL's topology XML, or of what `nvidia-smi topo -m` prints.
+/// A topology file is returned as it is.
+///
+/// Comments in the result say what was assumed. An error has the place of its cause.
+pub fn convert(text: &str) -> Result<Cow<'_, str>, Error> {
+    let (original, text) = (text, Text::new(text)?);
+    if original.len() > MAX_BYTES {
+        return Err(text.malformed(MAX_BYTES, "the topology passes the limit of 1 MiB"));
+    }
+    let first_word = lines(text).find_map(|line| words(line).first().copied());
+    if first_word == Some(write::MAGIC) {
+        return Ok(Cow::Borrowed(original));
+    }
+    // What comes before either format, such as a shell's prompt, is skipped.
+    let file = if let Some(header) = lines(text).find(|line| smi::is_header(line)) {
+        write::file("the output of nvidia-smi topo -m", &[smi::read(text, header)?])
+    } else if let Some(start) = lines(text).map(str::trim_start).find(|it| it.starts_with('<')) {
+        let xml = &original[text.offset_of(start)..];
+        write::file("NCCL's or RCCL's topology XML", &nccl::read(text, xml)?)
+    } else {
+        let reason = format!("a topology must start with `{} {}`", write::MAGIC, write::VERSION);
+        let hint = "NCCL's topology XML is also read, and so is the output of `nvidia-smi topo -m` \
+                    if it lists a GPU";
+        let offset = first_word.map_or(0, |word| text.offset_of(word));
+        return Err(text.malformed(offset, reason).with_hint(hint));
+    };
+    if file.len() > MAX_BYTES {
+        return Err(text.malformed(0, "once converted, the topology passes the limit of 1 MiB"));
+    }
+    Ok(Cow::Owned(file))
+}
+
+fn lines(text: Text<'_>) -> impl Iterator<Item = &str> {
+    text.body().split(['\n', '\r'])
+}
