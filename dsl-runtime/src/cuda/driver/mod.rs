@@ -9,6 +9,7 @@ mod ipc;
 mod kernel;
 mod library;
 mod memory;
+pub(crate) mod nvml;
 mod pinned;
 pub(super) mod quiet;
 mod shareable;
