@@ -151,7 +151,7 @@ impl<'a> Matrix<'a> {
         groups
     }
 
-    /// Where NVLinks hide the distance, GPUs near the same cores share a CPU, unless a cell says no.
+    /// NVLinks hide distances, so GPUs near the same cores share a CPU unless a cell says no.
     fn cpu_groups(&self) -> Vec<usize> {
         let mut groups = self.groups(Distance::OneCpu);
         for (gpu, row) in self.rows.iter().enumerate().take(self.gpus) {
