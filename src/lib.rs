@@ -72,6 +72,12 @@ pub mod rails {
     pub use ringsmith_runtime::{RailScheduler, Schedule, Stripe, ThresholdScheduler};
 }
 
+/// Machines, and plans that are found for them.
+#[cfg(feature = "runtime")]
+pub mod synthesis {
+    pub use ringsmith_topology::{Progress, Synthesis, Synthesised, Topology};
+}
+
 /// The built-in algorithms.
 pub mod algorithms {
     pub use ringsmith_library::*;

@@ -1,6 +1,6 @@
 //! Plans from schedules that are data, such as a solver's output, with no macro involved.
 
-use super::{Choices, Declaration, Formula, Placement, Program, program};
+use super::{Choices, Declaration, Formula, Placement, Program, Setup, program};
 use crate::{Collective, Error, Plan, Protocol, Rounding};
 
 /// The attribute of a `#[collective]` function as a value, from [`Plan::builder`].
@@ -30,6 +30,7 @@ pub struct PlanBuilder {
     tags: Vec<(String, u64)>,
     bit_identical: bool,
     batch_invariant: bool,
+    keeps_order: bool,
     rounding: Rounding,
     choices: Choices,
 }
@@ -48,6 +49,7 @@ impl Plan {
             tags: Vec::new(),
             bit_identical: false,
             batch_invariant: false,
+            keeps_order: false,
             rounding: Rounding::Links,
             choices: Choices::default(),
         }
@@ -132,6 +134,13 @@ impl PlanBuilder {
         Self { rounding: Rounding::Results, ..self }
     }
 
+    /// Has each connection carry its transfers one by one, in the order in which they are written.
+    ///
+    /// Otherwise each goes as early as its data allows, which undoes a schedule that has been timed.
+    pub fn in_order(self) -> Self {
+        Self { keeps_order: true, ..self }
+    }
+
     /// Runs `schedule`, then compiles and verifies what it did.
     ///
     /// # Errors
@@ -161,6 +170,7 @@ impl PlanBuilder {
                 _ => None,
             })
         })?;
+        let setup = Setup { keeps_order: self.keeps_order, ..setup };
         program::record(setup, |program, _| schedule(program))?.compile()
     }
 }

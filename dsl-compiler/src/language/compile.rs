@@ -97,7 +97,7 @@ fn build(
     operations: &[Operation],
     postcondition: &Postcondition,
 ) -> Result<Plan, Error> {
-    let Setup { instances, protocol, rounding, max_blocks, .. } = *setup;
+    let Setup { instances, protocol, rounding, max_blocks, keeps_order, .. } = *setup;
     Plan::verify(Draft {
         name: setup.name.clone(),
         shape,
@@ -106,6 +106,9 @@ fn build(
         instances,
         postcondition: postcondition.clone(),
         metadata: setup.metadata.clone(),
-        ranks: passes::compile(&Goal { shape, postcondition, instances, max_blocks }, operations)?,
+        ranks: passes::compile(
+            &Goal { shape, postcondition, instances, max_blocks, keeps_order },
+            operations,
+        )?,
     })
 }

@@ -172,6 +172,8 @@ pub struct Setup {
     pub bit_identical: bool,
     /// Whether elements that are reduced in different orders are an error.
     pub batch_invariant: bool,
+    /// Whether each connection carries its transfers in the order in which they were written.
+    pub keeps_order: bool,
     /// Where partial results are rounded.
     pub rounding: Rounding,
     /// When to use the plan.
@@ -191,6 +193,7 @@ impl Setup {
             max_blocks: None,
             bit_identical: false,
             batch_invariant: false,
+            keeps_order: false,
             rounding: Rounding::Links,
             metadata: Metadata::default(),
             arguments: Vec::new(),
@@ -271,6 +274,7 @@ impl Declaration<'_> {
             max_blocks,
             bit_identical,
             batch_invariant,
+            keeps_order: false,
             rounding,
             metadata,
             arguments,

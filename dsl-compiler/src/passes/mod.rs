@@ -61,6 +61,8 @@ pub(crate) struct Goal<'a> {
     pub(crate) instances: usize,
     /// On each rank, for all instances together.
     pub(crate) max_blocks: Option<usize>,
+    /// Whether each task is a round by itself.
+    pub(crate) keeps_order: bool,
 }
 
 /// An operation as the rank that it writes to sees it.
@@ -126,10 +128,12 @@ struct Schedule {
 }
 
 pub(crate) fn compile(goal: &Goal<'_>, operations: &[Operation]) -> Result<Vec<RankPlan>, Error> {
-    let Goal { shape, postcondition, instances, max_blocks } = *goal;
+    let Goal { shape, postcondition, instances, max_blocks, keeps_order } = *goal;
     let mut tasks = merge::merge(shape, postcondition, operations);
     let mut timings = rounds::time(shape, &tasks);
-    if let Some(merged) = neighbours::merge(&tasks, &timings) {
+    if keeps_order {
+        timings.keep_program_order();
+    } else if let Some(merged) = neighbours::merge(&tasks, &timings) {
         timings = rounds::time(shape, &merged);
         tasks = merged;
     }

@@ -17,6 +17,11 @@ pub(super) struct Timings {
 }
 
 impl Timings {
+    pub(super) fn keep_program_order(&mut self) {
+        self.order = (0..self.rounds.len() as u32).collect();
+        self.rounds.clone_from(&self.order);
+    }
+
     /// The tasks of each round.
     pub(super) fn by_round(&self) -> impl DoubleEndedIterator<Item = &[u32]> {
         self.order.chunk_by(|&a, &b| self.rounds[a as usize] == self.rounds[b as usize])

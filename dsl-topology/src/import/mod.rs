@@ -22,9 +22,10 @@ pub use kfd::pci_gpus;
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::{Text, words};
 pub use speeds::Architecture;
+pub(crate) use write::{MAGIC, VERSION};
 
 /// Of what is read, and of what is written, since that is a topology file's limit.
-const MAX_BYTES: usize = 1 << 20;
+pub const MAX_TOPOLOGY_BYTES: usize = 1 << 20;
 
 /// Makes a topology file of NCCL's or RCCL's topology XML, or of what `nvidia-smi topo -m` prints.
 /// A topology file is returned as it is.
@@ -32,11 +33,11 @@ const MAX_BYTES: usize = 1 << 20;
 /// Comments in the result say what was assumed. An error has the place of its cause.
 pub fn convert(text: &str) -> Result<Cow<'_, str>, Error> {
     let (original, text) = (text, Text::new(text)?);
-    if original.len() > MAX_BYTES {
-        return Err(text.malformed(MAX_BYTES, "the topology passes the limit of 1 MiB"));
+    if original.len() > MAX_TOPOLOGY_BYTES {
+        return Err(text.malformed(MAX_TOPOLOGY_BYTES, "the topology passes the limit of 1 MiB"));
     }
     let first_word = lines(text).find_map(|line| words(line).first().copied());
-    if first_word == Some(write::MAGIC) {
+    if first_word == Some(MAGIC) {
         return Ok(Cow::Borrowed(original));
     }
     // What comes before either format, such as a shell's prompt, is skipped.
@@ -46,13 +47,13 @@ pub fn convert(text: &str) -> Result<Cow<'_, str>, Error> {
         let xml = &original[text.offset_of(start)..];
         write::file("NCCL's or RCCL's topology XML", &nccl::read(text, xml)?)
     } else {
-        let reason = format!("a topology must start with `{} {}`", write::MAGIC, write::VERSION);
+        let reason = format!("a topology must start with `{} {}`", MAGIC, VERSION);
         let hint = "NCCL's topology XML is also read, and so is the output of `nvidia-smi topo -m` \
                     if it lists a GPU";
         let offset = first_word.map_or(0, |word| text.offset_of(word));
         return Err(text.malformed(offset, reason).with_hint(hint));
     };
-    if file.len() > MAX_BYTES {
+    if file.len() > MAX_TOPOLOGY_BYTES {
         return Err(text.malformed(0, "once converted, the topology passes the limit of 1 MiB"));
     }
     Ok(Cow::Owned(file))

@@ -4,8 +4,8 @@
 
 use super::host::{End, Host, SwitchKind};
 
-pub(super) const MAGIC: &str = "ringsmith-topology";
-pub(super) const VERSION: u32 = 2;
+pub(crate) const MAGIC: &str = "ringsmith-topology";
+pub(crate) const VERSION: u32 = 2;
 
 const DIRECT_US: f64 = 1.0;
 /// Two of these, through a switch, take as long as a direct link.
@@ -14,15 +14,20 @@ const NETWORK_US: f64 = 5.0;
 const MAX_COMMENT_CHARS: usize = 120;
 
 pub(super) fn file(source: &str, hosts: &[Host]) -> String {
+    joined(source, hosts.iter().map(Host::section))
+}
+
+fn joined(source: &str, sections: impl ExactSizeIterator<Item = String>) -> String {
+    let are_several = sections.len() > 1;
     let mut file = format!(
         "{MAGIC} {VERSION}\npreset one-gpu\n\
          # From {source}. Latencies are typical ones, and work costs what the preset says.\n"
     );
-    for host in hosts {
-        if hosts.len() > 1 {
+    for section in sections {
+        if are_several {
             file += "\nnode 1\n";
         }
-        file += &host.section();
+        file += &section;
     }
     file
 }
@@ -31,6 +36,11 @@ impl Host {
     /// A whole topology file, for any number of hosts like this one.
     pub fn to_file(&self) -> String {
         file("the host's own devices", std::slice::from_ref(self))
+    }
+
+    /// A whole topology file, from each host's [`section`](Self::section).
+    pub fn file_of(sections: impl ExactSizeIterator<Item = String>) -> String {
+        joined("the hosts' own devices", sections)
     }
 
     /// The lines of a topology file that describe this host, to follow a line `node 1`.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use ringsmith_compiler::internal::{Postcondition, Rank, Shape};
 use ringsmith_compiler::{Collective, Plan};
 
+use crate::optimum;
 use crate::topology::Topology;
 
 /// Two lower bounds on a call's time, in µs.
@@ -17,15 +18,17 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    pub(super) fn new(plan: &Plan, share_bytes: usize, topology: &Topology) -> Self {
+    /// For any plan of `plan`'s collective, ranks, root and placement, with `bytes` in a rank's larger buffer.
+    pub fn of(plan: &Plan, bytes: usize, topology: &Topology) -> Self {
         let need = Need { shape: plan.executable().shape, custom: plan.postcondition(), topology };
-        let cuts = topology.group_sizes().map(|size| need.crossing_us(size));
+        let links_us = optimum::us_per_byte(topology, need.shape, need.cuts_us());
+        let share_bytes = super::share_bytes(plan, bytes);
         // In one grid, a direct form can store to a peer and end, with no signal to wait for.
         let travels = share_bytes > 0 && !topology.is_one_gpu(plan.ranks());
         let travel_us = if travels { need.travel_us() } else { 0.0 };
         Self {
             latency_us: topology.device.call_us + travel_us,
-            bandwidth_us: share_bytes as f64 * cuts.fold(need.touching_us(), f64::max),
+            bandwidth_us: share_bytes as f64 * links_us.max(need.touching_us()),
         }
     }
 
@@ -33,6 +36,11 @@ impl Bounds {
     pub fn lower_us(self) -> f64 {
         self.latency_us.max(self.bandwidth_us)
     }
+}
+
+/// What each byte of a share needs to cross the cuts around ranks, groups and nodes.
+pub(crate) fn cuts_us_per_byte(shape: Shape, topology: &Topology) -> f64 {
+    Need { shape, custom: &Postcondition::default(), topology }.cuts_us()
 }
 
 /// What a collective asks of a topology. Times of data are for each byte of a share.
@@ -88,16 +96,20 @@ impl Need<'_> {
         }
     }
 
-    /// For the cuts around groups of `size` ranks.
-    fn crossing_us(&self, size: usize) -> f64 {
+    fn cuts_us(&self) -> f64 {
+        let partitions = self.topology.partitions(self.shape.ranks());
+        partitions.iter().map(|groups| self.crossing_us(groups)).fold(0.0, f64::max)
+    }
+
+    fn crossing_us(&self, groups: &[Range<usize>]) -> f64 {
         let ranks = self.shape.ranks();
         let (mut longest, mut total_capacity) = (0.0_f64, 0.0);
-        if size >= ranks {
+        if groups.len() < 2 {
             return 0.0;
         }
-        for group in (0..ranks).step_by(size).map(|first| first..ranks.min(first + size)) {
+        for group in groups {
             let (shares, capacity) =
-                (self.shares_crossing(&group), self.topology.capacity(group, ranks));
+                (self.shares_crossing(group), self.topology.capacity(group.clone(), ranks));
             // `max` ignores the NaN of no shares over no links.
             longest =
                 longest.max(shares[0] as f64 / capacity[0]).max(shares[1] as f64 / capacity[1]);
@@ -107,7 +119,7 @@ impl Need<'_> {
             return longest;
         }
         // An element is whole in some group after `groups − 1` sends, and in all after as many more.
-        longest.max(2.0 * (ranks.div_ceil(size) - 1) as f64 / total_capacity)
+        longest.max(2.0 * (groups.len() - 1) as f64 / total_capacity)
     }
 
     /// For reading the inputs and writing the outputs, shared evenly among all ranks.
@@ -133,8 +145,7 @@ impl Need<'_> {
                     .filter(|cache| cache.bytes > 0.0);
                 let speeds = caches.map(|cache| cache.bandwidth).chain([cpu.crossing, device.copy]);
                 let fastest = speeds.map(|it| it.us_per_byte).fold(f64::INFINITY, f64::min);
-                fastest
-                    / ranks.min(cpu.cores * ranks.div_ceil(self.topology.ranks_per_node())) as f64
+                fastest / ranks.min(cpu.cores * self.topology.nodes(ranks).count()) as f64
             });
         shares as f64 * us_per_byte
     }

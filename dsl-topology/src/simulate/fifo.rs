@@ -189,7 +189,7 @@ impl<'a> Lowerer<'a> {
                 let kind = (chunks, private, received, sent);
                 latest.take_if(|(known, _)| *known != kind);
                 let (_, effort) =
-                    latest.get_or_insert_with(|| (kind, self.effort(rank, kind, outgoing.route)));
+                    latest.get_or_insert_with(|| (kind, self.effort(rank, kind, &outgoing.route)));
                 self.work.push(step, self.overhead_us(instruction), effort);
             }
         }
@@ -210,7 +210,7 @@ impl<'a> Lowerer<'a> {
         &mut self,
         rank: Rank,
         (chunks, private, received, sent): (usize, usize, usize, usize),
-        route: Route,
+        route: &Route,
     ) -> Effort {
         let carried = chunks as f64 * if self.is_ll { LL_INFLATION } else { 1.0 };
         let crossing = carried * (received + sent) as f64;

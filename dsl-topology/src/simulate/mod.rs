@@ -17,6 +17,7 @@ use ringsmith_compiler::internal::Layout;
 use ringsmith_compiler::{Error, Lowering, Plan};
 
 pub use bounds::Bounds;
+pub(crate) use bounds::cuts_us_per_byte;
 pub use report::{CriticalPath, LinkUse, Place, Simulation, Span};
 
 use crate::topology::Topology;
@@ -59,8 +60,23 @@ pub fn simulate(
 ) -> Result<Simulation, Error> {
     let work = lower(plan, lowering, bytes, topology)?;
     let (time_us, run) = time(&work, THOROUGH_PIECES)?;
-    let bounds = Bounds::new(plan, share_bytes(plan, bytes), topology);
-    Ok(Simulation::new(work, run, time_us, bounds))
+    Ok(Simulation::new(work, run, time_us, plan, bytes, topology))
+}
+
+/// The time through FIFOs, from a few tiles however large each is. Plans whose blocks overlap their tiles
+/// need that, and [`predict`] does not promise it.
+pub(crate) fn quick_time_us(plan: &Plan, bytes: usize, topology: &Topology) -> Result<f64, Error> {
+    let work = lower(plan, Lowering::Fifo, bytes, topology)?;
+    Ok(time(&work, (16 * work.pieces.len()).clamp(THOROUGH_PIECES / 16, THOROUGH_PIECES))?.0)
+}
+
+/// The time through FIFOs, as [`simulate`] gives it.
+pub(crate) fn thorough_time_us(
+    plan: &Plan,
+    bytes: usize,
+    topology: &Topology,
+) -> Result<f64, Error> {
+    Ok(time(&lower(plan, Lowering::Fifo, bytes, topology)?, THOROUGH_PIECES)?.0)
 }
 
 fn share_bytes(plan: &Plan, bytes: usize) -> usize {

@@ -1,13 +1,15 @@
 //! What a run says about a plan: where its time goes, and when its steps happen.
 
+use std::collections::HashMap;
 use std::fmt;
 
+use ringsmith_compiler::Plan;
 use ringsmith_compiler::internal::{BlockId, Rank};
 
 use super::bounds::Bounds;
 use super::engine::{Moment, Run, Timing};
 use super::work::{Lane, PieceId, Work};
-use crate::topology::Link;
+use crate::topology::{Bandwidth, Graph, Link, MAX_GRAPH_RANKS, Topology, Vertex};
 
 /// One simulated call.
 pub struct Simulation {
@@ -17,6 +19,8 @@ pub struct Simulation {
     pub bounds: Bounds,
     work: Work,
     run: Run,
+    topology: Topology,
+    ranks: usize,
 }
 
 /// A step of a block, or a stage of a direct form.
@@ -42,10 +46,14 @@ pub struct Span {
 }
 
 /// How much a link does in the whole call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct LinkUse {
-    /// Which it is.
-    pub link: Link,
+    /// In words.
+    pub name: String,
+    /// What it leaves, and what it enters.
+    pub ends: [Vertex; 2],
+    /// In GB/s.
+    pub bandwidth: f64,
     /// With the protocol's flags.
     pub bytes: f64,
     /// How long it carries them.
@@ -77,8 +85,16 @@ impl fmt::Display for Place {
 }
 
 impl Simulation {
-    pub(super) fn new(work: Work, run: Run, time_us: f64, bounds: Bounds) -> Self {
-        Self { time_us, bounds, work, run }
+    pub(super) fn new(
+        work: Work,
+        run: Run,
+        time_us: f64,
+        plan: &Plan,
+        bytes: usize,
+        topology: &Topology,
+    ) -> Self {
+        let bounds = Bounds::of(plan, bytes, topology);
+        Self { time_us, bounds, work, run, topology: topology.clone(), ranks: plan.ranks() }
     }
 
     /// How many tiles the call has.
@@ -98,18 +114,32 @@ impl Simulation {
 
     /// The link that is busy for longest; or the memory, if the plan crosses no link.
     pub fn busiest_link(&self) -> Option<LinkUse> {
-        let bytes = self.work.tiles.total_bytes() as f64;
-        let uses = self.work.links.iter().zip(self.work.link_us_per_byte()).map(
-            |(&(link, bandwidth), us)| LinkUse {
-                link,
-                bytes: (us * bytes * bandwidth.bytes_per_us()).round(),
-                busy_us: us * bytes,
-            },
-        );
         // Reversed, so that the first of equals wins.
-        uses.rev()
-            .filter(|it| it.busy_us > 0.0)
-            .max_by_key(|it| (!it.link.is_memory(), it.busy_us.to_bits()))
+        let busy = self.busy_times().rev().filter(|&(_, busy_us)| busy_us > 0.0);
+        let busiest =
+            busy.max_by_key(|((link, _), busy_us)| (!link.is_memory(), busy_us.to_bits()));
+        busiest.map(|(link, busy_us)| self.use_of(link, busy_us))
+    }
+
+    /// Every link that some route between the plan's ranks has, used or not. `None` above 256 ranks.
+    pub fn links(&self) -> Option<Vec<LinkUse>> {
+        let graph =
+            (self.ranks <= MAX_GRAPH_RANKS).then(|| Graph::new(&self.topology, self.ranks))?;
+        let busy = HashMap::<_, _>::from_iter(self.busy_times().map(|((link, _), us)| (link, us)));
+        let use_of = |link: (Link, _)| self.use_of(link, busy.get(&link.0).copied().unwrap_or(0.0));
+        Some(graph.links.into_iter().map(use_of).collect())
+    }
+
+    fn busy_times(&self) -> impl DoubleEndedIterator<Item = ((Link, Bandwidth), f64)> {
+        let bytes = self.work.tiles.total_bytes() as f64;
+        let times = self.work.link_us_per_byte().into_iter().map(move |us| us * bytes);
+        self.work.links.iter().copied().zip(times)
+    }
+
+    fn use_of(&self, (link, bandwidth): (Link, Bandwidth), busy_us: f64) -> LinkUse {
+        let (name, ends) = (self.topology.name_of(link), self.topology.ends_of(link));
+        let bytes = (busy_us * bandwidth.bytes_per_us()).round();
+        LinkUse { name, ends, bandwidth: bandwidth.bytes_per_us() / 1e3, bytes, busy_us }
     }
 
     /// Every step or stage of the first tile, by rank and block.

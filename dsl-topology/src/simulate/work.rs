@@ -1,5 +1,6 @@
 //! What the engine runs: lanes of pieces that wait for each other, and load links.
 
+use std::borrow::Borrow;
 use std::ops::Range;
 
 use ringsmith_compiler::internal::{BlockId, Rank};
@@ -152,13 +153,13 @@ impl Work {
         costs: &Costs<'_>,
         rank: Rank,
         traffic: Traffic,
-        routes: impl IntoIterator<Item = (Route, f64)>,
+        routes: impl IntoIterator<Item = (impl Borrow<Route>, f64)>,
     ) -> Effort {
         let first = self.loads.len();
         let memory = (costs.topology.memory_of(rank), costs.topology.device.memory);
         self.add_load(first, memory, costs.memory_accesses(traffic));
         for (route, tiles) in routes {
-            route.links().for_each(|link| self.add_load(first, link, tiles));
+            route.borrow().links.iter().for_each(|&link| self.add_load(first, link, tiles));
         }
         let loads = first as u32..self.loads.len() as u32;
         Effort { us_per_byte: costs.us_per_byte(traffic) as f32, loads }

@@ -40,8 +40,18 @@ impl Machine {
         self.cluster().map_or(1, |cluster| cluster.hosts)
     }
 
-    /// What the simulator takes it for, with so many ranks on it. GPUs have none, since a job does
-    /// not know how they are linked.
+    /// The links of `topology`, with this machine's costs of work unless that has its own for the same backend.
+    pub fn linked_as(self, topology: &Topology, ranks: usize) -> Topology {
+        let own = self.topology(ranks).or_else(|| Topology::preset("one-gpu").ok());
+        let has_costs =
+            |own: &Topology| topology.device.step_us > 0.0 && topology.is_host() == own.is_host();
+        let device =
+            own.filter(|own| !has_costs(own)).map_or(topology.device.clone(), |own| own.device);
+        Topology { device, ..topology.clone() }
+    }
+
+    /// What the simulator takes it for, with so many ranks on it. GPUs have none, since this does not say
+    /// how they are linked.
     pub fn topology(self, ranks: usize) -> Option<Topology> {
         let Self::Host { cores, cluster, .. } = self else { return None };
         let (ranks_per_node, rails) =
@@ -51,11 +61,13 @@ impl Machine {
         let mut topology = Topology::host(ranks_per_node, cores).ok()?;
         topology.device.cpu.as_mut()?.crossing = Bandwidth::from_gbs(CROSSING_GBS);
         // The simulator may happen to run ranks in just the order of their messages. A job does not.
-        topology.fabric =
-            Fabric::SharedMemory { latency_us: LATENCY_US + topology.turn_us() / 2.0 };
+        let latency_us = LATENCY_US + topology.turn_us() / 2.0;
+        let section = &mut topology.sections[0];
+        section.node.fabric = Fabric::SharedMemory { latency_us };
         // Each rank stripes over all rails, so they count as one.
         let bandwidth = Bandwidth::from_gbs(RAIL_GBS * rails.max(1) as f64);
-        topology.rails = Some((1, Speed { bandwidth, latency_us: RAIL_LATENCY_US }));
+        section.nodes = None;
+        section.node.rails = Some((1, Speed { bandwidth, latency_us: RAIL_LATENCY_US }));
         Some(topology)
     }
 }

@@ -1,17 +1,30 @@
 //! A machine: which ranks can reach which, over what, and what work costs at a rank.
 
+mod device;
 mod file;
+mod graph;
 mod limits;
+mod link;
 mod machine;
+mod node;
 mod route;
+mod wiring;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
-use ringsmith_compiler::Error;
-use ringsmith_compiler::internal::{MAX_RANKS, Rank, Tuning, quoted};
+use ringsmith_compiler::internal::{MAX_RANKS, Rank, quoted};
+use ringsmith_compiler::{Collective, Error};
 
+use device::Speed;
+pub(crate) use device::{Bandwidth, Cache, Cpu, Device};
+pub(crate) use graph::{Connection, Graph, MAX_GRAPH_RANKS};
+use link::End;
+pub(crate) use link::Link;
+pub use link::{Vertex, VertexKind};
 pub use machine::{Cluster, Gpus, Machine, Sound};
-pub use route::Link;
+use node::{Fabric, Node};
 pub(crate) use route::Route;
 
 /// Each one's name and file.
@@ -24,93 +37,38 @@ const PRESETS: [(&str, &str); 6] = [
     ("host", include_str!("presets/host.txt")),
 ];
 
-/// Identical nodes of consecutive ranks. A plan takes the first ranks, as many as it has.
+/// A machine's ranks, switches and NICs, and the links between them.
+///
+/// Each node has consecutive ranks. A plan takes the first ranks, as many as it has.
 #[derive(Clone, Debug)]
 pub struct Topology {
-    ranks_per_node: usize,
-    /// Without a limit, rails join as many as a plan needs.
-    most_nodes: Option<usize>,
-    fabric: Fabric,
-    /// Groups of this many ranks, each with one link to the rest of its node.
-    uplinks: Option<(usize, Speed)>,
-    /// How many links each node has to the network.
-    rails: Option<(usize, Speed)>,
+    /// There is at least one.
+    sections: Vec<Section>,
     pub(crate) device: Device,
+    /// Finding one can take a good part of a second.
+    pub(crate) optima: Arc<Mutex<Optima>>,
 }
 
-/// What joins the ranks of a node.
+/// By collective, ranks and root: the least time that the links need for each byte of a share.
+pub(crate) type Optima = HashMap<(Collective, usize, Rank), f64>;
+
+/// Consecutive nodes that are alike.
 #[derive(Clone, Debug)]
-enum Fabric {
-    /// Each rank has one link in each direction, which all its transfers share.
-    Switch(Speed),
-    /// Each pair has a link of its own in each direction.
-    Mesh(Speed),
-    /// Only these, from one place in a node to another.
-    Links(BTreeMap<(Rank, Rank), Speed>),
-    /// The ranks are on one GPU or one host, and share its memory.
-    SharedMemory { latency_us: f64 },
+struct Section {
+    node: Node,
+    first_rank: usize,
+    first_node: usize,
+    /// Only a topology's sole section can be without a limit.
+    nodes: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Speed {
-    bandwidth: Bandwidth,
-    latency_us: f64,
-}
-
-/// In one direction. The default has no limit.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Bandwidth {
-    pub(crate) us_per_byte: f64,
-}
-
-/// What work costs at a rank. By default, nothing.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Device {
-    /// Once in a call.
-    pub(crate) call_us: f64,
-    /// Once for each piece that a step moves.
-    pub(crate) step_us: f64,
-    /// For a fence and the flags behind it.
-    pub(crate) signal_us: f64,
-    /// The loads and stores of one thread block, or of one core outside its caches.
-    pub(crate) copy: Bandwidth,
-    /// All loads and stores together.
-    pub(crate) memory: Bandwidth,
-    /// The most thread blocks that a GPU gives to a direct form. Each rank gets at least one.
-    pub(crate) blocks: usize,
-    /// Unless it is the backend's own.
-    pub(crate) tuning: Option<Tuning>,
-    /// Set if ranks are threads.
-    pub(crate) cpu: Option<Cpu>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Cpu {
-    /// On each node.
-    pub(crate) cores: usize,
-    /// For a core to go from one rank to the next.
-    pub(crate) yield_us: f64,
-    /// A core's loads and stores of what another core has just had.
-    pub(crate) crossing: Bandwidth,
-    pub(crate) core_cache: Cache,
-    pub(crate) shared_cache: Cache,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Cache {
-    pub(crate) bytes: f64,
-    /// For one core.
-    pub(crate) bandwidth: Bandwidth,
-}
-
-impl Bandwidth {
-    fn from_gbs(gbs: f64) -> Self {
-        Self { us_per_byte: 1e-3 / gbs }
-    }
-
-    pub(crate) fn bytes_per_us(self) -> f64 {
-        self.us_per_byte.recip()
-    }
+/// Where a rank is.
+#[derive(Clone, Copy)]
+struct Seat<'a> {
+    node: &'a Node,
+    /// Among all nodes.
+    number: u32,
+    place: u32,
 }
 
 impl Topology {
@@ -120,65 +78,108 @@ impl Topology {
     }
 
     /// A built-in topology.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if there is none of that name.
     pub fn preset(name: &str) -> Result<Self, Error> {
-        let Some((_, text)) = PRESETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
-        else {
+        Self::parse(Self::preset_file(name)?)
+    }
+
+    /// The text of a built-in topology.
+    #[doc(hidden)]
+    pub fn preset_file(name: &str) -> Result<&'static str, Error> {
+        let found = PRESETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|&(_, text)| text).ok_or_else(|| {
             let names = Vec::from_iter(Self::preset_names()).join(", ");
-            return Err(Error::invalid(format!(
-                "unknown preset {}: use one of {names}",
-                quoted(name)
-            )));
-        };
-        Self::parse(text)
+            Error::invalid(format!("unknown preset {}: use one of {names}", quoted(name)))
+        })
     }
 
     /// The host backend, with `ranks` threads or processes on `cores` cores.
+    #[doc(hidden)]
     pub fn host(ranks: usize, cores: usize) -> Result<Self, Error> {
         let [ranks, cores] = [ranks, cores].map(|count| count.clamp(1, MAX_RANKS));
-        let mut topology = Self { ranks_per_node: ranks, ..Self::preset("host")? };
+        let mut topology = Self::preset("host")?;
+        topology.sections[0].node.ranks = ranks;
         topology.device.cpu.get_or_insert_default().cores = cores;
         Ok(topology)
     }
 
-    /// How many consecutive ranks each node has.
+    /// How many ranks it has, unless it has as many nodes as a plan needs.
+    pub fn ranks(&self) -> Option<usize> {
+        self.sections.iter().map(|it| Some(it.nodes? * it.node.ranks)).sum()
+    }
+
+    /// How many ranks its first node has.
     pub fn ranks_per_node(&self) -> usize {
-        self.ranks_per_node
+        self.sections[0].node.ranks
+    }
+
+    /// The first `ranks`, node by node.
+    #[doc(hidden)]
+    pub fn nodes(&self, ranks: usize) -> impl Iterator<Item = Range<usize>> {
+        let node_at = move |first: usize| {
+            (first < ranks)
+                .then(|| first..ranks.min(first + self.seat(Rank(first as u32)).node.ranks))
+        };
+        std::iter::successors(node_at(0), move |node| node_at(node.end))
     }
 
     /// Whether ranks are threads of the host backend.
+    #[doc(hidden)]
     pub fn is_host(&self) -> bool {
         self.device.cpu.is_some()
     }
 
+    /// The most thread blocks that a GPU holds, if the topology says.
+    #[doc(hidden)]
+    pub fn blocks(&self) -> Option<usize> {
+        Some(self.device.blocks).filter(|&blocks| blocks > 0)
+    }
+
     /// Those of each node, if ranks are threads. Otherwise each rank counts as having its own.
+    #[doc(hidden)]
     pub fn cores_per_node(&self) -> usize {
-        self.device.cpu.as_ref().map_or(self.ranks_per_node, |cpu| cpu.cores)
+        self.device.cpu.as_ref().map_or(self.ranks_per_node(), |cpu| cpu.cores)
     }
 
     /// How many ranks take turns on the busiest core of a full node.
+    #[doc(hidden)]
     pub fn ranks_per_core(&self) -> usize {
-        self.ranks_per_node.div_ceil(self.cores_per_node())
+        self.ranks_per_node().div_ceil(self.cores_per_node())
     }
 
     /// How long that core takes to go past all its other ranks, in µs.
+    #[doc(hidden)]
     pub fn turn_us(&self) -> f64 {
         let yield_us = self.device.cpu.as_ref().map_or(0.0, |cpu| cpu.yield_us);
         (self.ranks_per_core() - 1) as f64 * yield_us
     }
 
     /// Whether the first `ranks` are all on one GPU.
-    pub(crate) fn is_one_gpu(&self, ranks: usize) -> bool {
-        let shares = matches!(self.fabric, Fabric::SharedMemory { .. });
-        shares && !self.is_host() && ranks <= self.ranks_per_node
+    #[doc(hidden)]
+    pub fn is_one_gpu(&self, ranks: usize) -> bool {
+        let shares = matches!(self.sections[0].node.fabric, Fabric::SharedMemory { .. });
+        shares && !self.is_host() && ranks <= self.ranks_per_node()
     }
 
-    pub(crate) fn check_ranks(&self, ranks: usize) -> Result<(), Error> {
-        let nodes = if self.rails.is_some() { self.most_nodes } else { Some(1) };
-        match nodes.map(|nodes| nodes * self.ranks_per_node) {
+    /// Fails if it has fewer.
+    #[doc(hidden)]
+    pub fn check_ranks(&self, ranks: usize) -> Result<(), Error> {
+        match self.ranks() {
             Some(most) if most < ranks => Err(Error::invalid(format!(
                 "the plan has {ranks} ranks, but the topology has only {most}"
             ))),
             _ => Ok(()),
         }
+    }
+
+    fn seat(&self, rank: Rank) -> Seat<'_> {
+        let after = self.sections.partition_point(|it| it.first_rank <= rank.index());
+        let Section { node, first_rank, first_node, .. } = &self.sections[after - 1];
+        let offset = rank.index() - first_rank;
+        let (number, place) = (first_node + offset / node.ranks, offset % node.ranks);
+        Seat { node, number: number as u32, place: place as u32 }
     }
 }

@@ -1,137 +1,181 @@
-//! The links that a transfer crosses. Nothing is forwarded: that is for the plan to do.
-
-use std::fmt;
+//! The links that a transfer crosses. No rank forwards it: that is for the plan to do.
 
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::{Rank, no_link};
+use smallvec::SmallVec;
 
-use super::{Bandwidth, Fabric, Speed, Topology};
-
-/// Something that transfers share, in one direction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Link(Part, Direction);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Part {
-    Port(Rank),
-    Pair(Rank, Rank),
-    Uplink { first: Rank },
-    Rail { node: u32, rail: u32 },
-    RankMemory(Rank),
-    NodeMemory { node: u32 },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Direction {
-    Out,
-    In,
-}
+use super::{Bandwidth, End, Fabric, Link, Seat, Topology, Vertex, VertexKind};
 
 /// The way from one rank to another.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Route {
-    links: [Option<(Link, Bandwidth)>; 4],
+    /// In order.
+    pub(crate) links: SmallVec<[(Link, Bandwidth); 4]>,
     pub(crate) latency_us: f64,
 }
 
-impl Link {
-    /// Whether it is a memory rather than a wire.
-    pub fn is_memory(self) -> bool {
-        matches!(self.0, Part::RankMemory(_) | Part::NodeMemory { .. })
-    }
+/// A rank's node, as routes go through it.
+struct Passage<'a> {
+    seat: Seat<'a>,
+    first_rank: u32,
 }
 
-impl fmt::Display for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let way = if self.1 == Direction::Out { "out of" } else { "into" };
-        match self.0 {
-            Part::Port(rank) => write!(f, "the link {way} rank {rank}"),
-            Part::Pair(from, to) => write!(f, "the link from rank {from} to rank {to}"),
-            Part::Uplink { first } => write!(f, "the uplink {way} rank {first}'s group"),
-            Part::Rail { node, rail } => write!(f, "rail {rail} {way} node {node}"),
-            Part::RankMemory(rank) => write!(f, "rank {rank}'s memory"),
-            Part::NodeMemory { node } => write!(f, "node {node}'s memory"),
+impl Passage<'_> {
+    /// Adds a link and this `share` of its latency. `None` if it is missing.
+    fn cross(&self, route: &mut Route, (from, to): (End, End), share: f64) -> Option<()> {
+        let (node, link) = (self.seat.node, Link { first_rank: self.first_rank, from, to });
+        route.links.push((link, node.bandwidth(from, to)?));
+        route.latency_us += share * node.speed_when_sound(from, to)?.latency_us;
+        Some(())
+    }
+
+    fn through(&self, route: &mut Route, [from, middle, to]: [End; 3]) -> Option<()> {
+        self.cross(route, (from, middle), 0.5)?;
+        self.cross(route, (middle, to), 0.5)
+    }
+
+    fn along_listed_links(&self, route: &mut Route, from: End, to: End) -> Option<()> {
+        let node = self.seat.node;
+        let ways = node.wiring()?.ways(node.ranks, &node.faults);
+        ways.way(from, to)?;
+        let first = route.links.len();
+        ways.links(from, to).try_for_each(|link| self.cross(route, link, 1.0))?;
+        route.links[first..].reverse();
+        Some(())
+    }
+
+    fn to_neighbour(&self, route: &mut Route, theirs: u32) -> Option<()> {
+        let Seat { node, place: ours, .. } = self.seat;
+        let (from, to) = (End::Place(ours), End::Place(theirs));
+        match node.fabric {
+            Fabric::Switch(_) => self.through(route, [from, End::Switch, to])?,
+            Fabric::Mesh(_) => self.cross(route, (from, to), 1.0)?,
+            Fabric::Listed(_) => self.along_listed_links(route, from, to)?,
+            Fabric::SharedMemory { latency_us } => route.latency_us += latency_us,
+        }
+        match node.group_of(ours).zip(node.group_of(theirs)) {
+            Some((ours, theirs)) if ours != theirs => {
+                self.through(route, [End::Group(ours), End::Root, End::Group(theirs)])
+            }
+            _ => Some(()),
         }
     }
-}
 
-impl Route {
-    pub(crate) fn links(&self) -> impl Iterator<Item = (Link, Bandwidth)> + '_ {
-        self.links.iter().flatten().copied()
+    /// The rail or NIC that the rank uses.
+    fn port(&self) -> Option<End> {
+        let Seat { node, place, .. } = self.seat;
+        let nic = || node.wiring()?.ways(node.ranks, &node.faults).nics[place as usize];
+        node.rail_of(place).map(End::Rail).or_else(nic)
     }
 
-    /// Adds the link that leaves `from`, and the one that enters `to` unless it is the same.
-    fn over(mut self, from: Part, to: Part, speed: Speed) -> Self {
-        let ends =
-            [Some(Link(from, Direction::Out)), (to != from).then_some(Link(to, Direction::In))];
-        let unused = self.links.iter_mut().filter(|link| link.is_none());
-        unused.zip(ends).for_each(|(slot, end)| *slot = end.map(|link| (link, speed.bandwidth)));
-        self.latency_us += speed.latency_us;
-        self
+    fn by_network(&self, route: &mut Route, is_leaving: bool) -> Option<()> {
+        let oriented = |inner, outer| if is_leaving { (inner, outer) } else { (outer, inner) };
+        let port = self.port()?;
+        if let End::Named(_) = port {
+            let (from, to) = oriented(End::Place(self.seat.place), port);
+            self.along_listed_links(route, from, to)?;
+        }
+        self.cross(route, oriented(port, End::Network), 0.5)
     }
 }
 
 impl Topology {
     pub(crate) fn node_of(&self, rank: Rank) -> u32 {
-        rank.0 / self.ranks_per_node as u32
+        self.seat(rank).number
     }
 
     pub(crate) fn place_of(&self, rank: Rank) -> Rank {
-        Rank(rank.0 % self.ranks_per_node as u32)
+        Rank(self.seat(rank).place)
     }
 
-    /// Neighbours share a rail, if there are fewer rails than ranks.
-    pub(super) fn rail_of(&self, rank: Rank, rails: usize) -> u32 {
-        (self.place_of(rank).index() * rails / self.ranks_per_node) as u32
+    fn passage(&self, rank: Rank) -> Passage<'_> {
+        let seat = self.seat(rank);
+        Passage { seat, first_rank: rank.0 - seat.place }
     }
 
     /// The memory that `rank` works in.
     pub(crate) fn memory_of(&self, rank: Rank) -> Link {
-        let part = match self.fabric {
-            Fabric::SharedMemory { .. } => Part::NodeMemory { node: self.node_of(rank) },
-            _ => Part::RankMemory(rank),
-        };
-        Link(part, Direction::In)
+        let Passage { seat, first_rank } = self.passage(rank);
+        let is_shared = matches!(seat.node.fabric, Fabric::SharedMemory { .. });
+        let from = if is_shared { End::Root } else { End::Place(seat.place) };
+        Link { first_rank, from, to: End::Memory }
+    }
+
+    /// The link by which `rank` sends to other nodes, if it can.
+    pub(crate) fn port_of(&self, rank: Rank) -> Option<(Link, Bandwidth)> {
+        let mut route = Route::default();
+        self.passage(rank).by_network(&mut route, true)?;
+        route.links.pop()
     }
 
     /// The way between two different ranks, or an error that says where `from` can send instead.
     pub(crate) fn route(&self, from: Rank, to: Rank) -> Result<Route, Error> {
         self.find_route(from, to).ok_or_else(|| {
-            let reached = Vec::from_iter(self.listed_links(from).map(|(peer, _)| peer));
-            no_link(from, to, &reached)
+            let Passage { seat, first_rank } = self.passage(from);
+            let neighbours = (first_rank..).take(seat.node.ranks).map(Rank);
+            let reached =
+                neighbours.filter(|&it| it != from && self.find_route(from, it).is_some());
+            no_link(from, to, &Vec::from_iter(reached))
         })
     }
 
     pub(super) fn find_route(&self, from: Rank, to: Rank) -> Option<Route> {
-        let start = Route::default();
-        if self.node_of(from) != self.node_of(to) {
-            let (rails, speed) = self.rails?;
-            let rail =
-                |rank| Part::Rail { node: self.node_of(rank), rail: self.rail_of(rank, rails) };
-            return Some(start.over(rail(from), rail(to), speed));
+        let (ours, theirs, mut route) = (self.passage(from), self.passage(to), Route::default());
+        if ours.first_rank == theirs.first_rank {
+            ours.to_neighbour(&mut route, theirs.seat.place)?;
+        } else {
+            ours.by_network(&mut route, true)?;
+            theirs.by_network(&mut route, false)?;
         }
-        let pair = Part::Pair(from, to);
-        let route = match self.fabric {
-            Fabric::Switch(speed) => start.over(Part::Port(from), Part::Port(to), speed),
-            Fabric::Mesh(speed) => start.over(pair, pair, speed),
-            Fabric::Links(ref links) => {
-                start.over(pair, pair, *links.get(&(self.place_of(from), self.place_of(to)))?)
-            }
-            Fabric::SharedMemory { latency_us } => Route { latency_us, ..start },
-        };
-        let Some((size, speed)) = self.uplinks else { return Some(route) };
-        let [ours, theirs] = [from, to]
-            .map(|rank| Part::Uplink { first: Rank(rank.0 - self.place_of(rank).0 % size as u32) });
-        Some(if ours == theirs { route } else { route.over(ours, theirs, speed) })
+        Some(route)
     }
 
-    /// Those that a file gave one by one, and that leave `from`.
-    pub(super) fn listed_links(&self, from: Rank) -> impl Iterator<Item = (Rank, Speed)> + '_ {
-        let links = if let Fabric::Links(links) = &self.fabric { Some(links) } else { None };
-        let place = self.place_of(from);
-        let leaving = links
-            .into_iter()
-            .flat_map(move |links| links.range((place, Rank(0))..=(place, Rank(u32::MAX))));
-        leaving.map(move |(&(_, to), &speed)| (Rank(from.0 - place.0 + to.0), speed))
+    /// What it leaves, and what it enters.
+    pub(crate) fn ends_of(&self, link: Link) -> [Vertex; 2] {
+        let Seat { node, number, .. } = self.seat(Rank(link.first_rank));
+        [link.from, link.to].map(|end| {
+            let (kind, name) = match end {
+                End::Place(place) => (
+                    VertexKind::Rank(link.first_rank + place),
+                    (link.first_rank + place).to_string(),
+                ),
+                End::Switch => (VertexKind::Switch, "switch".into()),
+                End::Group(group) => (VertexKind::Switch, format!("group{group}")),
+                End::Root => (VertexKind::Switch, "root".into()),
+                End::Memory => (VertexKind::Switch, "memory".into()),
+                End::Rail(rail) => (VertexKind::Nic, format!("rail{rail}")),
+                End::Network => (VertexKind::Network, "network".into()),
+                End::Named(at) => {
+                    let name = node.wiring().and_then(|it| it.names().nth(at as usize));
+                    let is_nic = node.wiring().is_some_and(|it| it.nic(end).is_some());
+                    let kind = if is_nic { VertexKind::Nic } else { VertexKind::Switch };
+                    (kind, name.unwrap_or_default().into())
+                }
+            };
+            Vertex { node: (end != End::Network).then_some(number), kind, name }
+        })
+    }
+
+    pub(crate) fn name_of(&self, link: Link) -> String {
+        let Seat { node, number, .. } = self.seat(Rank(link.first_rank));
+        let way = if link.from < link.to { "out of" } else { "into" };
+        let [from, to] = self.ends_of(link).map(|end| match end.kind {
+            VertexKind::Rank(rank) => format!("rank {rank}"),
+            _ => end.name,
+        });
+        let inner = if link.from < link.to { &from } else { &to };
+        match (link.from.min(link.to), link.from.max(link.to)) {
+            (End::Place(_), End::Memory) => format!("{inner}'s memory"),
+            (_, End::Memory) => format!("node {number}'s memory"),
+            (_, End::Switch) => format!("the link {way} {inner}"),
+            (End::Group(group), _) => {
+                let size = node.uplinks.map_or(0, |(size, _)| size as u32);
+                format!("the uplink {way} rank {}'s group", link.first_rank + group * size)
+            }
+            (End::Rail(rail), _) => format!("rail {rail} {way} node {number}"),
+            (_, End::Network) => format!("{inner} {way} node {number}"),
+            (End::Place(_), _) => format!("the link from {from} to {to}"),
+            _ => format!("the link from {from} to {to} in node {number}"),
+        }
     }
 }
