@@ -4,6 +4,7 @@
 //! supertraits are private, which also keeps generic code in other crates from calling those.
 
 use std::ops::DerefMut;
+use std::sync::Arc;
 use std::thread::Thread;
 
 use ringsmith_compiler::{DataType, Error};
@@ -12,7 +13,7 @@ use crate::call::{Call, Region, Transfer};
 use crate::candidate::{Candidate, Facts};
 use crate::element::{Element, ReduceOp, Reduction};
 use crate::job::{Member, Refusals};
-use crate::policy::Machine;
+use crate::policy::{KnownTopology, Machine};
 
 /// Where a communicator's buffers live and its work runs: [`Host`](crate::Host) or
 /// [`Cuda`](crate::Cuda). It is sealed.
@@ -172,6 +173,11 @@ pub(crate) trait Executor<B: sealed::Backend>: Sized + Send {
 
     /// The same on all ranks.
     fn machine(&self) -> Machine;
+
+    /// How the ranks are linked, if it has found that out. It is the same on all ranks.
+    fn topology(&self) -> Option<Arc<KnownTopology>> {
+        None
+    }
 
     /// Chooses how to run `call`, and queues it.
     fn queue_collective(

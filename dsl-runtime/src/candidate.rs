@@ -59,6 +59,7 @@ pub(crate) enum ChosenBy {
     FallbackSelector,
     Table,
     LastRegistered,
+    Topology,
     Model,
     Rule,
 }

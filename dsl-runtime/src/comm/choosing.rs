@@ -1,6 +1,7 @@
 //! What a communicator's calls choose from, and what they would choose.
 
 use ringsmith_compiler::{Collective, Error, ErrorKind};
+use ringsmith_topology::Topology;
 
 use crate::backend::Executor;
 use crate::policy::Machine;
@@ -12,6 +13,11 @@ impl<B: Backend> Communicator<B> {
     #[doc(hidden)]
     pub fn machine(&self) -> Result<Machine, Error> {
         self.engine.claim().map(|engine| engine.executor.machine())
+    }
+
+    /// How its ranks are linked, if `RINGSMITH_TOPOLOGY` says or it has found that out from its GPUs.
+    pub fn topology(&self) -> Result<Option<Topology>, Error> {
+        self.engine.claim().map(|engine| engine.algorithms.topology().map(|it| it.topology.clone()))
     }
 
     pub(crate) fn with_chooser<T>(

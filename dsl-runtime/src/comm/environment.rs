@@ -1,19 +1,48 @@
-//! Gives a new communicator the tuning table and the plans that the environment names.
+//! Gives a new communicator the tuning table, the plans and the topology that the environment names.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use ringsmith_compiler::Error;
+use ringsmith_compiler::internal::Rank;
+use ringsmith_topology::{MAX_TOPOLOGY_BYTES, Topology};
 
 use super::agreement::Setting;
+use crate::policy::{KnownTopology, MOST_ADVISED};
 use crate::selection::{EnvironmentPlans, TuningTable};
 use crate::{Backend, Communicator};
 
 const PLANS: Setting = Setting { any: "the plans", the: "RINGSMITH_PLANS", noun: "plans" };
+const TOPOLOGY: Setting = Setting { any: "the topology", the: TOPOLOGY_VARIABLE, noun: "topology" };
+
+/// Names a preset or a file that says how a job's ranks are linked.
+pub const TOPOLOGY_VARIABLE: &str = "RINGSMITH_TOPOLOGY";
+
+fn load_topology() -> Result<Option<Arc<KnownTopology>>, Error> {
+    let Some(name) = std::env::var_os(TOPOLOGY_VARIABLE).filter(|name| !name.is_empty()) else {
+        return Ok(None);
+    };
+    let read = || {
+        let mut text = String::new();
+        // One byte more lets the parser see that the limit is passed.
+        let file = std::fs::File::open(&name)?;
+        file.take(MAX_TOPOLOGY_BYTES as u64 + 1).read_to_string(&mut text).map(|_| text)
+    };
+    let text =
+        Topology::preset_file(&name.to_string_lossy()).map(str::to_owned).or_else(|_| read());
+    let text = text
+        .map_err(|error| Error::invalid(format!("it is no preset, and cannot be read: {error}")));
+    let about = |error: Error| {
+        Error::new(error.kind(), format!("{TOPOLOGY_VARIABLE}: {}: {error}", name.display()))
+    };
+    text.and_then(|text| KnownTopology::parse(&text)).map(Some).map_err(about)
+}
 
 impl<B: Backend> Communicator<B> {
     /// For a rank that has just joined. All ranks call this together.
     pub(crate) fn configured_from_env(self) -> Result<Self, Error> {
         self.agree_on_table(TuningTable::from_env(self.job_kind()?))?;
+        self.adopt_topology(self.agree_on(&TOPOLOGY, load_topology(), |known| known.fingerprint)?)?;
         let plans = self.agree_on(&PLANS, Self::load_plans(), |plans| plans.fingerprint())?;
         self.adopt_plans(plans).map(|()| self)
     }
@@ -21,11 +50,35 @@ impl<B: Backend> Communicator<B> {
     /// The same for all the ranks of a job within this process.
     pub(crate) fn all_configured_from_env(ranks: Vec<Self>) -> Result<Vec<Self>, Error> {
         let (table, plans) = (TuningTable::from_env(ranks[0].job_kind()?)?, Self::load_plans()?);
+        let topology = load_topology()?;
         for rank in &ranks {
+            rank.adopt_topology(topology.clone())?;
             rank.with_chooser(|chooser| chooser.set_table(table.clone()))?;
             rank.adopt_plans(plans.clone())?;
         }
         Ok(ranks)
+    }
+
+    /// A job has communicators of many shapes, and a part of a node could be any part. So it is taken only
+    /// by one that has all its ranks, or whole nodes like its first.
+    pub(super) fn adopt_topology(&self, given: Option<Arc<KnownTopology>>) -> Result<(), Error> {
+        let Some(known) = given else { return Ok(()) };
+        let (topology, ranks) = (&known.topology, self.ranks());
+        let hosts = Vec::from_iter((0..ranks as u32).map(|rank| self.job.host_of(Rank(rank))));
+        let has_its_nodes = || {
+            let sizes = hosts.chunk_by(|one, next| one == next).map(<[_]>::len);
+            // The next rank must start a node.
+            topology.check_ranks(ranks + 1).is_ok()
+                && topology.nodes(ranks + 1).map(|node| node.len()).eq(sizes.chain([1]))
+        };
+        let applies = ranks <= MOST_ADVISED && (topology.ranks() == Some(ranks) || has_its_nodes());
+        tracing::info!(ranks, applies, "{TOPOLOGY_VARIABLE} is set");
+        self.with_chooser(|chooser| {
+            if applies {
+                chooser.set_topology(Some(known.clone()));
+            }
+            chooser.given_topology = Some(known);
+        })
     }
 
     fn load_plans() -> Result<Option<Arc<EnvironmentPlans>>, Error> {

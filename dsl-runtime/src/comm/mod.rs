@@ -26,6 +26,7 @@ use std::time::Duration;
 pub use caller::Caller;
 pub use calls::Calls;
 pub(crate) use claim::{Claim, EngineRef, Priority};
+pub use environment::TOPOLOGY_VARIABLE;
 pub use raw::{RawCall, RawOp};
 use ringsmith_compiler::Error;
 
@@ -89,7 +90,8 @@ impl<B: Backend> Communicator<B> {
             Machine::Cuda(gpus) => gpus.is_one_grid,
         };
         let job = member.job().clone();
-        let algorithms = Chooser::new(executor.machine(), job.ranks_per_node());
+        let mut algorithms = Chooser::new(executor.machine(), job.ranks_per_node());
+        algorithms.set_topology(executor.topology());
         let engine = Home::new(Engine { algorithms, executor, member });
         Self { job, place, engine, exposes_any_buffer }
     }

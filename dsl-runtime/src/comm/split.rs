@@ -37,6 +37,7 @@ impl<B: Backend> Communicator<B> {
                 self.place.clone(),
             )?;
             child.inherit_tuning(engine.algorithms.table())?;
+            child.adopt_topology(engine.algorithms.given_topology.clone())?;
             child.adopt_plans(engine.algorithms.environment().cloned())?;
             child.set_algorithms(engine.algorithms.collection().clone()).map(|()| child)
         };

@@ -6,6 +6,8 @@ use std::time::Duration;
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute::{
     CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+    CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
+    CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
 };
 use ringsmith_compiler::internal::{KERNEL_NAME, Scope, transfer_module};
 use ringsmith_compiler::{Error, ErrorKind, Lowering, Protocol};
@@ -26,6 +28,8 @@ pub(super) struct Gpu {
     pub(super) name: String,
     /// Processes number their GPUs differently.
     pub(super) uuid: [u64; 2],
+    /// Its domain, bus and device.
+    pub(super) pci: [u32; 3],
     pub(super) multiprocessors: usize,
     common: Mutex<Vec<(Scope, Arc<CommonKernels>)>>,
     /// By their whole PTX, for as long as a communicator has them.
@@ -83,7 +87,14 @@ impl Gpu {
         if attribute(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? == 0 {
             return Err(unfit("has no cooperative launches"));
         }
+        let [domain, bus, device] = [
+            CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
+            CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
+            CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
+        ]
+        .map(attribute);
         Ok(Self {
+            pci: [domain?, bus?, device?].map(i32::cast_unsigned),
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             uuid: bytemuck::cast(context.uuid().asked_to("describe a GPU")?.bytes),
             stream: Stream::from(&stream),

@@ -10,6 +10,7 @@
 
 mod comm;
 mod delays;
+mod detect;
 mod driver;
 mod executor;
 mod gpu;
@@ -33,6 +34,7 @@ pub use comm::{
     CudaCommunicator, CudaEnrolment, CudaMemory, CudaRawGroup, CudaRegistration, CudaWindow,
     PreMulSumOnDevice,
 };
+pub use detect::describe_this_host;
 pub use driver::{
     CurrentContext, Event, Memory, Stream, bind, current_gpu, open_gpu, untracked_stream,
 };

@@ -1,6 +1,5 @@
 //! Opens a rank's rails, and joins them to the other ranks' as a [`Network`].
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use ringsmith_compiler::Error;
@@ -13,7 +12,6 @@ use super::network::Network;
 use super::ofi::{Rail, Reach};
 use super::peer::Peer;
 use super::rail_set::RailSet;
-use super::scheduler::RailScheduler;
 use super::traffic::{Inbox, Traffic};
 use super::{discovery, record};
 use crate::limits::or_out_of_descriptors;
@@ -89,7 +87,9 @@ impl Endpoints {
         );
         let (scheduler, frame_head) =
             (self.settings.scheduler, record::frame_head(token, rank.0.into()));
-        let rail_set = RailSet { rails, scheduler, frame_head, scratch: Vec::new() };
+        let (near, are_named) = ((0..rails.len()).collect(), !self.settings.rails.is_empty());
+        let rail_set =
+            RailSet { rails, near, are_named, scheduler, frame_head, scratch: Vec::new() };
         Ok(Network::new(Traffic::new(rail_set, self.lifelines, token, peers, inbox)))
     }
 }

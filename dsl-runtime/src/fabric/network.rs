@@ -30,6 +30,11 @@ impl Network {
         self.traffic.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Sends only on the rails that are on these interfaces, if there are any and the user has named none.
+    pub(crate) fn prefer(&self, interfaces: &[String]) {
+        self.lock().rail_set.prefer(interfaces);
+    }
+
     pub(crate) fn rails(&self) -> usize {
         self.rails
     }

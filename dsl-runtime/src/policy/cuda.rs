@@ -22,6 +22,8 @@ pub(crate) const PACKETS_BEFORE_FIFOS: usize = 256 << 10;
 /// than these are worth it only if each moves [`LONG_PASS_BYTES`].
 const FEW_PASSES: usize = 2 * MAX_RANKS;
 const LONG_PASS_BYTES: usize = 256 << 10;
+/// A ring for each rail makes a plan that many times as large, which past this takes too long to compile.
+const MOST_RAIL_RING_TRANSFERS: usize = 1 << 19;
 
 /// For `bytes` in each rank's larger buffer, best first. FIFOs can run whatever none of these can.
 fn by_size(gpus: Gpus, bytes: usize, is_registered: bool) -> &'static [Lowering] {
@@ -110,10 +112,7 @@ pub(super) fn algorithm(
         Collective::AllReduce if bytes <= allpairs_up_to => {
             library::allreduce_allpairs::algorithm()
         }
-        Collective::AllReduce if suits_a_hierarchy(gpus, bytes) => {
-            library::allreduce_hierarchical::algorithm()
-        }
-        _ if lowering == Lowering::Fifo => return None,
+        _ if lowering == Lowering::Fifo => return across_hosts(gpus, (collective, ranks, bytes)),
         Collective::AllGather => library::allgather_allpairs::algorithm(),
         Collective::ReduceScatter => library::reducescatter_allpairs::algorithm(),
         Collective::Broadcast if suits_a_tree => library::broadcast_binomial::algorithm(),
@@ -122,10 +121,26 @@ pub(super) fn algorithm(
     })
 }
 
-/// Where it beats a ring on the simulator's `dgx-h100`. It has fewer hops, but with more hosts
-/// it needs deeper FIFOs, and so smaller tiles.
-fn suits_a_hierarchy(gpus: Gpus, bytes: usize) -> bool {
-    gpus.cluster.is_some_and(|it| it.ranks_per_node > 1 && (it.hosts == 2 || bytes <= 1 << 20))
+/// The sizes are where each wins on the simulator's `dgx-h100`. `None` where one ring uses every NIC there is to use.
+fn across_hosts(
+    gpus: Gpus,
+    (collective, ranks, bytes): (Collective, usize, usize),
+) -> Option<DslAlgorithm> {
+    let rails = gpus.cluster.map(|it| it.ranks_per_node).filter(|&it| it > 1)?;
+    let has_rings = rails <= gpus.block_budget && ranks * ranks * rails <= MOST_RAIL_RING_TRANSFERS;
+    Some(match collective {
+        // It has fewer hops, but with more hosts it needs deeper FIFOs, and so smaller tiles.
+        Collective::AllReduce if !has_rings || bytes <= ranks << 19 => {
+            library::allreduce_hierarchical::algorithm()
+        }
+        _ if rails > gpus.block_budget || bytes <= PACKETS_BEFORE_FIFOS => return None,
+        Collective::AllReduce => library::allreduce_rail_rings::algorithm(),
+        Collective::AllGather if has_rings => library::allgather_rail_rings::algorithm(),
+        Collective::ReduceScatter if has_rings => library::reducescatter_rail_rings::algorithm(),
+        Collective::Broadcast => library::broadcast_rail_chains::algorithm(),
+        Collective::Reduce => library::reduce_rail_chains::algorithm(),
+        _ => return None,
+    })
 }
 
 /// How `plan` runs through FIFOs if nothing tunes it.
@@ -229,19 +244,31 @@ fn serves_both_placements(plan: &Plan) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use ringsmith_topology::{Topology, simulate};
+
     use super::*;
     use crate::job::Cluster;
 
+    fn on_h100s(hosts: usize, collective: Collective, bytes: usize) -> Plan {
+        let cluster = Some(Cluster { hosts, ranks_per_node: 8, rails: 8 });
+        let gpus = Gpus { cluster, all_reach_each_other: false, ..Gpus::linked(264) };
+        let built_in = algorithm(gpus, (collective, 8 * hosts, bytes), false, None).unwrap();
+        let plan = crate::policy::variant(built_in, 8 * hosts, 8).compile().unwrap();
+        plan.with_instances(tuning(gpus, &plan, bytes, None).instances).unwrap()
+    }
+
     #[test]
-    fn across_hosts_a_hierarchy_takes_the_place_of_a_ring_where_it_wins() {
-        let chosen = |hosts: usize, bytes| {
-            let cluster = Some(Cluster { hosts, ranks_per_node: 8, rails: 8 });
-            let gpus = Gpus { cluster, all_reach_each_other: false, ..Gpus::linked(66) };
-            algorithm(gpus, (Collective::AllReduce, 8 * hosts, bytes), false, None)
-                .map(|it| it.name())
-        };
-        assert_eq!(chosen(2, 1 << 30), Some("allreduce_hierarchical"));
-        assert_eq!(chosen(16, 1 << 10), Some("allreduce_hierarchical"));
-        assert_eq!(chosen(16, 1 << 30), None);
+    fn across_hosts_large_calls_come_near_the_bound_and_small_ones_take_few_hops() {
+        use Collective::{AllGather, AllReduce, Broadcast, Reduce, ReduceScatter};
+        let h100s = Topology::preset("dgx-h100").unwrap();
+        for hosts in [2, 8] {
+            for collective in [AllReduce, AllGather, ReduceScatter, Broadcast, Reduce] {
+                let plan = on_h100s(hosts, collective, 1 << 30);
+                let call = simulate(&plan, Lowering::Fifo, 1 << 30, &h100s).unwrap();
+                let ratio = call.time_us / call.bounds.lower_us();
+                assert!(ratio < 1.3, "{plan}: {ratio}");
+            }
+            assert_eq!(on_h100s(hosts, AllReduce, 2 << 20).name(), "allreduce_hierarchical");
+        }
     }
 }

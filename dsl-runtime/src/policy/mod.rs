@@ -3,6 +3,7 @@
 //! It goes only by facts that are the same on every rank. Groups follow it directly, and
 //! communicators where [`selection`](crate::selection) has nothing else to go by.
 
+mod advice;
 mod built_in;
 pub(crate) mod cuda;
 mod declared;
@@ -13,6 +14,7 @@ mod lowerings;
 mod model;
 mod packet_room;
 
+pub(crate) use advice::{Advice, KnownTopology, MOST_ADVISED};
 pub use built_in::tuning;
 pub(crate) use built_in::{algorithm, plan_of, variant};
 pub(crate) use cuda::PACKETS_BEFORE_FIFOS;

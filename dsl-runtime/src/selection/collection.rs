@@ -12,7 +12,7 @@ pub(super) type Selector =
     Arc<dyn for<'a> Fn(&Request<'_>, &[&'a Description]) -> Option<&'a Description> + Send + Sync>;
 
 /// The built-ins that were added after the first release. A program may have its own of these names.
-const GIVE_WAY: [&str; 7] = [
+const GIVE_WAY: [&str; 12] = [
     "allreduce_owner_first",
     "allreduce_star",
     "allreduce_chain",
@@ -20,6 +20,11 @@ const GIVE_WAY: [&str; 7] = [
     "reduce_star",
     "reduce_allpairs",
     "reduce_ordered_chain",
+    "allreduce_rail_rings",
+    "allgather_rail_rings",
+    "reducescatter_rail_rings",
+    "broadcast_rail_chains",
+    "reduce_rail_chains",
 ];
 
 /// Algorithms in the order they were registered, after the built-ins.

@@ -22,10 +22,10 @@ pub(crate) struct Overrides {
     pub(crate) ranks: Option<usize>,
     /// Copies of the plan that run side by side
     #[arg(long, value_name = "N")]
-    instances: Option<usize>,
+    pub(crate) instances: Option<usize>,
     /// How a GPU signals data in its FIFOs
     #[arg(long, value_parser = one_of(Protocol::ALL, Protocol::name))]
-    protocol: Option<Protocol>,
+    pub(crate) protocol: Option<Protocol>,
     /// Use the in-place variant of an algorithm that has both
     #[arg(long)]
     pub(crate) in_place: bool,

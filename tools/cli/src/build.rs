@@ -24,12 +24,24 @@ Examples:
 pub(crate) struct Arguments {
     #[arg(help = ALGO_HELP, value_hint = ValueHint::FilePath)]
     algo: String,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+/// How and where a plan is written.
+#[derive(clap::Args)]
+pub(crate) struct Destination {
     /// What to write [default: msccl-xml with --dialect or for FILE.xml, ptx for FILE.ptx, or json]
     #[arg(long)]
     format: Option<Format>,
-    /// The loader that MSCCL XML must fit [default: azure's spelling, and limits only warn]
+    /// The loader that MSCCL XML must fit [default: azure]
     #[arg(long)]
     dialect: Option<Dialect>,
+    /// Write MSCCL XML as it is, with a warning for each limit of the loader that it passes
+    #[arg(long)]
+    ignore_limits: bool,
     /// How ptx or mscclpp-json moves data [default: fifo]
     #[arg(long, value_parser = one_of(Lowering::ALL, Lowering::name))]
     lowering: Option<Lowering>,
@@ -41,8 +53,6 @@ pub(crate) struct Arguments {
     output: Option<PathBuf>,
     #[command(flatten)]
     arithmetic: Arithmetic,
-    #[command(flatten)]
-    overrides: Overrides,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
@@ -57,7 +67,7 @@ enum Format {
     MscclppJson,
 }
 
-impl Arguments {
+impl Destination {
     fn format(&self) -> Format {
         let extension = self.output.as_ref().and_then(|path| path.extension()?.to_str());
         self.format.unwrap_or(match (self.dialect, extension) {
@@ -66,48 +76,66 @@ impl Arguments {
             _ => Format::Json,
         })
     }
+
+    /// Finds mistakes before long work rather than after it.
+    pub(crate) fn check(&self) -> Result<(), Failure> {
+        let format = self.format();
+        if (self.dialect.is_some() || self.ignore_limits) && format != Format::MscclXml {
+            let option = if self.ignore_limits { "--ignore-limits" } else { "--dialect" };
+            return Err(Failure::unusable(format!("`{option}` needs `--format msccl-xml`")));
+        }
+        if self.lowering.is_some() && !matches!(format, Format::Ptx | Format::MscclppJson) {
+            let message = "`--lowering` needs `--format ptx` or `--format mscclpp-json`";
+            return Err(Failure::unusable(message));
+        }
+        Ok(())
+    }
+
+    fn target(&self) -> Option<Target> {
+        match self.format() {
+            Format::Json | Format::Ptx => None,
+            Format::MscclppJson => Some(Target::Mscclpp),
+            Format::MscclXml => Some(self.dialect.map_or(Target::Azure, Target::from)),
+        }
+    }
+
+    /// The target whose limits a plan must keep to.
+    pub(crate) fn limits(&self) -> Option<Target> {
+        self.target().filter(|_| !self.ignore_limits)
+    }
+
+    pub(crate) fn emit(&self, plan: &Plan) -> Result<String, Error> {
+        let Arithmetic { dtype, op } = self.arithmetic;
+        op.check(dtype)?;
+        let Some(target) = self.target() else {
+            return match (self.format(), self.lowering.filter(|&it| it != Lowering::Fifo)) {
+                (Format::Json, _) => Ok(plan.to_json() + "\n"),
+                (_, Some(lowering)) => {
+                    direct_ptx_module(plan, lowering, (dtype, op), Scope::System)
+                }
+                (_, None) => plan.to_ptx(dtype, op),
+            };
+        };
+        let export = self
+            .lowering
+            .into_iter()
+            .fold(plan.export(target).reduction(dtype, op), Export::lowering);
+        let export = if self.fixed_root { export.fixed_root() } else { export };
+        with_remarks(if self.ignore_limits { export.ignore_limits() } else { export })
+    }
+
+    pub(crate) fn write(&self, text: &str, out: &mut dyn Write) -> Result<(), Failure> {
+        output::write(self.output.as_deref(), text, out)
+    }
 }
 
 pub(crate) fn build(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
-    let Arguments { algo, overrides, .. } = arguments;
-    if arguments.dialect.is_some() && arguments.format() != Format::MscclXml {
-        return Err(Failure::unusable("`--dialect` needs `--format msccl-xml`"));
-    }
-    if arguments.lowering.is_some()
-        && !matches!(arguments.format(), Format::Ptx | Format::MscclppJson)
-    {
-        let message = "`--lowering` needs `--format ptx` or `--format mscclpp-json`";
-        return Err(Failure::unusable(message));
-    }
+    let Arguments { algo, destination, overrides } = arguments;
+    destination.check()?;
     let file = algo::plan_file(algo)?;
     let plan = overrides.load_from(algo, file.as_ref())?;
-    let text = emit(&plan, arguments).map_err(|e| overrides.explain(algo, file.as_ref(), e))?;
-    output::write(arguments.output.as_deref(), &text, out)
-}
-
-fn emit(plan: &Plan, arguments: &Arguments) -> Result<String, Error> {
-    let Arithmetic { dtype, op } = arguments.arithmetic;
-    op.check(dtype)?;
-    let export = |target| {
-        let export = plan.export(target).reduction(dtype, op);
-        if arguments.fixed_root { export.fixed_root() } else { export }
-    };
-    match arguments.format() {
-        Format::Json => Ok(plan.to_json() + "\n"),
-        Format::Ptx => match arguments.lowering.filter(|&it| it != Lowering::Fifo) {
-            Some(lowering) => direct_ptx_module(plan, lowering, (dtype, op), Scope::System),
-            None => plan.to_ptx(dtype, op),
-        },
-        Format::MscclppJson => {
-            let export =
-                arguments.lowering.into_iter().fold(export(Target::Mscclpp), Export::lowering);
-            with_remarks(export)
-        }
-        Format::MscclXml => with_remarks(match arguments.dialect {
-            Some(dialect) => export(dialect.into()),
-            None => export(Target::Azure).ignore_limits(),
-        }),
-    }
+    let text = destination.emit(&plan).map_err(|e| overrides.explain(algo, file.as_ref(), e))?;
+    destination.write(&text, out)
 }
 
 fn with_remarks(export: Export<'_>) -> Result<String, Error> {

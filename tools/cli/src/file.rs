@@ -5,6 +5,7 @@ use std::io::Read;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use ringsmith::internal::{MAX_FILE_BYTES, Site, line_and_column};
 use ringsmith::{Error, Finding, FindingKind};
+use ringsmith_plot::size_label;
 
 use crate::failure::Failure;
 
@@ -22,16 +23,21 @@ pub(crate) struct File {
 
 impl File {
     pub(crate) fn read(name: &str) -> Result<Self, Failure> {
+        Self::read_up_to(name, MAX_FILE_BYTES)
+    }
+
+    pub(crate) fn read_up_to(name: &str, most_bytes: usize) -> Result<Self, Failure> {
         let unusable = |message: String| Failure::unusable(message).about(name);
-        let too_large = || unusable("files are limited to 1 GiB".into());
+        let too_large =
+            || unusable(format!("such files are limited to {}", size_label(most_bytes)));
         let opened = std::fs::File::open(name).map_err(|error| unusable(error.to_string()))?;
         let size = opened.metadata().map_or(0, |metadata| metadata.len());
-        if size > MAX_FILE_BYTES as u64 {
+        if size > most_bytes as u64 {
             return Err(too_large());
         }
         let mut bytes = Vec::with_capacity(size as usize);
-        let read = opened.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
-        if read.map_err(|error| unusable(error.to_string()))? > MAX_FILE_BYTES {
+        let read = opened.take(most_bytes as u64 + 1).read_to_end(&mut bytes);
+        if read.map_err(|error| unusable(error.to_string()))? > most_bytes {
             return Err(too_large());
         }
         // A byte-order mark stays, since loaders object to one.

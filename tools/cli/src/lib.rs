@@ -20,6 +20,8 @@ mod show;
 mod simulate;
 mod size;
 mod status;
+mod synth;
+mod topology;
 mod tune;
 mod verify;
 
@@ -50,6 +52,7 @@ Environment:
   RINGSMITH_LOG               Logs to standard error: error, warn, info, debug or trace
   RINGSMITH_TRACE             A folder to which each rank writes its calls, for Perfetto
   RINGSMITH_PLANS             A plan file, or a folder of them, that communicators load
+  RINGSMITH_TOPOLOGY          A preset or a file that says how a job's ranks are linked
   RINGSMITH_TUNING            A table from `ringsmith tune`, which `bench` follows
   RINGSMITH_KERNEL_COPIES     0 keeps ranks from trying process_vm_readv
 
@@ -93,6 +96,10 @@ enum Command {
     Show(show::Arguments),
     /// Predict the time of algorithms on a topology
     Simulate(simulate::Arguments),
+    /// Find a plan that suits a topology, verify it and write it
+    Synth(synth::Arguments),
+    /// Write this machine's topology, or another tool's description of one, as a topology file
+    Topology(topology::Arguments),
     /// Show your running jobs on this host: their last calls, and who is holding them up
     Status(status::Arguments),
     /// Try threads, processes, the launcher and each GPU, and say what works and why not
@@ -105,8 +112,8 @@ enum Command {
 impl CommandLine {
     /// Whether it runs no collective, whose buffers would have to be like anyone's.
     fn only_handles_plans(&self) -> bool {
-        use Command::{Build, Show, Simulate, Verify};
-        matches!(self.command, Build(_) | Verify(_) | Show(_) | Simulate(_))
+        use Command::{Build, Show, Simulate, Synth, Verify};
+        matches!(self.command, Build(_) | Verify(_) | Show(_) | Simulate(_) | Synth(_))
     }
 
     /// An outdated table or plan must not stand in the way of a new table, or of jobs made up for a check.
@@ -128,6 +135,8 @@ impl CommandLine {
             Command::Tune(arguments) => tune::tune(arguments, out),
             Command::Show(arguments) => show::show(arguments, out),
             Command::Simulate(arguments) => simulate::simulate(arguments, out),
+            Command::Synth(arguments) => synth::synth(arguments, out),
+            Command::Topology(arguments) => topology::write(arguments, out),
             Command::Status(arguments) => status::status(arguments, out),
             Command::Doctor => doctor::doctor(out),
             Command::Completions(arguments) => completions::write(arguments, Self::command(), out),

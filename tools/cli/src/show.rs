@@ -1,6 +1,7 @@
 //! `ringsmith show`
 
 mod graph;
+mod machine;
 mod page;
 mod prediction;
 mod sources;
@@ -37,7 +38,7 @@ pub(crate) struct Arguments {
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     output: Option<PathBuf>,
     #[arg(long, value_name = "NAME|FILE", value_hint = ValueHint::FilePath, requires = "bytes")]
-    #[arg(help = format!("Draw simulated times instead of rounds.\n{}", topology_help()))]
+    #[arg(help = format!("Draw simulated times instead of rounds, and each link's load.\n{}", topology_help()))]
     topology: Option<String>,
     /// The size of a rank's larger buffer in the simulated call; takes K, M and G
     #[arg(long, value_name = "SIZE", requires = "topology", value_parser = size::parse)]
@@ -61,11 +62,11 @@ pub(crate) fn show(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fai
         check_size(&outline)?;
         let graph = Graph::new(&outline);
         let sources = Sources::new(&graph, file.as_ref().map_or("", |file| &file.text));
-        let times = match (&verdict, machine.as_ref().zip(*bytes)) {
+        let (times, links) = match (&verdict, machine.as_ref().zip(*bytes)) {
             (Ok(plan), Some((machine, bytes))) => prediction::times(&graph, plan, machine, bytes)?,
-            _ => graph.rounds(),
+            _ => (graph.rounds(), String::new()),
         };
-        let page = page::write(&outline, &graph, &times, &sources);
+        let page = page::write(&outline, &graph, &times, &sources, &links);
         crate::output::write(output.as_deref(), &page, out)
     });
     match (verdict, drawn) {

@@ -1,5 +1,6 @@
 //! `ringsmith simulate`
 
+mod candidates;
 mod comparison;
 mod report;
 
@@ -15,11 +16,13 @@ use crate::machine::{Machine, topology_help};
 use crate::names::one_of;
 use crate::output;
 use crate::size::{self, Sizes};
+use candidates::Candidate;
 use comparison::Comparison;
 
 const EXAMPLES: &str = "\
 Examples:
   ringsmith simulate ring.rs --topology dgx-h100 --bytes 1M
+  ringsmith simulate allreduce --topology dgx-h100 --ranks 16
   ringsmith simulate allreduce_ring allreduce_allpairs --topology mi300x -e 1M --plot sizes.svg
 
 The GPU presets are unvalidated: no prediction has been compared with a run on several GPUs.";
@@ -28,7 +31,7 @@ The GPU presets are unvalidated: no prediction has been compared with a run on s
 #[command(after_help = EXAMPLES, mut_args = size::defaults("1K", "1G", "4"))]
 pub(crate) struct Arguments {
     #[arg(required = true, value_name = "ALGO", value_hint = ValueHint::FilePath)]
-    #[arg(help = format!("{ALGO_HELP}.\nSeveral are compared"))]
+    #[arg(help = format!("{ALGO_HELP}.\nSeveral are compared, and a collective's name stands for all its built-ins and a synthesised plan"))]
     algos: Vec<String>,
     #[arg(long, value_name = "NAME|FILE", value_hint = ValueHint::FilePath, help = topology_help())]
     topology: String,
@@ -52,21 +55,17 @@ pub(crate) struct Arguments {
     overrides: Overrides,
 }
 
-/// A plan, and a way to run it.
-struct Candidate {
-    /// As it was typed, with the lowering if there are several.
-    name: String,
-    plan: Plan,
-    lowering: Lowering,
-}
-
 pub(crate) fn simulate(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
     let machine = Machine::load(&arguments.topology)?;
-    let (sizes, candidates) = (arguments.sizes()?, arguments.candidates(&machine)?);
+    let Arguments { algos, lowering, overrides, .. } = arguments;
+    let sizes = arguments.sizes()?;
+    let largest = sizes.iter().copied().max().unwrap_or(0);
+    let candidates = candidates::find(algos, (lowering, overrides), &machine, largest)?;
     let is_table = !arguments.json && sizes.len() * candidates.len() > 1;
     let mut comparison = Comparison::new(&candidates, &machine);
     for bytes in sizes {
         for candidate in &candidates {
+            let candidate = &candidate.launched(&machine, bytes, overrides)?;
             let simulation = machine
                 .simulate(&candidate.plan, candidate.lowering, bytes)
                 .map_err(|failure| failure.about(&candidate.name))?;
@@ -95,37 +94,17 @@ pub(crate) fn json(
     bytes: usize,
 ) -> Result<String, Failure> {
     let simulation = Machine::load(topology)?.simulate(plan, lowering, bytes)?;
-    let candidate = Candidate { name: plan.name().to_owned(), plan: plan.clone(), lowering };
+    let candidate = Candidate {
+        name: plan.name().to_owned(),
+        plan: plan.clone(),
+        lowering,
+        is_built_in: false,
+    };
     Ok(report::json(&candidate, bytes, &simulation).to_string())
 }
 
 impl Arguments {
     fn sizes(&self) -> Result<Vec<usize>, Failure> {
         self.bytes.map_or_else(|| self.sizes.all(), |bytes| Ok(vec![bytes]))
-    }
-
-    fn candidates(&self, machine: &Machine) -> Result<Vec<Candidate>, Failure> {
-        let mut candidates = Vec::<Candidate>::new();
-        for algo in &self.algos {
-            let plan = self.overrides.load(algo)?;
-            let job = |plan: &Plan| (plan.collective(), plan.ranks());
-            if let Some(first) = candidates.first().filter(|first| job(&first.plan) != job(&plan)) {
-                let message = format!(
-                    "only plans for the same collective and ranks can be compared, not these:\n{}\n{plan}",
-                    first.plan
-                );
-                return Err(Failure::unusable(message));
-            }
-            machine.note_other_nodes(&plan);
-            candidates.extend(self.lowering.iter().map(|&lowering| {
-                let name = if self.lowering.len() > 1 {
-                    format!("{algo}/{lowering}")
-                } else {
-                    algo.clone()
-                };
-                Candidate { name, plan: plan.clone(), lowering }
-            }));
-        }
-        Ok(candidates)
     }
 }

@@ -23,12 +23,12 @@ use super::order::Submission;
 use super::rank_stream::RankStream;
 use super::site::{Post, Site, Work};
 use super::transfers::Transfers;
-use super::{Cuda, lock};
+use super::{Cuda, detect, lock};
 use crate::backend::{Algorithms, Engine, Executor, Lent};
 use crate::call::{Call, Transfer};
 use crate::candidate::{Candidate, Facts};
 use crate::job::{Job, Member, Operation, Refusals, Signature};
-use crate::policy::{self, Gpus, Machine};
+use crate::policy::{self, Gpus, KnownTopology, Machine};
 
 /// How long kernels get to notice a failure, before their memory is left to them for good.
 const GRACE: Duration = Duration::from_secs(2);
@@ -39,6 +39,7 @@ pub(crate) struct CudaExecutor {
     /// Its place in the site's grid.
     pub(super) z: usize,
     pub(super) gpus: Gpus,
+    topology: Option<Arc<KnownTopology>>,
     /// Where its calls go.
     pub(super) place: RankStream,
     /// Where the raw call that is being queued goes instead, and whether its context is current.
@@ -232,8 +233,13 @@ impl Executor<Cuda> for CudaExecutor {
             enrolled: VecDeque::new(),
             queue: Queue::default(),
             side,
+            topology: None,
             _collector: quiet::Collector,
         };
+        detect::prefer_near_rails(member, &this.site.gpu);
+        if !this.gpus.is_one_grid {
+            this.topology = detect::topology(member, &this.site.gpu)?;
+        }
         this.gpus.sound = self_check::run(&mut this, member)?;
         lock(&this.site.state).gpus = this.gpus;
         Ok(this)
@@ -241,6 +247,10 @@ impl Executor<Cuda> for CudaExecutor {
 
     fn machine(&self) -> Machine {
         Machine::Cuda(self.gpus)
+    }
+
+    fn topology(&self) -> Option<Arc<KnownTopology>> {
+        self.topology.clone()
     }
 
     fn queue_collective(

@@ -1,6 +1,7 @@
 //! Makes a choice that leaves no trace, and gives the reasons for it.
 
 use ringsmith_compiler::Error;
+use ringsmith_topology::SYNTHESISED;
 
 use super::Chooser;
 use crate::candidate::{Candidate, ChosenBy};
@@ -51,8 +52,14 @@ impl<B: Backend> Chooser<B> {
             let name = &self.description(entry).name;
             (name.clone(), reason(entry, name))
         });
-        let missing = passed_over.iter().filter(|it| self.named(&it.algorithm, request).is_none());
+        let is_missing =
+            |name: &str| self.named(name, request).is_none() && !name.ends_with(SYNTHESISED);
+        let missing = passed_over.iter().filter(|it| is_missing(&it.algorithm));
         let why = "the tuning table has it, but this release has no such built-in";
+        let synthesised = chosen.filter(|it| it.entry.is_none());
+        let known = known.chain(
+            synthesised.map(|it| (self.name_of(it).to_owned(), format!("chosen {}", words(it.by)))),
+        );
         known.chain(missing.map(|row| (row.algorithm.clone(), why.to_owned()))).collect()
     }
 
@@ -76,6 +83,7 @@ pub(super) fn words(by: ChosenBy) -> &'static str {
         ChosenBy::FallbackSelector => "by the fallback selector",
         ChosenBy::Table => "by the tuning table",
         ChosenBy::LastRegistered => "as the last registered that fits",
+        ChosenBy::Topology => "for the topology",
         ChosenBy::Model => "by the cost model",
         ChosenBy::Rule => "as the built-in for this size",
     }

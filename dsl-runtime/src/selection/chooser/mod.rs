@@ -8,6 +8,7 @@ mod order;
 mod reporting;
 #[cfg(test)]
 mod tests;
+mod topology;
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::call::Call;
 use crate::candidate::{Candidate, Facts, Launch};
 use crate::job::Member;
 use crate::native::{NativeCall, Peers};
-use crate::policy::{self, Machine, cuda};
+use crate::policy::{self, KnownTopology, Machine, cuda};
 use crate::{Backend, Request};
 use cache::{Cache, Prepared, Variant};
 use reporting::KindOfCall;
@@ -30,6 +31,9 @@ pub(crate) struct Chooser<B: Backend> {
     machine: Machine,
     ranks_per_node: usize,
     table: Option<TuningTable>,
+    topology: Option<Arc<KnownTopology>>,
+    /// That of the environment, which may suit a split even if it does not suit this communicator.
+    pub(crate) given_topology: Option<Arc<KnownTopology>>,
     cache: Cache<B>,
     /// They are in every collection that it is given.
     environment: Option<Arc<EnvironmentPlans>>,
@@ -39,8 +43,18 @@ pub(crate) struct Chooser<B: Backend> {
 impl<B: Backend> Chooser<B> {
     pub(crate) fn new(machine: Machine, ranks_per_node: usize) -> Self {
         let (collection, cache) = (Collection::new(), Cache::new());
-        let (table, environment, reported) = Default::default();
-        Self { collection, machine, ranks_per_node, table, cache, environment, reported }
+        let (table, topology, given_topology, environment, reported) = Default::default();
+        Self {
+            collection,
+            machine,
+            ranks_per_node,
+            table,
+            topology,
+            given_topology,
+            cache,
+            environment,
+            reported,
+        }
     }
 
     pub(crate) fn collection(&self) -> &Collection<B> {

@@ -1,6 +1,7 @@
 //! The sources of candidates, in the order in which they are asked.
 
 use ringsmith_compiler::{Error, ErrorKind, Lowering, Plan};
+use ringsmith_topology::SYNTHESISED;
 use smallvec::SmallVec;
 
 use super::Chooser;
@@ -10,11 +11,11 @@ use crate::selection::collection::Selector;
 use crate::{Backend, Request};
 
 /// A source's best candidate for a request, if it has any.
-type Offer = Result<Option<Candidate>, Error>;
+pub(super) type Offer = Result<Option<Candidate>, Error>;
 type Source<B> = fn(&mut Chooser<B>, &Request<'_>) -> Offer;
 
 impl<B: Backend> Chooser<B> {
-    const SOURCES: [(ChosenBy, Source<B>); 7] = [
+    const SOURCES: [(ChosenBy, Source<B>); 8] = [
         (ChosenBy::Caller, |it, request| it.first_built(request, |it| it.asked_for(request))),
         (ChosenBy::Selector, |it, request| {
             it.first_built(request, |it| it.answer_of(it.collection.primary.as_ref(), request))
@@ -26,6 +27,7 @@ impl<B: Backend> Chooser<B> {
         (ChosenBy::LastRegistered, |it, request| {
             it.first_built(request, |it| Ok(it.last_registered(request)))
         }),
+        (ChosenBy::Topology, Self::by_topology),
         (ChosenBy::Model, Self::by_model),
         (ChosenBy::Rule, Self::by_rule),
     ];
@@ -95,7 +97,12 @@ impl<B: Backend> Chooser<B> {
         for row in table.candidates_for(request) {
             let algorithm = &row.algorithm;
             let Some(entry) = self.named(algorithm, request) else {
-                if table.missing_built_ins().any(|name| name == algorithm) {
+                let is_synthesised =
+                    algorithm.strip_suffix(SYNTHESISED) == Some(request.collective.name());
+                if is_synthesised && let Some(candidate) = self.synthesised(request)? {
+                    return Ok(Some(candidate));
+                }
+                if is_synthesised || table.missing_built_ins().any(|name| name == algorithm) {
                     continue;
                 }
                 return Err(Error::invalid(format!(
@@ -119,8 +126,12 @@ impl<B: Backend> Chooser<B> {
         })
     }
 
+    /// What runs if nothing is known of the topology.
+    pub(super) fn usual(&mut self, request: &Request<'_>) -> Offer {
+        self.by_model(request)?.map_or_else(|| self.by_rule(request), |it| Ok(Some(it)))
+    }
+
     fn by_model(&mut self, request: &Request<'_>) -> Offer {
-        // A job does not know how its GPUs are linked.
         let Machine::Host { .. } = self.machine else { return Ok(None) };
         let class = Class::of(self.machine, request);
         let ranking = policy::ranking(self.machine, request.ranks, class);
@@ -164,7 +175,7 @@ impl<B: Backend> Chooser<B> {
     }
 
     /// The candidate, if the request can be served in just this way.
-    fn if_it_runs(
+    pub(super) fn if_it_runs(
         &mut self,
         entry: usize,
         lowering: Lowering,

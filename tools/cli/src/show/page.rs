@@ -68,6 +68,7 @@ pub(super) fn write(
     graph: &Graph<'_>,
     times: &Times,
     sources: &Sources,
+    machine: &str,
 ) -> String {
     let link = |((Rank(from), Rank(to)), traffic)| Link { from, to, traffic };
     let data = Data {
@@ -85,6 +86,7 @@ pub(super) fn write(
         style = include_str!("assets/page.css"),
         // Only `<` can end a script element, and in JSON it only occurs within strings.
         data = data.replace('<', "\\u003c"),
+        machine = machine,
         script = SCRIPT,
     )
 }

@@ -9,13 +9,13 @@ use super::graph::{Graph, Times};
 use crate::failure::Failure;
 use crate::machine::Machine;
 
-/// When each step runs for the first tile of a call of `bytes`.
+/// When each step runs for the first tile of a call of `bytes`, and the section that draws the links.
 pub(super) fn times(
     graph: &Graph<'_>,
     plan: &Plan,
     machine: &Machine,
     bytes: usize,
-) -> Result<Times, Failure> {
+) -> Result<(Times, String), Failure> {
     if bytes == 0 {
         return Err(Failure::unusable("a call of 0 bytes has no steps to time"));
     }
@@ -41,5 +41,5 @@ pub(super) fn times(
     facts
         .extend((simulation.tiles() > 1).then(|| format!("first of {} tiles", simulation.tiles())));
     let critical = simulation.critical_path(true).spans.iter().filter_map(id).collect();
-    Ok(Times { unit: "µs", spans, critical, facts })
+    Ok((Times { unit: "µs", spans, critical, facts }, super::machine::section(&simulation)))
 }

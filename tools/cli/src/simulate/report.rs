@@ -15,7 +15,7 @@ const STEPS_LISTED: usize = 8;
 pub(super) fn json(candidate: &Candidate, bytes: usize, simulation: &Simulation) -> Value {
     let (plan, bounds, path) =
         (&candidate.plan, simulation.bounds, simulation.critical_path(false));
-    let link = |LinkUse { link, bytes, busy_us }| json!({"name": link.to_string(), "bytes": bytes as u64, "busy_us": busy_us});
+    let link = |LinkUse { name, bytes, busy_us, .. }| json!({"name": name, "bytes": bytes as u64, "busy_us": busy_us});
     json!({
         "algorithm": plan.name(),
         "lowering": candidate.lowering.name(),
@@ -59,11 +59,11 @@ pub(super) fn write(
         }
         writeln!(out)?;
     }
-    if let Some(LinkUse { link, bytes, busy_us }) = simulation.busiest_link() {
+    if let Some(LinkUse { name, bytes, busy_us, .. }) = simulation.busiest_link() {
         let share = 100.0 * busy_us / time_us;
         writeln!(
             out,
-            "Busiest link     {busy_us:12.2} µs   {link}: {bytes} bytes, {share:.0}% of the time"
+            "Busiest link     {busy_us:12.2} µs   {name}: {bytes} bytes, {share:.0}% of the time"
         )?;
     }
     let (tiles, run) = (simulation.tiles(), simulation.tiles_run());
