@@ -122,6 +122,8 @@ mod manual {
     struct Running;
     #[doc = include_str!("../docs/selection.md")]
     struct Selection;
+    #[doc = include_str!("../docs/synthesis.md")]
+    struct Synthesis;
     #[doc = include_str!("../docs/tuning.md")]
     struct Tuning;
     #[doc = include_str!("../docs/tutorial.md")]

@@ -16,6 +16,8 @@ mod python;
 mod sass;
 mod shell;
 mod simulator;
+mod slow_link;
+mod synthesis;
 mod tuner;
 
 use std::path::PathBuf;
@@ -78,6 +80,10 @@ enum Task {
     BenchCold,
     /// Measure the simulator's error on the host backend
     BenchSimulator(simulator::Arguments),
+    /// Time synthesis, and compare its plans with the bound and the built-ins
+    BenchSynthesis(synthesis::Arguments),
+    /// Time synthesised plans beside the built-ins, on capped links of which one is slow; needs root
+    BenchSlowLink,
     /// Time the NCCL tuner plugin's `getCollInfo`
     BenchTuner {
         /// A build of NVIDIA's example tuner plugin, to time beside it
@@ -107,6 +113,8 @@ fn main() -> Result<()> {
             compile_time::beside_mscclang(&checkout, &python)
         }
         Task::BenchSimulator(arguments) => simulator::run(&arguments),
+        Task::BenchSynthesis(arguments) => synthesis::compare(&arguments),
+        Task::BenchSlowLink => slow_link::compare(),
         Task::BenchMacro => compile_time::inside_the_macro(),
         Task::BenchTuner { peer } => tuner::time(peer.as_deref()),
         Task::Python(arguments) => python::test(&arguments),

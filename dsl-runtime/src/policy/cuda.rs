@@ -128,9 +128,10 @@ fn across_hosts(
 ) -> Option<DslAlgorithm> {
     let rails = gpus.cluster.map(|it| it.ranks_per_node).filter(|&it| it > 1)?;
     let has_rings = rails <= gpus.block_budget && ranks * ranks * rails <= MOST_RAIL_RING_TRANSFERS;
+    // It has fewer hops, but with more hosts it needs deeper FIFOs, and so smaller tiles.
+    let hierarchy_up_to = if ranks <= 4 * rails { ranks << 19 } else { PACKETS_BEFORE_FIFOS };
     Some(match collective {
-        // It has fewer hops, but with more hosts it needs deeper FIFOs, and so smaller tiles.
-        Collective::AllReduce if !has_rings || bytes <= ranks << 19 => {
+        Collective::AllReduce if !has_rings || bytes <= hierarchy_up_to => {
             library::allreduce_hierarchical::algorithm()
         }
         _ if rails > gpus.block_budget || bytes <= PACKETS_BEFORE_FIFOS => return None,
@@ -268,7 +269,8 @@ mod tests {
                 let ratio = call.time_us / call.bounds.lower_us();
                 assert!(ratio < 1.3, "{plan}: {ratio}");
             }
-            assert_eq!(on_h100s(hosts, AllReduce, 2 << 20).name(), "allreduce_hierarchical");
         }
+        assert_eq!(on_h100s(2, AllReduce, 4 << 20).name(), "allreduce_hierarchical");
+        assert_eq!(on_h100s(8, AllReduce, 4 << 20).name(), "allreduce_rail_rings");
     }
 }

@@ -143,7 +143,7 @@ fn ranks_queue_for_their_rail_and_their_uplink() {
         assert_follows(&exchange, &cluster, &SIZES, |s| A + 16.0 / f64::from(rails) * s / 8.0 / B);
         let simulation = through_fifos(&exchange, 8 * MIB, &cluster);
         let busiest = simulation.busiest_link().unwrap();
-        assert!(busiest.link.to_string().starts_with("rail 0"), "{busiest:?}");
+        assert!(busiest.name.starts_with("rail 0"), "{busiest:?}");
         assert_within(1e-6, busiest.bytes, (16 / rails * MIB as u32).into(), rails);
         assert_within(1e-6, simulation.bounds.bandwidth_us, busiest.busy_us, rails);
     }

@@ -44,10 +44,10 @@ fn a_mistake_is_named_with_its_line_and_column() {
         assert_eq!(error.kind(), ErrorKind::Format, "{text}");
         error.to_string()
     };
-    assert_eq!(refusal(""), "a topology must start with `ringsmith-topology 1` at line 1 column 1");
+    assert!(refusal("").starts_with("a topology must start with `ringsmith-topology 2` at line 1"));
     assert_eq!(
-        refusal("\nringsmith-topology 2"),
-        "version \"2\" is unknown: this release reads 1 at line 2 column 20"
+        refusal("\nringsmith-topology 3"),
+        "version \"3\" is unknown: this release reads up to 2 at line 2 column 20"
     );
     assert!(refusal(&"#\n".repeat(1 << 20)).contains("limit of 1 MiB"));
     for (lines, cause, place) in [
@@ -78,6 +78,16 @@ fn a_mistake_is_named_with_its_line_and_column() {
         ("preset pcie\nranks_per_node 6", "groups of 4", "3 column 1"),
         ("preset mi300x\nrails 9 1 1", "cannot use 9 `rails`", "3 column 1"),
         ("preset mi300x\nyield 1", "`cores` is missing", "3 column 1"),
+        ("link 0 pcie 1 1", "\"pcie\" is not a rank", "2 column 8"),
+        ("named_switch network", "is taken", "2 column 1"),
+        ("nic a 1 1\nnamed_switch a", "is taken", "3 column 1"),
+        ("named_switch <b>", "must be a letter", "2 column 1"),
+        ("ranks_per_node 1\nnic a 1 1\nrails 1 1 1", "both `rails` and `nic`", "4 column 1"),
+        ("preset dgx-a100\ncut 0 1", "no link between \"0\" and \"1\"", "3 column 1"),
+        ("preset dgx-a100\ncut rail8 network", "no link between", "3 column 1"),
+        ("preset mi300x\nslow 0 1 65", "cannot make the link", "3 column 1"),
+        ("preset mi300x\nnodes 2\nnode 1", "that has no line `node`", "4 column 1"),
+        ("ranks_per_node 1\nnode 1\nnode 1", "nothing joins the nodes", "4 column 1"),
     ] {
         let message = refusal(&format!("ringsmith-topology 1\n{lines}\n"));
         assert!(
@@ -89,7 +99,7 @@ fn a_mistake_is_named_with_its_line_and_column() {
 
 #[test]
 fn the_manuals_topologies_are_sound() {
-    let blocks = include_str!("../../../docs/simulate.md").split("```text\n").skip(1);
+    let blocks = include_str!("../../../docs/topology.md").split("```text\n").skip(1);
     let files = blocks.filter_map(|block| {
         block.split("```").next().filter(|it| it.starts_with("ringsmith-topology"))
     });

@@ -3,6 +3,7 @@
 mod closed_forms;
 mod extremes;
 mod files;
+mod graphs;
 mod machines;
 mod properties;
 

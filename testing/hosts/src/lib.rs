@@ -1,15 +1,18 @@
-//! Two hosts on one machine: network namespaces, joined by a virtual cable for each rail.
+//! Hosts on one machine: network namespaces, joined by virtual cables.
 //!
-//! They reach nothing but each other. They have no names, and are kept only by processes that end
-//! with this one, so nothing is left behind.
+//! They reach nothing but each other, and nothing is left behind.
+
+mod host;
+mod mesh;
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use host::Host;
+pub use mesh::Mesh;
 use tempfile::TempDir;
 
 /// Whether the system has libfabric, which ranks on different hosts need.
@@ -20,30 +23,9 @@ pub fn has_libfabric() -> bool {
 
 /// Hosts 0 and 1. Their rails are the interfaces `rail0`, `rail1` and so on.
 pub struct Hosts {
-    holders: [Holder; 2],
+    hosts: [Host; 2],
     /// Has the agent by which `mpirun` gets to the other host.
     folder: TempDir,
-}
-
-/// A `cat` in the host's namespaces, which ends when its input does.
-struct Holder(Child);
-
-impl Holder {
-    fn start() -> Result<Self> {
-        let mut command = Command::new("unshare");
-        command.args(["--net", "--uts", "sh", "-c", "echo && exec cat"]);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut holder = Self(command.spawn().context("cannot start unshare")?);
-        let ready = holder.0.stdout.take().context("it has no output")?.read_exact(&mut [0]);
-        ready.context("only root can make a network namespace").map(|()| holder)
-    }
-}
-
-impl Drop for Holder {
-    fn drop(&mut self) {
-        // This closes its input first.
-        let _ = self.0.wait();
-    }
 }
 
 impl Hosts {
@@ -54,8 +36,8 @@ impl Hosts {
 
     /// It needs root, iproute2 and util-linux.
     pub fn new(rails: usize) -> Result<Self> {
-        let hosts = Self { holders: [Holder::start()?, Holder::start()?], folder: TempDir::new()? };
-        let other = hosts.holders[1].0.id();
+        let hosts = Self { hosts: [Host::start(0)?, Host::start(1)?], folder: TempDir::new()? };
+        let other = hosts.hosts[1].pid();
         for rail in 0..rails {
             hosts.run(
                 0,
@@ -63,21 +45,18 @@ impl Hosts {
             )?;
         }
         let mut agent = "#!/bin/sh\ncase $1 in\n".to_owned();
-        for (host, Holder(holder)) in hosts.holders.iter().enumerate() {
-            hosts.run(host, &format!("hostname host{host} && ip link set lo up"))?;
+        for (host, holder) in hosts.hosts.iter().enumerate() {
             for rail in 0..rails {
                 let add = format!("ip address add {}/24 dev rail{rail}", Self::address(host, rail));
                 hosts.run(host, &format!("{add} && ip link set rail{rail} up"))?;
             }
-            agent += &format!("{}) holder={} ;;\n", Self::address(host, 0), holder.id());
+            agent += &format!("{}) holder={} ;;\n", Self::address(host, 0), holder.pid());
         }
         agent += "esac\nshift\nexec nsenter --target $holder --net --uts sh -c \"$*\"\n";
         let path = hosts.folder.path().join("agent");
         fs::write(&path, agent)?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o700))?;
-        // The kernel can take a second to see that a new cable is plugged in.
-        let wait = "for _ in $(seq 500); do ip link | grep -q 'rail.*state [DL]' || exit 0; sleep 0.01; done; exit 1";
-        (0..2).try_for_each(|host| hosts.run(host, wait)).map(|()| hosts)
+        hosts.hosts.iter().try_for_each(Host::wait_for_cables).map(|()| hosts)
     }
 
     /// The IP address of a host on a rail.
@@ -87,23 +66,17 @@ impl Hosts {
 
     /// A command that runs `program` on `host`, as the process that it spawns.
     pub fn command(&self, host: usize, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new("nsenter");
-        command
-            .args(["--target", &self.holders[host].0.id().to_string(), "--net", "--uts"])
-            .arg(program);
-        command
+        self.hosts[host].command(program)
     }
 
     /// Runs a line of shell on `host`.
     pub fn run(&self, host: usize, line: &str) -> Result<()> {
-        let output = self.command(host, "sh").args(["-c", line]).output()?;
-        ensure!(output.status.success(), "`{line}`: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(())
+        self.hosts[host].run(line)
     }
 
     /// The bytes that `host` has sent on `rail`.
     pub fn bytes_sent(&self, host: usize, rail: usize) -> Result<u64> {
-        let table = fs::read_to_string(format!("/proc/{}/net/dev", self.holders[host].0.id()))?;
+        let table = fs::read_to_string(format!("/proc/{}/net/dev", self.hosts[host].pid()))?;
         let row = table.split_once(&format!("rail{rail}:")).context("there is no such rail")?.1;
         Ok(row.split_whitespace().nth(8).context("its row is short")?.parse()?)
     }

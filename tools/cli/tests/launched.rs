@@ -29,6 +29,9 @@ fn main() {
         test("cuda_on_the_ptx_executor", cuda_on_the_executor),
         test("a_tuned_table_is_what_ranks_run_and_all_must_have_it", tuning),
         test("the_environments_plans_run_or_are_reported_and_all_must_have_them", plans),
+        test("the_environments_topology_is_followed_and_all_must_have_it", topology),
+        test("gpus_on_the_executor_find_their_links_from_a_stand_in_for_nvml", detection)
+            .with_ignored_flag(is_missing("cc")),
         test("tune_on_threads_takes_more_candidates_and_keeps_a_file", tuning_on_threads),
         test("tune_keeps_rank_order_unless_it_may_give_it_up", tuning_in_rank_order),
         test("tune_on_the_ptx_executor", tuning_on_the_executor),
@@ -251,6 +254,67 @@ fn plans() {
     ] {
         job([&mine, other]).iter().for_each(|output| assert_refused(output, words));
     }
+}
+
+fn topology() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, faults: &str| {
+        let text = format!("ringsmith-topology 2\nranks_per_node 3\nmesh 1 1\n{faults}");
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name).display().to_string()
+    };
+    let (slow, sound) = (file("slow", "slow 0 1 0.01"), file("sound", ""));
+    let (bench, step) = ("bench allgather --json -b 3M -e 3M -n 1", std::cell::Cell::new(0));
+    let job = |files: [&str; 3]| {
+        let (id, step) = (std::process::id(), step.replace(step.get() + 1));
+        let job = format!("SLURM_NTASKS=3 SLURM_JOB_ID=topology-{id} SLURM_STEP_ID={step}");
+        let variables =
+            |rank| format!("SLURM_PROCID={rank} {job} RINGSMITH_TOPOLOGY={}", files[rank]);
+        finish((0..3).map(|rank| start(bench, &variables(rank))))
+    };
+    let on_threads = |ranks| {
+        finish([start(&format!("{bench} --ranks {ranks}"), &format!("RINGSMITH_TOPOLOGY={slow}"))])
+    };
+    for (outputs, is_synthesised) in
+        [(job([&slow; 3].map(String::as_str)), true), (on_threads(3), true), (on_threads(2), false)]
+    {
+        let row: Value = serde_json::from_str(&printed(&outputs[0])).unwrap();
+        assert_eq!(
+            (row["algorithm"] == "allgather_synthesised", &row["wrong"]),
+            (is_synthesised, &0.into())
+        );
+    }
+    for (other, words) in [
+        (sound.as_str(), "ranks disagree on RINGSMITH_TOPOLOGY"),
+        ("", "none on rank 2"),
+        ("dgx-h200", "it is no preset, and cannot be read"),
+        (&file("wrong", "cut 0 3"), "no link between"),
+    ] {
+        job([&slow, &slow, other]).iter().for_each(|output| assert_refused(output, words));
+    }
+}
+
+fn detection() {
+    let folder = tempfile::tempdir().unwrap();
+    let driver = executor_in(folder.path()).replace("DEVICES=2", "DEVICES=4");
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/nvml.c"), "-o"]);
+    assert!(compiler.arg(folder.path().join("libnvidia-ml.so.1")).status().unwrap().success());
+
+    let file = printed(&finish([start("topology", &driver)])[0]);
+    let links = file.lines().filter(|line| line.starts_with("link ") && line.ends_with(" 1"));
+    assert_eq!(
+        Vec::from_iter(links),
+        ["link 0 3 50 1", "link 1 2 50 1", "link 2 3 50 1"],
+        "{file}"
+    );
+
+    // Every built-in would send from rank 0 to rank 1, which is over PCIe.
+    let job = format!("SLURM_NTASKS=4 SLURM_JOB_ID=nvml-{} {driver}", std::process::id());
+    let bench = "bench allgather --backend cuda --json -b 5M -e 5M -n 1";
+    let rank = |rank| start(bench, &format!("SLURM_PROCID={rank} SLURM_LOCALID={rank} {job}"));
+    let row: Value = serde_json::from_str(&printed(&finish((0..4).map(rank))[0])).unwrap();
+    assert_eq!((&row["algorithm"], &row["wrong"]), (&"allgather_synthesised".into(), &0.into()));
 }
 
 fn tuning_on_threads() {

@@ -372,3 +372,39 @@ fn a_built_in_that_has_no_form_as_packets_gives_way_to_one_whose_fifos_fit() {
         assert!(lowering != Lowering::Fifo || blocks <= 4, "{ranks} ranks: {blocks} blocks");
     }
 }
+
+impl Rank {
+    fn linked_as(mut self, settings: &str) -> Self {
+        let text = format!("ringsmith-topology 2\nranks_per_node 4\n{settings}");
+        self.0.set_topology(Some(KnownTopology::parse(&text).unwrap()));
+        self
+    }
+}
+
+#[test]
+fn a_topology_changes_the_choice_only_where_the_usual_one_is_far_from_the_bound() {
+    let none = Options::new();
+    let on = |settings| Rank::on(Gpus::linked(132)).linked_as(settings);
+    for bytes in [8, 1 << 20, LARGE] {
+        let call = call(bytes, false, &none);
+        assert_eq!(on("switch 450 1").runs(&call), Rank::on(Gpus::linked(132)).runs(&call));
+    }
+    for settings in ["mesh 50 1\nslow 0 1 2", "mesh 50 1\ncut 0 1\ncut 1 2"] {
+        let (mut rank, large) = (on(settings), call(LARGE, false, &none));
+        assert_eq!(rank.runs(&large), "allreduce_synthesised fifo");
+        assert_eq!(rank.choose(&large).unwrap().by, crate::candidate::ChosenBy::Topology);
+        let mut rank = rank.with(ring(false));
+        assert_eq!(rank.runs(&large), "allreduce_ring fifo");
+    }
+}
+
+#[test]
+fn a_row_for_a_synthesised_plan_needs_a_topology() {
+    let (row, large) = (
+        "allreduce ordinary out-of-place 0 1073741824 allreduce_synthesised fifo",
+        call(LARGE, false, &Options::new()),
+    );
+    let mut rank = Rank::on(gpus()).linked_as("switch 450 1").with_rows(row);
+    assert_eq!(rank.runs(&large), "allreduce_synthesised fifo");
+    assert_eq!(Rank::on(gpus()).with_rows(row).runs(&large), Rank::on(gpus()).runs(&large));
+}
