@@ -169,7 +169,7 @@ impl Engine<'_> {
         self.schedule(ready_us, Event::Ready(id));
     }
 
-    /// Starts a lane's next piece, and returns when it ends.
+    /// Starts a lane's next piece, and returns when it has done with its core. A network carries it on by itself.
     fn start(&mut self, lane: LaneId, now: f64) -> f64 {
         let (work, cursor) = (self.work, &mut self.cursors[lane.0 as usize]);
         let Moment { tile, piece: id } = cursor.next;
@@ -177,12 +177,16 @@ impl Engine<'_> {
         let (last_start, copying) =
             (cursor.last_ready_us.max(now), f64::from(piece.us_per_byte) * bytes);
         let (mut moved, mut last_moved) = (now + copying, last_start + copying);
+        let mut copied = moved;
         for load in work.loads(piece) {
             let busy = work.us_per_byte(load) * bytes;
             let free = &mut self.links_free_us[load.link.index()];
             let turn = free.max(now);
             *free = turn + busy * work.copies;
             moved = moved.max(turn + busy);
+            if work.links[load.link.index()].0.is_memory() {
+                copied = copied.max(turn + busy);
+            }
             last_moved = last_moved.max(*free).max(last_start + busy);
         }
         let [end_us, last_end_us] = [moved, last_moved].map(|it| it + f64::from(piece.overhead_us));
@@ -198,6 +202,6 @@ impl Engine<'_> {
             self.prepare(other);
         }
         self.prepare(lane);
-        end_us
+        copied + f64::from(piece.overhead_us)
     }
 }

@@ -87,7 +87,7 @@ fn a_mistake_is_named_with_its_line_and_column() {
         ("preset dgx-a100\ncut rail8 network", "no link between", "3 column 1"),
         ("preset mi300x\nslow 0 1 65", "cannot make the link", "3 column 1"),
         ("preset mi300x\nnodes 2\nnode 1", "that has no line `node`", "4 column 1"),
-        ("ranks_per_node 1\nnode 1\nnode 1", "nothing joins the nodes", "4 column 1"),
+        ("ranks_per_node 1\nnode 2", "nothing joins the nodes", "3 column 1"),
     ] {
         let message = refusal(&format!("ringsmith-topology 1\n{lines}\n"));
         assert!(

@@ -21,8 +21,8 @@ fn copy(machine: &Topology, from: usize, to: usize) -> Result<(f64, Vec<String>)
         p.input(from, 0).copy_to(p.output(to, 0));
     })?;
     let call = simulate(&plan, Lowering::Fifo, BYTES, machine)?;
-    let mut links = Vec::from_iter(call.links().unwrap().iter().map(|link| link.name.clone()));
-    links.retain(|name| !name.ends_with("memory"));
+    let used = call.links().unwrap().into_iter().filter(|link| link.bytes > 0.0);
+    let mut links = Vec::from_iter(used.map(|link| link.name));
     links.sort();
     Ok((BYTES as f64 / call.time_us / 1e3, links))
 }
@@ -63,4 +63,12 @@ fn a_rank_takes_its_best_nic_and_another_if_that_is_dead() {
     let node = "ranks_per_node 1, nic near 25 1, nic far 25 1, link 0 near 32 1, link 0 far 6 1";
     assert_speed(&topology(node), 0, 1, 25.0);
     assert_speed(&topology(&format!("{node}, node 1, cut near network, node 1")), 1, 0, 6.0);
+}
+
+#[test]
+fn a_core_does_not_wait_for_its_links() {
+    let plan = ringsmith::algorithms::allgather_allpairs::compile(4).unwrap();
+    let machine = crate::topology("preset host, ranks_per_node 4, cores 2, mesh 0.01 1");
+    let call = simulate(&plan, Lowering::Fifo, 40_000_000, &machine).unwrap();
+    assert_within(0.01, call.time_us, 1e6, "a share on each link");
 }

@@ -309,12 +309,18 @@ fn detection() {
         "{file}"
     );
 
-    // Every built-in would send from rank 0 to rank 1, which is over PCIe.
+    // The usual ring would send all its data over PCIe, from rank 0 to rank 1.
     let job = format!("SLURM_NTASKS=4 SLURM_JOB_ID=nvml-{} {driver}", std::process::id());
     let bench = "bench allgather --backend cuda --json -b 5M -e 5M -n 1";
-    let rank = |rank| start(bench, &format!("SLURM_PROCID={rank} SLURM_LOCALID={rank} {job}"));
-    let row: Value = serde_json::from_str(&printed(&finish((0..4).map(rank))[0])).unwrap();
-    assert_eq!((&row["algorithm"], &row["wrong"]), (&"allgather_synthesised".into(), &0.into()));
+    let rank = |rank| {
+        start(bench, &format!("SLURM_PROCID={rank} SLURM_LOCALID={rank} RINGSMITH_LOG=info {job}"))
+    };
+    let output = finish((0..4).map(rank)).remove(0);
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        printed(&output).contains(r#""wrong":0"#) && log.contains("chosen for the topology"),
+        "{log}"
+    );
 }
 
 fn tuning_on_threads() {
