@@ -11,8 +11,8 @@ use crate::shell::{self, Profile};
 
 const HOSTS: usize = 4;
 /// Low enough that two cores keep all twelve directions full.
-const MEGABITS: f64 = 200.0;
-const SLOW_MEGABITS: f64 = 40.0;
+const MEGABITS: f64 = 100.0;
+const SLOW_MEGABITS: f64 = 20.0;
 const SIZE: &str = "8M";
 const ROUNDS: usize = 3;
 /// Only so many of the built-ins are timed, from the fastest on the simulator down.
