@@ -18,6 +18,8 @@ use crate::topology::Graph;
 const GOOD_TIME: f64 = 1.04;
 /// Past this, a large call gets other routings too.
 const POOR_TIME: f64 = 1.07;
+/// Past this, plans that take long to compile are tried too.
+const BAD_TIME: f64 = 1.3;
 /// Another plan must be so much faster to be worth more blocks or steps.
 const GAIN: f64 = 1.01;
 /// A schedule is timed for so many, each of which moves a GPU's tile at a time.
@@ -152,9 +154,9 @@ impl Search<'_> {
     fn try_repeated(&mut self, graph: &Graph, routing: &Routing) -> Result<(), Error> {
         for times in [1, 2, 4, 8] {
             let before_us = self.best_us();
-            if self.is_exhausted(routing)
-                || times > 1 && times * routing.transfers() > MAX_TRANSFERS / 4
-            {
+            let is_bad = before_us > BAD_TIME * routing.us_per_byte * self.share_bytes();
+            let most = if is_bad { MAX_TRANSFERS } else { MAX_TRANSFERS / 4 };
+            if self.is_exhausted(routing) || times > 1 && times * routing.transfers() > most {
                 break;
             }
             self.try_channels(graph, &routing.repeated(times), false)?;
