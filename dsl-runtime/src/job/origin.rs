@@ -10,7 +10,7 @@ pub(crate) enum Origin {
     /// Its ranks know only their invitations.
     Invitation,
     /// Its ranks are of one communicator, and on one host unless they have a network.
-    Split(Lineage, Option<NetworkSetup>),
+    Split(Lineage, Option<Box<NetworkSetup>>),
 }
 
 /// What a rank knows of a job that needs the network.

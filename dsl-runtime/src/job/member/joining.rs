@@ -55,7 +55,7 @@ impl Member {
         check_ranks(rank, ranks)?;
         let (lineage, start) = match origin {
             Origin::Invitation => (invitation.lineage()?, Start::Invitation),
-            Origin::Split(lineage, setup) => (lineage, Start::Known(setup)),
+            Origin::Split(lineage, setup) => (lineage, Start::Known(setup.map(|it| *it))),
         };
         // A split's failure becomes its parent's, which has its own numbers.
         let is_split = matches!(start, Start::Known(_));
@@ -178,6 +178,6 @@ impl Origin {
         let (addresses, fabric) =
             (members.iter().map(|&rank| all[rank]).collect(), remote.fabric.clone());
         let setup = |endpoints| NetworkSetup { id, locations, addresses, endpoints, fabric };
-        Ok(Self::Split(lineage, endpoints.map(setup)))
+        Ok(Self::Split(lineage, endpoints.map(setup).map(Box::new)))
     }
 }
