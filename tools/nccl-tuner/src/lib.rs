@@ -11,6 +11,7 @@
 
 mod abi;
 mod costs;
+mod forced;
 mod index;
 mod log;
 pub mod model;

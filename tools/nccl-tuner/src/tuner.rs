@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use crate::forced;
 use crate::index::{Call, Index};
 use crate::log::Log;
 use crate::model::{Curves, Estimate};
@@ -26,6 +27,8 @@ pub(crate) struct Tuner {
     rules: Index,
     /// By collective; empty unless the model was asked for.
     model: Vec<Curves>,
+    /// By collective, what the user has not ruled out; empty if the library says that itself.
+    allowed: Vec<Pairs>,
 }
 
 pub(crate) enum Answer<'a> {
@@ -58,7 +61,7 @@ impl Tuner {
         Self::configured(communicator, variable, log).unwrap_or_else(|faults| {
             faults.iter().for_each(|fault| log.warn(fault));
             log.warn("abstaining: every choice is left to the library");
-            Self { communicator, rules: Index::new(&[]), model: Vec::new() }
+            Self { communicator, rules: Index::new(&[]), model: Vec::new(), allowed: Vec::new() }
         })
     }
 
@@ -93,11 +96,17 @@ impl Tuner {
         ));
         let modelled = if use_model { Collective::ALL } else { &[] };
         let model = modelled.iter().map(|&collective| Curves::new(collective, ranks, nodes));
-        Ok(Self { communicator, rules, model: model.collect() })
+        let [algorithms, protocols] = [forced::ALGORITHMS, forced::PROTOCOLS]
+            .map(|name| setting(name).unwrap_or_default().to_string_lossy().into_owned());
+        let untold = if communicator.has_cost_table() { &[] } else { Collective::ALL };
+        let allowed = untold.iter().map(|&it| forced::allowed(it, &algorithms, &protocols));
+        Ok(Self { communicator, rules, model: model.collect(), allowed: allowed.collect() })
     }
 
     /// One of the pairs `offered`, or `None` to abstain.
     pub(crate) fn answer(&self, call: Call, offered: Pairs) -> Option<Answer<'_>> {
+        let allowed = self.allowed.get(call.collective as usize);
+        let offered = allowed.map_or(offered, |allowed| Pairs(offered.0 & allowed.0));
         if let Some(choice) = self.rules.find(call, offered) {
             return Some(Answer::Rule(choice));
         }
@@ -107,6 +116,10 @@ impl Tuner {
 }
 
 impl Communicator {
+    fn has_cost_table(self) -> bool {
+        self.version >= 3
+    }
+
     /// Whether its calls come with `regBuff`.
     pub(crate) fn tells_registration(self) -> bool {
         self.version >= 4
@@ -127,7 +140,7 @@ impl Communicator {
         if !self.tells_registration() {
             warn(|rule| rule.registered.is_some(), "has no regBuff: rules that set it are skipped");
         }
-        if self.version < 3 {
+        if !self.has_cost_table() {
             let is_ll128 = |rule: &Rule| rule.choice.pair.1 == Protocol::LL128;
             warn(is_ll128, "does not say whether ll128 is safe here: such rules force it");
         }

@@ -83,8 +83,8 @@ fn a_bad_rule_is_reported_with_its_line_and_cause() {
         ("allreduce,0,18446744073709551616,ring,ll,0,-1,-1", "in plain digits, or -1"),
         ("allreduce,10,9,ring,ll,0,-1,-1", "minbytes 10 is above maxbytes 9"),
         (
-            "allreduce,0,9,ring,ll,65,-1,-1",
-            "\"65\", but must be a whole number from 0 to 64, or -1",
+            "allreduce,0,9,ring,ll,129,-1,-1",
+            "\"129\", but must be a whole number from 0 to 128, or -1",
         ),
         ("allreduce,0,9,ring,ll,-2,-1,-1", "channels is \"-2\""),
         ("allreduce,0,9,ring,ll,0,0,-1", "nNodes is \"0\""),

@@ -1,4 +1,4 @@
-//! The five versions of NCCL's tuner interface.
+//! The six versions of NCCL's tuner interface.
 //!
 //! A failure here would fail the user's communicator or collective, so every function reports
 //! success, and abstains by changing nothing. Pointers arrive as references, which may be null:
@@ -36,6 +36,10 @@ static ncclTunerPlugin_v5: Plugin<InitV5, GetV4> =
 #[unsafe(no_mangle)]
 static ncclTunerPlugin_v6: PluginV6 =
     PluginV6 { v5: Plugin::new(init_v5::<6>, get_coll_info_v4, finalize), get_chunk_size: None };
+/// It differs only in the size of the constants, which are left alone.
+#[unsafe(no_mangle)]
+static ncclTunerPlugin_v7: PluginV6 =
+    PluginV6 { v5: Plugin::new(init_v5::<7>, get_coll_info_v4, finalize), get_chunk_size: None };
 
 /// Runs `body`, in which `None` abstains, and keeps a panic from reaching NCCL.
 fn succeed(body: impl FnOnce() -> Option<()>) -> Status {
@@ -88,8 +92,8 @@ fn call(function: c_int, bytes: usize, pipe_ops: c_int, registered: Option<bool>
     Some(Call { collective, bytes: bytes as u64, pipe_ops, registered })
 }
 
-fn set_channels(choice: Choice, channels: Out<c_int>) -> Option<()> {
-    channels?.write(choice.channels?.get().into());
+fn set_channels(choice: Choice, most: u8, channels: Out<c_int>) -> Option<()> {
+    channels?.write(choice.channels?.get().min(most).into());
     Some(())
 }
 
@@ -113,7 +117,7 @@ extern "C" fn get_coll_info_v2(
         let Pair(chosen_algorithm, chosen_protocol) = choice.pair;
         algorithm.write(chosen_algorithm as c_int);
         protocol.write(chosen_protocol as c_int);
-        set_channels(choice, channels)
+        set_channels(choice, u8::MAX, channels)
     })
 }
 
@@ -158,6 +162,7 @@ unsafe extern "C" fn get_coll_info_v4(
         let mut table = CostTable::new(unsafe { cells.as_mut() }?, protocols);
         let answer = tuner.answer(call, table.offered())?;
         table.write(&answer);
-        set_channels(answer.choice(), channels)
+        // These libraries keep the number in a signed byte.
+        set_channels(answer.choice(), i8::MAX as u8, channels)
     })
 }

@@ -34,8 +34,11 @@ const ALL_REDUCE: c_int = 4;
 fn tuner(rules: &str, model: &str) -> Tuner {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, rules).unwrap();
-    let variable =
-        |name: &str| Some(if name.ends_with("MODEL") { model.into() } else { file.path().into() });
+    let variable = |name: &str| match name {
+        "RINGSMITH_TUNER_MODEL" => Some(model.into()),
+        "RINGSMITH_TUNER_CONFIG" => Some(file.path().into()),
+        _ => None,
+    };
     // SAFETY: there is no logger.
     let log = unsafe { Log::new(None) };
     Tuner::new(Communicator { version: 6, ranks: 16, nodes: 2 }, variable, log)

@@ -21,7 +21,8 @@ const COLUMNS: [&[&str]; 10] = [
 ];
 const REQUIRED_COLUMNS: usize = 8;
 /// NCCL's most. It keeps the number in a signed byte.
-const MAX_CHANNELS: u64 = 64;
+/// RCCL has so many, and NCCL half.
+const MAX_CHANNELS: u64 = 128;
 const MAX_COUNT: u64 = i32::MAX as u64;
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_FAULTS: usize = 10;

@@ -163,7 +163,7 @@ int main(int argc, char **argv) {
   snprintf(symbol, sizeof symbol, "ncclTunerPlugin_v%d", version);
   plugin = dlsym(library, symbol);
   REQUIRE(plugin && !strcmp(PLUGIN(2)->name, "Ringsmith"));
-  REQUIRE(version != 6 || !PLUGIN(6)->getChunkSize);
+  REQUIRE(version < 6 || !PLUGIN(6)->getChunkSize);
 
   REQUIRE(!pthread_barrier_init(&together, NULL, (unsigned)communicator_count));
   for (int at = 0; at < communicator_count; at++)

@@ -17,7 +17,9 @@ const CONFIG: &str = "RINGSMITH_TUNER_CONFIG";
 const TWO_CALLS: [&str; 2] = ["8,1,4,1024,1,0,0", "16,2,4,1024,1,0,0"];
 
 type Case = (&'static str, fn(&Host));
-const CASES: [Case; 8] = [
+const CASES: [Case; 10] = [
+    ("what_the_user_forced_stands", what_the_user_forced_stands),
+    ("channels_fit_the_librarys_field", channels_fit_the_librarys_field),
     ("abstains_unless_asked", abstains_unless_asked),
     ("each_communicator_follows_its_own_rules", each_communicator_follows_its_own_rules),
     ("a_rule_for_an_ignored_cell_gives_way", a_rule_for_an_ignored_cell_gives_way),
@@ -33,7 +35,7 @@ fn main() -> ExitCode {
     let program = compile(folder.path());
     let mut trials = Vec::new();
     for (name, case) in CASES {
-        for version in 2..=6 {
+        for version in 2..=7 {
             trials.push(match program.clone() {
                 Some(program) => Trial::test(format!("v{version}::{name}"), move || {
                     case(&Host { program, version });
@@ -78,7 +80,7 @@ impl Host {
         std::fs::write(folder.path().join("rules.csv"), rules).unwrap();
         let library = std::env::current_exe().unwrap().with_file_name("libnccl_tuner_ringsmith.so");
         let mut host = Command::new(&self.program);
-        host.current_dir(&folder).env_remove(MODEL).env_remove(CONFIG).envs(environment.to_vec());
+        host.current_dir(&folder).env_clear().envs(environment.to_vec());
         let output = host.arg(library).arg(self.version.to_string()).args(calls).output().unwrap();
         let [out, log] =
             [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
@@ -198,4 +200,29 @@ fn bad_settings_are_logged(host: &Host) {
         assert_eq!(outcome.answers, ["abstains"; 2]);
         assert!(outcome.log.contains(&format!("WARN TUNER/Ringsmith: {fault}")), "{}", outcome.log);
     }
+}
+
+fn what_the_user_forced_stands(host: &Host) {
+    let rules = "allreduce,0,-1,tree,ll,1,-1,-1\nallreduce,0,-1,ring,ll,2,-1,-1\nallreduce,0,-1,ring,simple,3,-1,-1";
+    // Later versions are told by the cells that NCCL marks.
+    for (algorithms, protocols, ignored, answer) in [
+        ("Ring", "", 0b000_111, "1 0 2 0"),
+        ("^tree", "allreduce:Simple", 0b011_111, "1 2 3 0"),
+        ("", "LL128", 0b101_101, "abstains"),
+    ] {
+        let environment = [
+            (CONFIG, "rules.csv"),
+            (MODEL, "1"),
+            ("NCCL_ALGO", algorithms),
+            ("NCCL_PROTO", protocols),
+        ];
+        let outcome = host.run(rules, &environment, &[&format!("16,2,4,8,1,0,{ignored}")]);
+        assert_eq!(outcome.answers, [answer], "{algorithms} and {protocols}");
+    }
+}
+
+fn channels_fit_the_librarys_field(host: &Host) {
+    let most = if host.version == 2 { "1 2 128 0" } else { "1 2 127 0" };
+    let rules = "allreduce,0,-1,ring,simple,112,1,-1\nallreduce,0,-1,ring,simple,128,-1,-1";
+    host.expect(rules, "0", &[(TWO_CALLS[0], "1 2 112 0"), (TWO_CALLS[1], most)]);
 }
