@@ -119,7 +119,20 @@ impl Plan {
         Ok(self.varied(Draft { protocol, ..self.draft().clone() }))
     }
 
-    /// `draft` must differ from this plan's only in its instances and protocol.
+    /// The same plan, meant for other sizes: see [`byte_range`](Self::byte_range).
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](ErrorKind::InvalidArgument) if the range has no size above 0.
+    pub fn with_byte_range(&self, bytes: RangeInclusive<u64>) -> Result<Self, Error> {
+        let mut draft = self.draft().clone();
+        draft.metadata.min_bytes = *bytes.start();
+        draft.metadata.max_bytes = Some(*bytes.end()).filter(|&most| most < u64::MAX);
+        draft.metadata.check(self.ranks())?;
+        Ok(self.varied(draft))
+    }
+
+    /// `draft` must differ from this plan's only in its instances, protocol and range of sizes.
     fn varied(&self, draft: Draft) -> Self {
         let Verified { ref facts, precision, .. } = *self.verified;
         Self {

@@ -44,7 +44,7 @@ pub(crate) fn run_every_way(c: &HostCommunicator) -> Result<String, Error> {
                 operator,
                 registered,
                 lowering,
-                calls: None,
+                repeats: Default::default(),
             };
             assert_eq!(trial.check::<_, f32>(c)?, 0, "{trial:?}");
         }

@@ -41,6 +41,14 @@ impl Plan {
     }
 }
 
+impl Target {
+    /// Fails if it loads no plan of so many ranks, which can be known before one is compiled.
+    #[doc(hidden)]
+    pub fn check_ranks(self, ranks: usize) -> Result<(), Error> {
+        self.dialect().map_or(Ok(()), |dialect| msccl::check_size(dialect, ranks, [0, 0]))
+    }
+}
+
 impl Export<'_> {
     /// Confirms that every call will use the plan's root. The targets never compare roots.
     pub fn fixed_root(self) -> Self {

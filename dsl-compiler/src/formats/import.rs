@@ -5,7 +5,7 @@ use super::msccl::{self, Review};
 use super::{Target, json};
 use crate::site::Site;
 use crate::text::{Text, line_and_column};
-use crate::{Error, ErrorKind, Plan};
+use crate::{Collective, Error, ErrorKind, Plan};
 
 /// The text of a plan file, in Ringsmith's JSON or in any dialect of MSCCL XML.
 ///
@@ -49,8 +49,16 @@ impl Plan {
 impl<'a> Import<'a> {
     /// The content tells which format it is.
     pub fn new(text: &'a str) -> Self {
-        let is_xml = text.bytes().find(|byte| b"<{[".contains(byte)) == Some(b'<');
+        // A generator may have printed anything first, and no line of JSON starts with a tag.
+        let is_xml = text.bytes().find(|byte| b"<{[".contains(byte)) == Some(b'<')
+            || text.contains("\n<algo");
         Self { text, is_xml, choices: Choices::default() }
+    }
+
+    /// The collective that the plan must have. An XML file that has no `coll` needs it.
+    pub fn collective(mut self, collective: Collective) -> Self {
+        self.choices.collective = Some(collective);
+        self
     }
 
     /// The root that the plan must have. Otherwise, that of an XML plan is found from its steps.
@@ -72,8 +80,8 @@ impl<'a> Import<'a> {
     /// - [`Format`](ErrorKind::Format) if the text is not a plan, has a later version of the
     ///   format, or passes a limit.
     /// - [`Faulty`](ErrorKind::Faulty) if the verifier refuses the plan.
-    /// - [`InvalidArgument`](ErrorKind::InvalidArgument) if it cannot have the chosen root or
-    ///   placement.
+    /// - [`InvalidArgument`](ErrorKind::InvalidArgument) if it cannot have the chosen collective, root
+    ///   or placement.
     pub fn plan(self) -> Result<Plan, Error> {
         let text = Text::new(self.text)?;
         if text.body().trim_start().is_empty() {
@@ -81,8 +89,11 @@ impl<'a> Import<'a> {
         }
         let plan = if self.is_xml { msccl::import(text, self.choices) } else { json::read(text) };
         let plan = plan.map_err(|error| self.with_line(error))?;
-        let Choices { root, in_place } = self.choices;
+        let Choices { collective, root, in_place } = self.choices;
         let fixed = match (root, plan.root()) {
+            _ if collective.is_some_and(|it| it != plan.collective()) => {
+                format!("the plan is for {}", plan.collective())
+            }
             _ if in_place == Some(!plan.in_place()) => {
                 format!("the plan is {} place only", if plan.in_place() { "in" } else { "out of" })
             }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ringsmith::internal::{Choices, Site};
-use ringsmith::{Argument, DslAlgorithm, Error, Import, Plan, Protocol, algorithms};
+use ringsmith::{Argument, Collective, DslAlgorithm, Error, Import, Plan, Protocol, algorithms};
 use ringsmith_syntax::{Diagnostic, Request, SourceError};
 
 use crate::failure::{Failure, Status, tell};
@@ -12,6 +12,9 @@ use crate::names::one_of;
 
 pub(crate) const ALGO_HELP: &str = "A built-in's name (see `ringsmith list`), a Rust file with a #[collective] function\n\
      (FILE.rs, or FILE.rs:NAME for one of several), or a plan file in JSON or MSCCL XML";
+
+/// Parsing takes about a hundred times as much memory.
+const MAX_SOURCE_BYTES: usize = 4 << 20;
 
 /// What overrides an algorithm's attribute.
 #[derive(clap::Args, Clone, Default)]
@@ -29,6 +32,10 @@ pub(crate) struct Overrides {
     /// Use the in-place variant of an algorithm that has both
     #[arg(long)]
     pub(crate) in_place: bool,
+    /// What an XML plan computes, if the file does not say
+    #[arg(long = "collective", id = "stated_collective", value_name = "NAME")]
+    #[arg(value_parser = one_of(Collective::ALL, Collective::name))]
+    pub(crate) collective: Option<Collective>,
     /// The root of a rooted collective [default: 0, or that of a plan file]
     #[arg(long, value_name = "RANK")]
     pub(crate) root: Option<usize>,
@@ -113,7 +120,7 @@ impl Overrides {
             choices: self.choices(),
             explain,
         };
-        let file = File::read(file)?;
+        let file = File::read_up_to(file, MAX_SOURCE_BYTES)?;
         let place = |Diagnostic { position, message }| {
             file.diagnostic(position.map_or(Site::Unknown, |at| file.site(at)), &message)
         };
@@ -138,6 +145,7 @@ impl Overrides {
     fn import(&self, file: &File) -> Result<Plan, Failure> {
         let import = Import::new(&file.text);
         let import = if self.in_place { import.in_place(true) } else { import };
+        let import = self.collective.into_iter().fold(import, Import::collective);
         let plan = self.root.into_iter().fold(import, Import::root).plan();
         let plan = plan.map_err(|error| file.failure(error))?;
         let fixed = if self.ranks.is_some_and(|ranks| ranks != plan.ranks()) {
@@ -172,9 +180,11 @@ fn unknown(algo: &str) -> Failure {
 
 /// The `.rs` file that `algo` names, and the function if it names one.
 fn source_file(algo: &str) -> Option<(&str, Option<&str>)> {
+    let is_rust =
+        |file| Path::new(file).extension().is_some_and(|it| it.eq_ignore_ascii_case("rs"));
     match algo.rsplit_once(':') {
-        Some((file, name)) if file.ends_with(".rs") => Some((file, Some(name))),
-        _ => algo.ends_with(".rs").then_some((algo, None)),
+        Some((file, name)) if is_rust(file) => Some((file, Some(name))),
+        _ => is_rust(algo).then_some((algo, None)),
     }
 }
 

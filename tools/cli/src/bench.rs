@@ -1,5 +1,6 @@
 //! `ringsmith bench`: the table of nccl-tests.
 
+mod nccl_tests;
 mod table;
 
 use std::io::Write;
@@ -9,7 +10,7 @@ use ringsmith::internal::{Choices, Shape};
 use ringsmith::{
     Collective, Communicator, CudaCommunicator, Error, HostCommunicator, Lowering, Options, Plan,
 };
-use ringsmith_measure::{Buffers, Group, Measurement, Problem, Trial};
+use ringsmith_measure::{Buffers, Group, Problem, SendRecv, Trial};
 use ringsmith_runtime::with_element_type;
 
 use crate::algo::{self, ALGO_HELP, Overrides};
@@ -17,10 +18,13 @@ use crate::backend::{self, Arithmetic, Backend};
 use crate::failure::{Failure, Status, tell};
 use crate::names::one_of;
 use crate::size::{self, Sizes};
+use nccl_tests::{Benchmark, Flags};
+use table::Row;
 
 const EXAMPLES: &str = "\
 Examples:
   ringsmith bench allreduce --ranks 2 -b 1K -e 16M -f 4
+  ringsmith bench all_reduce_perf -b 8 -e 128M -f 2 -g 8 -d half
   mpirun -n 2 ringsmith bench allreduce --algo ring.rs --json
 
 Without --algo, each size runs what a communicator chooses, by RINGSMITH_TUNING if that is set.
@@ -29,18 +33,16 @@ Without --algo, each size runs what a communicator chooses, by RINGSMITH_TUNING 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_args = size::defaults("8", "128M", "2"))]
 #[command(mut_arg("ranks", |ranks| ranks.help(backend::RANKS_HELP).help_heading(None)))]
+#[command(mut_arg("root", |root| root.short('r')))]
 pub(crate) struct Arguments {
     /// What to time; custom needs --algo
-    #[arg(value_parser = one_of(Collective::ALL, Collective::name))]
-    collective: Collective,
+    #[arg(value_name = "COLLECTIVE", value_parser = Benchmark::parser())]
+    benchmark: Benchmark,
     #[arg(long, value_hint = ValueHint::FilePath)]
     #[arg(help = format!("{ALGO_HELP}\n[default: chosen for each size]"))]
     algo: Option<String>,
     #[command(flatten)]
     sizes: Sizes,
-    /// Calls in each of the five timings [default: enough for 20 ms]
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    iterations: Option<u32>,
     /// Use buffers that peers can address, as any are if all ranks are in this process
     #[arg(long)]
     registered: bool,
@@ -54,17 +56,17 @@ pub(crate) struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    arithmetic: Arithmetic,
+    flags: Flags,
     #[command(flatten)]
     overrides: Overrides,
 }
 
+/// Times a type and operator at NCCL's `count`.
+type Measure<'a> = Box<dyn FnMut(Arithmetic, usize) -> Result<Row, Error> + 'a>;
+
 pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
-    arguments.sizes.all()?;
-    if arguments.collective == Collective::Custom && arguments.algo.is_none() {
-        return Err(Failure::unusable("a custom collective needs `--algo`"));
-    }
-    if let Some(ranks) = arguments.overrides.ranks {
+    arguments.check()?;
+    if let Some(ranks) = arguments.overrides.ranks.or(arguments.flags.ranks()?) {
         backend::warn_if_launched();
         return in_this_process(arguments, ranks, out);
     }
@@ -88,22 +90,35 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
 }
 
 impl Arguments {
+    fn check(&self) -> Result<(), Failure> {
+        self.sizes.all()?;
+        let is_plain =
+            self.is_by_selection() && self.lowering.is_none() && !self.overrides.in_place;
+        match self.benchmark {
+            Benchmark::Collective(Collective::Custom) if self.algo.is_none() => {
+                Err(Failure::unusable("a custom collective needs `--algo`"))
+            }
+            Benchmark::SendRecv if !is_plain => Err(Failure::unusable(
+                "sendrecv runs no plan, so it takes no option that is about one",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_registered(&self) -> bool {
+        self.registered || self.flags.local_register > 0
+    }
+
     fn forced_plan(&self, ranks: usize) -> Result<Option<Plan>, Failure> {
         let Some(algo) = &self.algo else { return Ok(None) };
         let mut overrides = self.overrides.clone();
         overrides.ranks = Some(ranks);
         let plan = overrides.load(algo)?;
-        if plan.collective() == self.collective {
+        if Benchmark::Collective(plan.collective()) == self.benchmark {
             return Ok(Some(plan));
         }
-        let message =
-            format!("`{}` implements {}, not {}", plan.name(), plan.collective(), self.collective);
-        Err(Failure::unusable(message))
-    }
-
-    fn announce(&self, ranks: usize, place: &str) {
-        let Self { collective, arithmetic: Arithmetic { dtype, op }, .. } = self;
-        tell(format_args!("{collective}, {dtype} {op}, {ranks} ranks on {place}"));
+        let (name, wanted) = (plan.name(), self.benchmark.name());
+        Err(Failure::unusable(format!("`{name}` implements {}, not {wanted}", plan.collective())))
     }
 
     /// Whether the chosen plan runs as it is, so that the calls can be ordinary ones.
@@ -117,19 +132,20 @@ impl Arguments {
     fn select<B: Buffers>(
         &self,
         communicator: &Communicator<B>,
-        count: usize,
+        (collective, Arithmetic { dtype, op }, count): (Collective, Arithmetic, usize),
         registered: bool,
     ) -> Result<(Plan, Lowering), Error> {
         let (choices, in_place) = (self.overrides.choices(), self.overrides.in_place);
         let options = self.lowering.into_iter().fold(Options::new(), Options::with_lowering);
         let options = choices.max_blocks.into_iter().fold(options, Options::with_blocks);
         let options = B::declaring(options, in_place, registered);
-        let mut request = communicator.request::<u8>(self.collective, count);
-        (request.data_type, request.options) = (self.arithmetic.dtype, &options);
+        let mut request = communicator.request::<u8>(collective, count);
+        (request.data_type, request.options) = (dtype, &options);
         request.registered |= registered;
-        (request.in_place, request.root) = (in_place, choices.root.unwrap_or(0));
-        if self.collective.reduces() {
-            request.operator = self.arithmetic.op;
+        (request.in_place, request.root) =
+            (in_place, choices.root.filter(|_| collective.is_rooted()).unwrap_or(0));
+        if collective.reduces() {
+            request.operator = op;
         }
         let candidate = communicator.candidate(&request, None)?;
         let plan = candidate.plan().ok_or_else(|| Error::invalid("a built-in has no plan"))?;
@@ -143,8 +159,9 @@ impl Arguments {
         Ok((built_in.with(request.ranks).choose(choices).compile()?, candidate.lowering()))
     }
 
-    fn calls(&self) -> Option<usize> {
-        self.iterations.map(|calls| calls as usize)
+    fn send_recv(&self, Arithmetic { dtype, .. }: Arithmetic, count: usize) -> SendRecv {
+        let (registered, repeats) = (self.is_registered(), self.flags.repeats());
+        SendRecv { bytes: count * dtype.size(), registered, repeats }
     }
 }
 
@@ -153,35 +170,56 @@ fn in_this_process(
     ranks: usize,
     out: &mut dyn Write,
 ) -> Result<(), Failure> {
-    let Arithmetic { dtype, op } = arguments.arithmetic;
     let forced = arguments.forced_plan(ranks)?;
-    let mut group = arguments.backend.open(ranks)?;
-    arguments.announce(ranks, &backend::describe(&group));
+    let group = arguments.backend.open(ranks)?;
+    let place = backend::describe(&group);
     forced.iter().for_each(|plan| backend::note_substitutions(&group, plan));
-    let choose = match (&forced, &group) {
-        (Some(plan), _) => Box::new(|_| Ok((plan.clone(), arguments.lowering))),
-        (None, Group::Host(_)) => chosen_by(arguments, HostCommunicator::for_threads(ranks)?),
-        (None, Group::Cuda(group)) => {
-            chosen_by(arguments, CudaCommunicator::from_streams(group.streams())?)
+    let measure = match (&forced, &group) {
+        (Some(plan), _) => {
+            in_group(arguments, group, |_, _| Ok((plan.clone(), arguments.lowering)))
+        }
+        (None, Group::Host(_)) => {
+            as_chosen(arguments, group, HostCommunicator::for_threads(ranks)?)
+        }
+        (None, Group::Cuda(gpus)) => {
+            let communicators = CudaCommunicator::from_streams(gpus.streams())?;
+            as_chosen(arguments, group, communicators)
         }
     };
-    sweep(arguments, forced.as_ref(), ranks, out, |count| {
-        let (plan, lowering) = choose(count)?;
+    sweep(arguments, forced.as_ref(), ranks, Some((&place, out)), measure)
+}
+
+/// `choose` gives a plan, and a lowering unless that is left to the group.
+fn in_group<'a>(
+    arguments: &'a Arguments,
+    mut group: Group,
+    choose: impl Fn(Arithmetic, usize) -> Result<(Plan, Option<Lowering>), Error> + 'a,
+) -> Measure<'a> {
+    Box::new(move |arithmetic @ Arithmetic { dtype, op }, count| {
+        let (plan, lowering) = choose(arithmetic, count)?;
         group.set_lowering(lowering);
         let measurement = with_element_type!(dtype, T => {
-            group.measure(&plan, &Problem::<T>::new(&plan, count, op, 0)?, arguments.calls())
+            group.measure(&plan, &Problem::<T>::new(&plan, count, op, 0)?, arguments.flags.repeats())
         });
-        Ok((plan, measurement?))
+        Ok(Row { plan: Some(plan), measurement: measurement? })
     })
 }
 
-/// Gives NCCL's `count` a plan, and a lowering unless that is left to the group.
-type Choose<'a> = Box<dyn Fn(usize) -> Result<(Plan, Option<Lowering>), Error> + 'a>;
-
-/// A group has no selection, so it runs what a communicator of its ranks chooses.
-fn chosen_by<B: Buffers>(arguments: &Arguments, ranks: Vec<Communicator<B>>) -> Choose<'_> {
-    Box::new(move |count| {
-        let (plan, lowering) = arguments.select(&ranks[0], count, true)?;
+/// A group has no selection and no sends, so it runs what a communicator of its ranks chooses.
+fn as_chosen<B: Buffers>(
+    arguments: &Arguments,
+    group: Group,
+    mut ranks: Vec<Communicator<B>>,
+) -> Measure<'_> {
+    let Benchmark::Collective(collective) = arguments.benchmark else {
+        return Box::new(move |arithmetic, count| {
+            let measurement = arguments.send_recv(arithmetic, count).run_on_threads(&mut ranks)?;
+            Ok(Row { plan: None, measurement })
+        });
+    };
+    in_group(arguments, group, move |arithmetic, count| {
+        let (plan, lowering) =
+            arguments.select(&ranks[0], (collective, arithmetic, count), true)?;
         Ok((plan, arguments.is_by_selection().then_some(lowering).or(arguments.lowering)))
     })
 }
@@ -194,56 +232,64 @@ fn as_one_rank<B: Buffers>(
     place: &str,
     out: &mut dyn Write,
 ) -> Result<(), Failure> {
-    let (Arithmetic { dtype, op: operator }, ranks) = (arguments.arithmetic, communicator.ranks());
-    let mut out = out;
-    let mut silence = std::io::sink();
-    match communicator.rank() {
-        0 => arguments.announce(ranks, place),
-        _ => out = &mut silence,
-    }
-    let Arguments { registered, lowering, .. } = *arguments;
-    let by_selection = arguments.is_by_selection();
-    sweep(arguments, forced.as_ref(), ranks, out, |count| {
-        let selected = || arguments.select(communicator, count, registered).map(|(plan, _)| plan);
-        let plan = &forced.clone().map_or_else(selected, Ok)?;
-        let trial = Trial {
-            plan,
-            by_selection,
-            count,
-            operator,
-            registered,
-            lowering,
-            calls: arguments.calls(),
+    let registered = arguments.is_registered();
+    let measure = |arithmetic: Arithmetic, count| {
+        let Benchmark::Collective(collective) = arguments.benchmark else {
+            let measurement = arguments.send_recv(arithmetic, count).run(communicator)?;
+            return Ok(Row { plan: None, measurement });
         };
-        Ok((plan.clone(), with_element_type!(dtype, T => trial.run::<B, T>(communicator))?))
-    })
+        let selected =
+            || arguments.select(communicator, (collective, arithmetic, count), registered);
+        let plan = forced.clone().map_or_else(|| selected().map(|(plan, _)| plan), Ok)?;
+        let trial = Trial {
+            plan: &plan,
+            by_selection: arguments.is_by_selection(),
+            count,
+            operator: arithmetic.op,
+            registered,
+            lowering: arguments.lowering,
+            repeats: arguments.flags.repeats(),
+        };
+        let measurement =
+            with_element_type!(arithmetic.dtype, T => trial.run::<B, T>(communicator))?;
+        Ok(Row { plan: Some(plan), measurement })
+    };
+    let printer = (communicator.rank() == 0).then_some((place, out));
+    sweep(arguments, forced.as_ref(), communicator.ranks(), printer, Box::new(measure))
 }
 
-/// Prints a row for each size. `measure` is given NCCL's `count`, and says which plan it ran.
+/// Measures each size, for each type and operator. A `printer` has where the ranks run, and gets the rows.
 fn sweep(
     arguments: &Arguments,
     forced: Option<&Plan>,
     ranks: usize,
-    out: &mut dyn Write,
-    mut measure: impl FnMut(usize) -> Result<(Plan, Measurement), Error>,
+    mut printer: Option<(&str, &mut dyn Write)>,
+    mut measure: Measure<'_>,
 ) -> Result<(), Failure> {
-    let Arguments { collective, arithmetic: Arithmetic { dtype, .. }, .. } = *arguments;
-    let shares = match forced {
-        Some(plan) => plan.input_shares().max(plan.output_shares()),
-        None => Shape::new(collective, ranks, 1, false)?.buffer_chunks(),
+    let Arguments { benchmark, json, .. } = *arguments;
+    let shares = match (forced, benchmark) {
+        (Some(plan), _) => plan.input_shares().max(plan.output_shares()),
+        (None, Benchmark::Collective(it)) => Shape::new(it, ranks, 1, false)?.buffer_chunks(),
+        (None, Benchmark::SendRecv) => 1,
     };
-    let bytes_per_count = shares * dtype.size();
-    let sizes = arguments.sizes.all()?.into_iter();
-    let mut counts = Vec::from_iter(sizes.map(|bytes| (bytes / bytes_per_count).max(1)));
-    counts.dedup();
-    let mut wrong = 0;
-    let written = counts.into_iter().enumerate().try_for_each(|(row, count)| {
-        let (plan, measurement) = measure(count)?;
-        wrong += measurement.wrong;
-        if row == 0 && !arguments.json {
-            table::write_heading(out)?;
+    let (sizes, mut wrong) = (arguments.sizes.all()?, 0);
+    let written = arguments.flags.arithmetics(benchmark).into_iter().try_for_each(|arithmetic| {
+        let Arithmetic { dtype, op } = arithmetic;
+        if let Some((place, _)) = printer {
+            tell(format_args!("{}, {dtype} {op}, {ranks} ranks on {place}", benchmark.name()));
         }
-        Ok(table::write_row(&plan, count * bytes_per_count, measurement, arguments.json, out)?)
+        let bytes_per_count = shares * dtype.size();
+        let mut counts = Vec::from_iter(sizes.iter().map(|bytes| (bytes / bytes_per_count).max(1)));
+        counts.dedup();
+        counts.into_iter().enumerate().try_for_each(|(nth, count)| {
+            let row = measure(arithmetic, count)?;
+            wrong += row.measurement.wrong;
+            let Some((_, out)) = &mut printer else { return Ok(()) };
+            if nth == 0 && !json {
+                table::write_heading(out)?;
+            }
+            Ok(row.write(count * bytes_per_count, arithmetic, json, out)?)
+        })
     });
     if wrong == 0 {
         return written;

@@ -12,7 +12,7 @@ use crate::backend::Arithmetic;
 use crate::dialect::Dialect;
 use crate::failure::{Failure, tell};
 use crate::names::one_of;
-use crate::output;
+use crate::{output, size};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,6 +42,12 @@ pub(crate) struct Destination {
     /// Write MSCCL XML as it is, with a warning for each limit of the loader that it passes
     #[arg(long)]
     ignore_limits: bool,
+    /// The smallest size of a rank's larger buffer that the plan is to be used for; takes K, M and G
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    min_bytes: Option<usize>,
+    /// The largest such size
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    max_bytes: Option<usize>,
     /// How ptx or mscclpp-json moves data [default: fifo]
     #[arg(long, value_parser = one_of(Lowering::ALL, Lowering::name))]
     lowering: Option<Lowering>,
@@ -88,7 +94,12 @@ impl Destination {
             let message = "`--lowering` needs `--format ptx` or `--format mscclpp-json`";
             return Err(Failure::unusable(message));
         }
-        Ok(())
+        match self.min_bytes.unwrap_or(0).max(1) {
+            least if self.max_bytes.is_some_and(|most| most < least) => {
+                Err(Failure::unusable(format!("`--max-bytes` must be at least {least}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn target(&self) -> Option<Target> {
@@ -104,9 +115,19 @@ impl Destination {
         self.target().filter(|_| !self.ignore_limits)
     }
 
+    fn within_range(&self, plan: &Plan) -> Result<Plan, Error> {
+        let own = plan.byte_range();
+        let or = |given: Option<usize>, own: &u64| given.map_or(*own, |bytes| bytes as u64);
+        match or(self.min_bytes, own.start())..=or(self.max_bytes, own.end()) {
+            range if range == own => Ok(plan.clone()),
+            range => plan.with_byte_range(range),
+        }
+    }
+
     pub(crate) fn emit(&self, plan: &Plan) -> Result<String, Error> {
         let Arithmetic { dtype, op } = self.arithmetic;
         op.check(dtype)?;
+        let plan = &self.within_range(plan)?;
         let Some(target) = self.target() else {
             return match (self.format(), self.lowering.filter(|&it| it != Lowering::Fifo)) {
                 (Format::Json, _) => Ok(plan.to_json() + "\n"),
@@ -132,6 +153,10 @@ impl Destination {
 pub(crate) fn build(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
     let Arguments { algo, destination, overrides } = arguments;
     destination.check()?;
+    destination
+        .limits()
+        .zip(overrides.ranks)
+        .map_or(Ok(()), |(target, ranks)| target.check_ranks(ranks))?;
     let file = algo::plan_file(algo)?;
     let plan = overrides.load_from(algo, file.as_ref())?;
     let text = destination.emit(&plan).map_err(|e| overrides.explain(algo, file.as_ref(), e))?;

@@ -16,6 +16,9 @@ const MAX_STEPS_QUOTED: usize = 256;
 /// On each side of a place, since a whole plan may be one line.
 const MAX_QUOTED_BYTES: [usize; 2] = [80, 160];
 
+/// Enough to see that a file is not text.
+const FIRST_BYTES: u64 = 4096;
+
 pub(crate) struct File {
     pub(crate) name: String,
     pub(crate) text: String,
@@ -35,9 +38,15 @@ impl File {
         if size > most_bytes as u64 {
             return Err(too_large());
         }
-        let mut bytes = Vec::with_capacity(size as usize);
-        let read = opened.take(most_bytes as u64 + 1).read_to_end(&mut bytes);
-        if read.map_err(|error| unusable(error.to_string()))? > most_bytes {
+        let (mut bytes, mut rest) = (Vec::new(), opened.take(most_bytes as u64 + 1));
+        let unreadable = |error: std::io::Error| unusable(error.to_string());
+        rest.by_ref().take(FIRST_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
+        // Otherwise it is refused below, and may be a device or a checkpoint of any size.
+        if !bytes.contains(&0) || encoding_rs::Encoding::for_bom(&bytes).is_some() {
+            bytes.reserve(size as usize);
+            rest.read_to_end(&mut bytes).map_err(unreadable)?;
+        }
+        if bytes.len() > most_bytes {
             return Err(too_large());
         }
         // A byte-order mark stays, since loaders object to one.

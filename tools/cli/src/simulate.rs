@@ -37,7 +37,7 @@ pub(crate) struct Arguments {
     topology: String,
     /// The size of a rank's larger buffer; takes K, M and G [default: the range from -b to -e]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
-    #[arg(conflicts_with_all = ["min_bytes", "max_bytes", "factor"])]
+    #[arg(conflicts_with_all = ["min_bytes", "max_bytes", "factor", "step_bytes"])]
     bytes: Option<usize>,
     #[command(flatten)]
     sizes: Sizes,

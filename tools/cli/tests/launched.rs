@@ -125,6 +125,7 @@ fn slurm() {
         "reduce --op max",
         "gather --in-place --root 1",
         "scatter --op prod",
+        "sendrecv -g 1",
     ];
     for (step, call) in calls.into_iter().enumerate() {
         let job =
@@ -152,6 +153,10 @@ fn cuda_on_the_executor() {
     );
     assert_measured(&outputs);
     assert!(String::from_utf8_lossy(&outputs[0].stderr).contains("not a GPU"));
+    assert_measured(&finish([start(
+        &format!("bench sendrecv --backend cuda -g 2 {SIZES}"),
+        &driver,
+    )]));
 }
 
 /// What a command that must succeed has printed.

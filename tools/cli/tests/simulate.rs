@@ -167,7 +167,7 @@ fn what_cannot_be_synthesised_is_refused_and_nothing_is_written() {
         ("allgather --topology wire.txt --ranks 3", 2, "the topology has only 2"),
         ("gather --topology wire.txt", 2, "possible values: allgather"),
         ("allgather --topology wire.txt --root 1", 2, "root"),
-        ("allgather --topology /dev/zero", 2, "1 MiB"),
+        ("allgather --topology /dev/zero", 2, "not text"),
     ] {
         let (_, err) = folder.run(&format!("synth {arguments} -o plan.json"), status);
         assert!(err.contains(cause) && !folder.0.path().join("plan.json").exists(), "{err}");

@@ -6,7 +6,7 @@ use ringsmith_runtime::{CudaGroup, HostGroup};
 
 use crate::buffers::upload_registered;
 use crate::problem::{Problem, Sample};
-use crate::timing::{Measurement, median_time};
+use crate::timing::{Measurement, Repeats};
 
 /// A group of either backend.
 #[derive(Debug)]
@@ -45,20 +45,20 @@ impl Group {
         &mut self,
         plan: &Plan,
         problem: &Problem<T>,
-        calls: Option<usize>,
+        calls: Repeats,
     ) -> Result<Measurement, Error> {
         let wrong = self.check(plan, problem)?;
         let mut outputs = problem.outputs(plan.in_place())?;
         let inputs = (!plan.in_place()).then_some(&problem.inputs[..]);
         let plans = &[plan];
         let time = match self {
-            Self::Host(group) => median_time(calls, |repeats| {
+            Self::Host(group) => calls.time(|repeats| {
                 group.run_sequence(Sequence { plans, repeats }, inputs, &mut outputs, problem.op)
             }),
             Self::Cuda(group) => {
                 let inputs = inputs.map(|inputs| upload_registered(group, inputs)).transpose()?;
                 let mut outputs = upload_registered(group, &outputs)?;
-                median_time(calls, |repeats| {
+                calls.time(|repeats| {
                     group.run_sequence(
                         Sequence { plans, repeats },
                         inputs.as_deref(),

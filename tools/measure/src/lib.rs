@@ -10,6 +10,7 @@ mod buffers;
 mod group;
 mod problem;
 mod rank;
+mod send_recv;
 mod timing;
 mod tune;
 
@@ -17,5 +18,6 @@ pub use buffers::{Buffers, Measurable, upload, upload_registered};
 pub use group::Group;
 pub use problem::{Problem, Sample};
 pub use rank::Trial;
-pub use timing::{Measurement, median_time};
+pub use send_recv::SendRecv;
+pub use timing::{Measurement, Repeats, median_time};
 pub use tune::{Tuner, Verdict};

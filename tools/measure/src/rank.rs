@@ -7,7 +7,7 @@ use ringsmith_runtime::{Communicator, Options, ReduceOp};
 
 use crate::buffers::{Buffers, Measurable};
 use crate::problem::{Problem, Sample, filled};
-use crate::timing::{Measurement, median_time, time_together};
+use crate::timing::{Measurement, Repeats, time_together};
 
 /// Each share repeats this many elements, so that no rank has to hold all the others' data. A prime
 /// keeps misplaced tiles and chunks from looking right.
@@ -28,8 +28,8 @@ pub struct Trial<'a> {
     pub registered: bool,
     /// The lowering, if it is forced.
     pub lowering: Option<Lowering>,
-    /// How many to time at once.
-    pub calls: Option<usize>,
+    /// How often to call.
+    pub repeats: Repeats,
 }
 
 impl Trial<'_> {
@@ -98,7 +98,7 @@ impl Trial<'_> {
         let wrong = wrong_in(&problem, rank, &output.download(communicator)?, count, period);
         let wrong = communicator.exchange_number(wrong as u64)?.into_iter().sum::<u64>() as usize;
         let timing = |calls| time_together::<B, T, M>(communicator, calls, || call(&mut output));
-        let time = if is_timed { median_time(self.calls, timing)? } else { Duration::ZERO };
+        let time = if is_timed { self.repeats.time(timing)? } else { Duration::ZERO };
         let lowering = communicator.candidate(&request, given)?.lowering();
         Ok(Measurement { wrong, time, lowering })
     }

@@ -22,6 +22,28 @@ pub struct Measurement {
     pub lowering: Lowering,
 }
 
+/// How many calls to make.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Repeats {
+    /// Untimed, besides the few that always are.
+    pub warm_up: usize,
+    /// In each timing; otherwise as many as fill it.
+    pub timed: Option<usize>,
+}
+
+impl Repeats {
+    /// Warms up, and then takes the [`median_time`].
+    pub(crate) fn time(
+        self,
+        mut run: impl FnMut(usize) -> Result<Duration, Error>,
+    ) -> Result<Duration, Error> {
+        if self.warm_up > 0 {
+            run(self.warm_up)?;
+        }
+        median_time(self.timed, run)
+    }
+}
+
 /// The median time of one call. `run` makes so many calls and says how long they took.
 pub fn median_time(
     calls: Option<usize>,

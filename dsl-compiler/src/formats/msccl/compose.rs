@@ -40,9 +40,14 @@ pub(super) fn compose(draft: &Draft, dialect: Dialect) -> Document {
             output_chunks: shape.usable_chunks(id, Buffer::Output) as u32,
             scratch_chunks: plan.scratch,
             blocks,
+            copies: Vec::new(),
         }
     };
-    Document { algo, gpus: shape.all_ranks().zip(&draft.ranks).map(gpu).collect() }
+    Document {
+        algo,
+        gpus: shape.all_ranks().zip(&draft.ranks).map(gpu).collect(),
+        has_preamble: false,
+    }
 }
 
 /// The chunks in what a loader takes for the size of a message.

@@ -10,6 +10,8 @@ use crate::{Collective, Protocol};
 pub(super) struct Document {
     pub(super) algo: Algo,
     pub(super) gpus: Vec<Gpu>,
+    /// Whether its generator printed something before it.
+    pub(super) has_preamble: bool,
 }
 
 pub(super) struct Algo {
@@ -38,6 +40,8 @@ pub(super) struct Gpu {
     pub(super) output_chunks: u32,
     pub(super) scratch_chunks: u32,
     pub(super) blocks: Vec<ThreadBlock>,
+    /// Its `copy` elements, which SCCL wrote for chunks that go from the input to the output.
+    pub(super) copies: Vec<Line>,
 }
 
 pub(super) struct ThreadBlock {

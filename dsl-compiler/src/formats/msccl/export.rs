@@ -6,11 +6,14 @@ use super::dialect::{Dialect, MAX_COUNT};
 use super::fit::{Attempt, Strictness, fit};
 use super::import::Reduces;
 use super::objection::Severity;
-use super::{read, write};
+use super::{loader, read, write};
 use crate::formats::{ExportedFile, reshape};
-use crate::ir::Draft;
+use crate::ir::{Draft, RankPlan};
 use crate::text::Text;
 use crate::{Collective, Error, ErrorKind, Plan};
+
+/// With fewer, the whole check is quick, and can name the step at fault.
+const LARGE_PLAN_STEPS: usize = 1 << 18;
 
 pub(crate) fn export(
     plan: &Plan,
@@ -18,6 +21,9 @@ pub(crate) fn export(
     strictness: Strictness,
 ) -> Result<ExportedFile, Error> {
     let mut draft = Cow::Borrowed(plan.draft());
+    if strictness == Strictness::ReshapeOrRefuse {
+        refuse_if_hopeless(&draft, dialect)?;
+    }
     if draft.instances > 1 {
         draft = Cow::Owned(reshape::replicate(&draft)?);
     }
@@ -39,8 +45,23 @@ pub(crate) fn export(
     Ok(ExportedFile { text, warnings, notes, hangs_above })
 }
 
+/// Writing out a large plan's instances takes much memory, and no reshaping makes its elements fewer.
+fn refuse_if_hopeless(draft: &Draft, dialect: Dialect) -> Result<(), Error> {
+    if draft.all_steps().count() * draft.instances < LARGE_PLAN_STEPS {
+        return Ok(());
+    }
+    let elements = |plan: &RankPlan| plan.blocks.iter().map(|it| 1 + it.steps.len()).sum::<usize>();
+    let most = draft.ranks.iter().map(elements).max().unwrap_or(0);
+    let most_blocks = draft.ranks.iter().map(|plan| plan.blocks.len()).max().unwrap_or(0);
+    loader::check_size(
+        dialect,
+        draft.ranks.len(),
+        [most_blocks, most].map(|it| it * draft.instances),
+    )
+}
+
 fn read_back(text: &str, original: &Draft) -> Result<(), Error> {
-    let mut document = read::read(Text::new(text)?)?;
+    let mut document = read::read(Text::new(text)?, Default::default())?;
     document.put_in_order()?;
     let mut shape = document.shape(document.algo.in_place)?;
     if let Some(root) = document.algo.root {

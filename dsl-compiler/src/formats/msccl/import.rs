@@ -8,7 +8,7 @@ use crate::formats::screen;
 use crate::ir::metadata::Metadata;
 use crate::ir::rounding::Rounding;
 use crate::ir::shape::{MAX_SOURCES, Shape};
-use crate::ir::{Action, Block, BlockId, Draft, Rank, RankPlan, Slot, Step, StepRef};
+use crate::ir::{Action, Block, BlockId, Channel, Draft, Rank, RankPlan, Slot, Step, StepRef};
 use crate::site::{Setting, Site};
 use crate::text::Text;
 use crate::{Collective, Error, ErrorKind, Finding, FindingKind, Plan};
@@ -24,8 +24,9 @@ pub(super) enum Reduces {
 }
 
 pub(in crate::formats) fn import(text: Text<'_>, choices: Choices) -> Result<Plan, Error> {
-    let mut document = read(text)?;
+    let mut document = read(text, choices)?;
     document.put_in_order()?;
+    document.add_copies();
     document.plan(choices).map_err(|error| match document.algo.site {
         _ if choices.root.is_some() && error.site() == Site::Setting(Setting::Root) => error,
         Site::File(algo) => text.place_limit(algo as usize, error),
@@ -62,6 +63,16 @@ impl Document {
             }
         }
         Ok(())
+    }
+
+    /// Gives a rank's `copy` elements a block, which waits for nothing since they say nothing of order.
+    fn add_copies(&mut self) {
+        for gpu in self.gpus.iter_mut().filter(|gpu| !gpu.copies.is_empty()) {
+            let (id, site, lines) =
+                (gpu.blocks.len() as u32, gpu.copies[0].site, gpu.copies.clone());
+            let (send_to, recv_from, channel) = (None, None, Channel(0));
+            gpu.blocks.push(ThreadBlock { site, id, send_to, recv_from, channel, lines });
+        }
     }
 
     /// A file for both placements is verified for both.
@@ -213,6 +224,19 @@ fn rank_plan(gpu: &Gpu, shape: Shape, reduces: Reduces, findings: &mut Vec<Findi
     let rank = gpu.id;
     let (mut blocks, signals): (Vec<Block>, Vec<Signals>) =
         gpu.blocks.iter().map(|block| steps_of(block, rank, shape, reduces)).unzip();
+    // In place, a `copy` element may name one chunk twice.
+    let is_idle = |step: &Step| {
+        let Action::Copy { src, dst } = step.action else { return false };
+        shape.cell(rank, src) == shape.cell(rank, dst)
+    };
+    let has_copies = |block: &&mut Block| {
+        block.steps.first().map(|step| step.site) == gpu.copies.first().map(|copy| copy.site)
+    };
+    blocks
+        .last_mut()
+        .filter(has_copies)
+        .into_iter()
+        .for_each(|block| block.steps.retain(|step| !is_idle(step)));
     let mut report = |kind, at: StepAt, fault: std::fmt::Arguments<'_>| {
         if findings.iter().all(|earlier| earlier.kind() != kind) {
             findings.push(Finding::of_file(kind, format!("{at} {fault}"), vec![at]));

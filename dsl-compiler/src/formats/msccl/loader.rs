@@ -10,7 +10,7 @@ use super::document::{Algo, Document, Gpu, Kind, Line, ThreadBlock};
 use super::objection::Objections;
 use super::objection::Severity::{self, Caution, Misread, Refused};
 use crate::site::Site;
-use crate::{Collective, Protocol};
+use crate::{Collective, Error, ErrorKind, Protocol};
 
 pub(super) const STEPS: &str = "steps in a block";
 const CHANNELS: &str = "channels";
@@ -38,7 +38,15 @@ struct Check<'a> {
 pub(super) fn check(document: &Document, dialect: Dialect, objections: &mut Objections) {
     let mut check = Check { dialect, algo: &document.algo, objections };
     check.algo();
+    if document.has_preamble {
+        check.add(Refused, document.algo.site, "cannot parse what is printed before this");
+    }
     for gpu in &document.gpus {
+        if let Some(copy) = gpu.copies.first() {
+            let is_needed = !document.algo.in_place || document.algo.out_of_place == Some(true);
+            let what = "skips a `copy` element: write it as a `cpy` step";
+            check.add(if is_needed { Misread } else { Caution }, copy.site, what);
+        }
         check.buffers(gpu);
         check.gpu(gpu);
         check.channels(gpu);
@@ -48,6 +56,28 @@ pub(super) fn check(document: &Document, dialect: Dialect, objections: &mut Obje
             check.reduces(block);
         }
     }
+}
+
+/// For a document that will have at least so many blocks on some rank, and `tb` and `step` elements.
+pub(in crate::formats) fn check_size(
+    dialect: Dialect,
+    ranks: usize,
+    [blocks, elements]: [usize; 2],
+) -> Result<(), Error> {
+    let limits = [
+        (ranks, "ranks", MAX_CHILDREN),
+        (blocks, "blocks on a rank", dialect.max_blocks()),
+        (1 + ranks + elements, "elements for a rank", MAX_ELEMENTS),
+    ];
+    limits.into_iter().find(|(found, _, most)| found > most).map_or(
+        Ok(()),
+        |(found, what, most)| {
+            Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("{found} {what}: {dialect}'s limit is {most}"),
+            ))
+        },
+    )
 }
 
 impl Check<'_> {

@@ -26,6 +26,7 @@ pub(super) use dialect::Dialect;
 pub(super) use export::export;
 pub(super) use fit::Strictness;
 pub(super) use import::import;
+pub(super) use loader::check_size;
 pub use objection::{Objection, Severity};
 pub use review::Review;
 pub(super) use review::review;

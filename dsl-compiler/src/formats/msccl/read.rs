@@ -8,8 +8,9 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
 use super::document::{Algo, BUFFERS, Document, Gpu, Kind, Line, ThreadBlock, letter};
+use crate::formats::choices::Choices;
 use crate::ir::shape::{MAX_BUFFER_CHUNKS, MAX_CHANNELS, MAX_RANKS};
-use crate::ir::{BlockId, Channel, Rank, Slot, StepRef};
+use crate::ir::{BlockId, Buffer, Channel, Rank, Slot, StepRef};
 use crate::site::Site;
 use crate::text::{Text, excerpt, quoted};
 use crate::{Collective, Error};
@@ -25,19 +26,20 @@ pub(super) const STEP_ATTRIBUTES: [&str; 10] =
 /// A reason to refuse the file, still without its position.
 type Refusal = String;
 
-pub(super) fn read(text: Text<'_>) -> Result<Document, Error> {
+/// `choices` fill in what the file leaves out.
+pub(super) fn read(text: Text<'_>, choices: Choices) -> Result<Document, Error> {
     let refuse =
         |at: usize, reason: &str| text.malformed(at, format!("not an MSCCL plan: {reason}"));
-    let body = text.body();
+    let body = without_preamble(text.body());
     let mut reader = Reader::from_str(body);
     reader.config_mut().trim_text_start = true;
     reader.config_mut().allow_dangling_amp = true;
-    let mut tree = Tree::default();
+    let mut tree = Tree { choices, algo: None, gpus: Vec::new() };
     // The outermost `known` of the open elements are ours. What an unknown one holds is skipped.
     let (mut open, mut known) = (0_usize, 0_usize);
     loop {
         let event = reader.read_event().map_err(|error| {
-            let at = text.body_start() + reader.error_position() as usize;
+            let at = text.offset_of(body) + reader.error_position() as usize;
             refuse(at, &excerpt(error))
         })?;
         match &event {
@@ -71,25 +73,45 @@ pub(super) fn read(text: Text<'_>) -> Result<Document, Error> {
             _ => {}
         }
     }
-    let algo = tree.algo.ok_or_else(|| refuse(0, "its outermost element is not `algo`"))?;
-    Ok(Document { algo, gpus: tree.gpus })
+    let mut algo = tree.algo.ok_or_else(|| refuse(0, "its outermost element is not `algo`"))?;
+    if algo.ranks == 0 {
+        algo.ranks = tree.gpus.len() as u32;
+    }
+    let has_preamble = !text.body()[..text.body().len() - body.len()].trim_ascii().is_empty();
+    Ok(Document { algo, gpus: tree.gpus, has_preamble })
 }
 
-#[derive(Default)]
+/// From the first line that can start the document. A generator's own output often comes before it.
+fn without_preamble(body: &str) -> &str {
+    let starts_it = |line: &&str| {
+        ["<algo", "<?xml", "<!"].iter().any(|start| line.trim_ascii_start().starts_with(start))
+    };
+    let preamble = body.split_inclusive('\n').take_while(|line| !starts_it(line));
+    Some(&body[preamble.map(str::len).sum()..]).filter(|rest| !rest.is_empty()).unwrap_or(body)
+}
+
 struct Tree {
+    choices: Choices,
+    /// Its `ranks` are 0 if it does not give them.
     algo: Option<Algo>,
     gpus: Vec<Gpu>,
 }
 
 impl Tree {
-    /// Returns whether the element is one of the format's.
+    /// Returns whether what the element holds is to be read.
     fn add(&mut self, tag: &BytesStart<'_>, depth: usize, site: Site) -> Result<bool, Refusal> {
         let name = tag.local_name().into_inner();
         match (name, depth, self.gpus.last_mut()) {
             ("step", 3, _) => self.add_step(attributes(tag, STEP_ATTRIBUTES)?, site)?,
             ("tb", 2, Some(gpu)) => gpu.blocks.push(read_block(tag, site)?),
+            ("copy", 2, Some(gpu)) => {
+                gpu.copies.push(read_copy(tag, gpu.copies.len() as u32, site)?);
+                return Ok(false);
+            }
             ("gpu", 1, _) => self.gpus.push(read_gpu(tag, site)?),
-            ("algo", 0, _) if self.algo.is_none() => self.algo = Some(read_algo(tag, site)?),
+            ("algo", 0, _) if self.algo.is_none() => {
+                self.algo = Some(read_algo(tag, self.choices, site)?)
+            }
             ("algo", ..) => return Err("a file holds one `algo`".into()),
             _ => {
                 let Some(pair) = ELEMENTS.windows(2).find(|pair| pair[1] == name) else {
@@ -127,13 +149,16 @@ impl Tree {
     }
 }
 
-fn read_algo(tag: &BytesStart<'_>, site: Site) -> Result<Algo, Refusal> {
+fn read_algo(tag: &BytesStart<'_>, choices: Choices, site: Site) -> Result<Algo, Refusal> {
     let [name, proto, coll, root] = attributes(tag, ["name", "proto", "coll", "root"])?;
     let [channels, chunks, ranks] = attributes(tag, ["nchannels", "nchunksperloop", "ngpus"])?;
     let [in_place, out_of_place] = attributes(tag, ["inplace", "outofplace"])?;
     let [min_bytes, max_bytes] = attributes(tag, ["minBytes", "maxBytes"])?;
     let bytes = |size: Attribute<'_>| Ok(size.number(0, i64::MAX)?.cast_unsigned());
-    let collective = Collective::from_str(&coll.text()?.replace('_', ""));
+    let spelling = coll.value.or(choices.collective.map(Collective::name)).ok_or(
+        "`coll` is missing, so say what it computes with `collective` (`--collective` on the command line)",
+    )?;
+    let collective = Collective::from_str(&spelling.replace('_', ""));
     Ok(Algo {
         site,
         name: name
@@ -142,12 +167,12 @@ fn read_algo(tag: &BytesStart<'_>, site: Site) -> Result<Algo, Refusal> {
         protocol: proto.text()?.parse().map_err(|_| proto.refusal("use Simple, LL or LL128"))?,
         collective: collective
             .map_err(|_| coll.refusal("it is not a collective that plans have"))?,
-        coll: coll.text()?.to_owned(),
+        coll: spelling.to_owned(),
         channels: channels.if_given(|channels| channels.up_to(MAX_CHANNELS))?,
         loop_chunks: chunks.number(1, MAX_BUFFER_CHUNKS as i64)? as u32,
-        ranks: ranks.number(1, MAX_RANKS as i64)? as u32,
+        ranks: ranks.if_given(|ranks| ranks.number(1, MAX_RANKS as i64))?.unwrap_or(0) as u32,
         root: root.if_given(|root| root.up_to(MAX_RANKS - 1))?.map(Rank),
-        in_place: in_place.flag()?,
+        in_place: in_place.if_given(Attribute::flag)?.or(choices.in_place).unwrap_or(false),
         out_of_place: out_of_place.if_given(Attribute::flag)?,
         min_bytes: min_bytes.if_given(bytes)?,
         max_bytes: max_bytes.if_given(bytes)?,
@@ -164,7 +189,15 @@ fn read_gpu(tag: &BytesStart<'_>, site: Site) -> Result<Gpu, Refusal> {
         output_chunks: output.if_given(chunks)?.unwrap_or(0),
         scratch_chunks: chunks(scratch)?,
         blocks: Vec::new(),
+        copies: Vec::new(),
     })
+}
+
+fn read_copy(tag: &BytesStart<'_>, number: u32, site: Site) -> Result<Line, Refusal> {
+    let [input, output] = attributes(tag, ["i_off", "o_off"])?;
+    let (src, dst) =
+        (Some(Buffer::Input.at(input.index()?)), Some(Buffer::Output.at(output.index()?)));
+    Ok(Line { site, number, kind: Kind::Copy, src, dst, count: 1, wait: None, signals: false })
 }
 
 fn read_block(tag: &BytesStart<'_>, site: Site) -> Result<ThreadBlock, Refusal> {

@@ -6,6 +6,7 @@ use super::objection::{Objection, Objections, Severity};
 use super::read::read;
 use super::{early_signal, loader, sizes, syntax};
 use crate::Plan;
+use crate::formats::choices::Choices;
 use crate::text::Text;
 
 /// How a loader would take a file.
@@ -19,7 +20,10 @@ pub struct Review {
 
 /// `plan` is the file's, if it is sound. A file that cannot be read has nothing to review.
 pub(in crate::formats) fn review(text: Text<'_>, plan: Option<&Plan>, dialect: Dialect) -> Review {
-    let Ok(mut document) = read(text) else { return Review::default() };
+    let (collective, in_place) = plan.map(|plan| (plan.collective(), plan.in_place())).unzip();
+    let Ok(mut document) = read(text, Choices { collective, in_place, root: None }) else {
+        return Review::default();
+    };
     let mut objections = Objections::default();
     syntax::check(text, dialect, &mut objections);
     loader::check(&document, dialect, &mut objections);

@@ -76,8 +76,10 @@ fn is_blank(character: char) -> bool {
 fn required_attributes(element: &str, dialect: Dialect) -> &'static [&'static str] {
     match (element, dialect) {
         // The reader insists on the others.
-        ("algo", Dialect::Msccl) => &["name", "nchannels"],
-        ("algo", _) => &["nchannels", "outofplace", "minBytes", "maxBytes"],
+        ("algo", Dialect::Msccl) => &["name", "nchannels", "ngpus", "coll", "inplace"],
+        ("algo", _) => {
+            &["nchannels", "ngpus", "coll", "inplace", "outofplace", "minBytes", "maxBytes"]
+        }
         ("gpu", _) => &GPU_ATTRIBUTES,
         ("tb", _) => &TB_ATTRIBUTES,
         ("step", _) => &STEP_ATTRIBUTES,
@@ -169,8 +171,7 @@ impl Check<'_> {
 }
 
 fn is_read(element: &str, key: &str, dialect: Dialect) -> bool {
-    let everywhere =
-        ["proto", "nchunksperloop", "ngpus", "coll", "inplace", "minBytes", "maxBytes"];
+    let everywhere = ["proto", "nchunksperloop", "minBytes", "maxBytes"];
     required_attributes(element, dialect).contains(&key)
         || (element == "algo" && everywhere.contains(&key))
 }

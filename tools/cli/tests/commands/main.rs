@@ -4,6 +4,7 @@
 mod folder;
 mod interface;
 mod manual;
+mod pasted;
 mod streams;
 
 use std::fs;

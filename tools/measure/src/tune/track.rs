@@ -143,7 +143,7 @@ impl<'a, B: Buffers> Track<'a, B> {
             operator: Operator::Sum,
             registered: self.series.registered,
             lowering: None,
-            calls: None,
+            repeats: Default::default(),
         };
         match trial.check::<B, f32>(self.communicator)? {
             0 => Ok(()),
