@@ -8,7 +8,7 @@ use ringsmith_compiler::internal::Rank;
 use ringsmith_topology::{MAX_TOPOLOGY_BYTES, Topology};
 
 use super::agreement::Setting;
-use crate::policy::{KnownTopology, MOST_ADVISED};
+use crate::policy::{GivenTopology, KnownTopology, MOST_ADVISED};
 use crate::selection::{EnvironmentPlans, TuningTable};
 use crate::{Backend, Communicator};
 
@@ -18,10 +18,16 @@ const TOPOLOGY: Setting = Setting { any: "the topology", the: TOPOLOGY_VARIABLE,
 /// Names a preset or a file that says how a job's ranks are linked.
 pub const TOPOLOGY_VARIABLE: &str = "RINGSMITH_TOPOLOGY";
 
-fn load_topology() -> Result<Option<Arc<KnownTopology>>, Error> {
+/// The value that keeps a communicator from selecting by any topology.
+const NO_TOPOLOGY: &str = "none";
+
+fn load_topology() -> Result<Option<GivenTopology>, Error> {
     let Some(name) = std::env::var_os(TOPOLOGY_VARIABLE).filter(|name| !name.is_empty()) else {
         return Ok(None);
     };
+    if name == NO_TOPOLOGY {
+        return Ok(Some(GivenTopology::None));
+    }
     let read = || {
         let mut text = String::new();
         // One byte more lets the parser see that the limit is passed.
@@ -30,19 +36,29 @@ fn load_topology() -> Result<Option<Arc<KnownTopology>>, Error> {
     };
     let text =
         Topology::preset_file(&name.to_string_lossy()).map(str::to_owned).or_else(|_| read());
-    let text = text
-        .map_err(|error| Error::invalid(format!("it is no preset, and cannot be read: {error}")));
+    let text = text.map_err(|error| {
+        let presets = Vec::from_iter(Topology::preset_names()).join(", ");
+        Error::invalid(format!(
+            "it is no preset, and cannot be read: {error}; the presets are {presets}"
+        ))
+    });
     let about = |error: Error| {
         Error::new(error.kind(), format!("{TOPOLOGY_VARIABLE}: {}: {error}", name.display()))
     };
-    text.and_then(|text| KnownTopology::parse(&text)).map(Some).map_err(about)
+    text.and_then(|text| KnownTopology::parse(&text))
+        .map(|known| Some(GivenTopology::Known(known)))
+        .map_err(about)
 }
 
 impl<B: Backend> Communicator<B> {
     /// For a rank that has just joined. All ranks call this together.
     pub(crate) fn configured_from_env(self) -> Result<Self, Error> {
         self.agree_on_table(TuningTable::from_env(self.job_kind()?))?;
-        self.adopt_topology(self.agree_on(&TOPOLOGY, load_topology(), |known| known.fingerprint)?)?;
+        self.adopt_topology(self.agree_on(
+            &TOPOLOGY,
+            load_topology(),
+            GivenTopology::fingerprint,
+        )?)?;
         let plans = self.agree_on(&PLANS, Self::load_plans(), |plans| plans.fingerprint())?;
         self.adopt_plans(plans).map(|()| self)
     }
@@ -59,26 +75,37 @@ impl<B: Backend> Communicator<B> {
         Ok(ranks)
     }
 
-    /// A job has communicators of many shapes, and a part of a node could be any part. So it is taken only
-    /// by one that has all its ranks, or whole nodes like its first.
-    pub(super) fn adopt_topology(&self, given: Option<Arc<KnownTopology>>) -> Result<(), Error> {
-        let Some(known) = given else { return Ok(()) };
-        let (topology, ranks) = (&known.topology, self.ranks());
-        let hosts = Vec::from_iter((0..ranks as u32).map(|rank| self.job.host_of(Rank(rank))));
-        let has_its_nodes = || {
-            let sizes = hosts.chunk_by(|one, next| one == next).map(<[_]>::len);
-            // The next rank must start a node.
-            topology.check_ranks(ranks + 1).is_ok()
-                && topology.nodes(ranks + 1).map(|node| node.len()).eq(sizes.chain([1]))
+    /// A job has communicators of many shapes, and cannot say which of the topology's ranks each has. So it is
+    /// taken only by one that has them all, or that has whole nodes where all nodes are alike.
+    pub(super) fn adopt_topology(&self, given: Option<GivenTopology>) -> Result<(), Error> {
+        let Some(given) = given else { return Ok(()) };
+        let applies = match &given {
+            GivenTopology::None => true,
+            GivenTopology::Known(known) => self.is_described_by(&known.topology),
         };
-        let applies = ranks <= MOST_ADVISED && (topology.ranks() == Some(ranks) || has_its_nodes());
-        tracing::info!(ranks, applies, "{TOPOLOGY_VARIABLE} is set");
+        if !applies {
+            let ranks = self.ranks();
+            tracing::info!(
+                "{TOPOLOGY_VARIABLE} does not describe this communicator of {ranks} ranks"
+            );
+        }
         self.with_chooser(|chooser| {
             if applies {
-                chooser.set_topology(Some(known.clone()));
+                chooser.set_topology(given.known());
             }
-            chooser.given_topology = Some(known);
+            chooser.given_topology = Some(given);
         })
+    }
+
+    fn is_described_by(&self, topology: &Topology) -> bool {
+        let ranks = self.ranks();
+        let hosts = Vec::from_iter((0..ranks as u32).map(|rank| self.job.host_of(Rank(rank))));
+        let has_whole_nodes = topology.has_like_nodes()
+            && topology.check_ranks(ranks).is_ok()
+            && hosts
+                .chunk_by(|one, next| one == next)
+                .all(|host| host.len() == topology.ranks_per_node());
+        ranks <= MOST_ADVISED && (topology.ranks() == Some(ranks) || has_whole_nodes)
     }
 
     fn load_plans() -> Result<Option<Arc<EnvironmentPlans>>, Error> {

@@ -37,7 +37,9 @@ impl<B: Backend> Communicator<B> {
                 self.place.clone(),
             )?;
             child.inherit_tuning(engine.algorithms.table())?;
-            child.adopt_topology(engine.algorithms.given_topology.clone())?;
+            // A topology's links go by the ranks' numbers.
+            let given = engine.algorithms.given_topology.clone();
+            child.adopt_topology(given.filter(|it| fellows.is_sorted() || it.known().is_none()))?;
             child.adopt_plans(engine.algorithms.environment().cloned())?;
             child.set_algorithms(engine.algorithms.collection().clone()).map(|()| child)
         };

@@ -35,6 +35,27 @@ pub(crate) struct KnownTopology {
     jobs: Mutex<FxHashMap<Job, Advisor>>,
 }
 
+/// What a user has said of a job's topology.
+#[derive(Clone)]
+pub(crate) enum GivenTopology {
+    /// Not even one that is detected is to be used.
+    None,
+    Known(Arc<KnownTopology>),
+}
+
+impl GivenTopology {
+    pub(crate) fn known(&self) -> Option<Arc<KnownTopology>> {
+        match self {
+            Self::None => None,
+            Self::Known(known) => Some(known.clone()),
+        }
+    }
+
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.known().map_or(1, |known| known.fingerprint)
+    }
+}
+
 #[derive(Clone)]
 pub(crate) enum Advice {
     /// With its position among them.
@@ -72,6 +93,7 @@ struct Advisor {
     job: Job,
     /// With the job's own costs of work.
     topology: Topology,
+    is_even: bool,
     built_ins: FxHashMap<(Task, usize), Option<Plan>>,
     /// For small calls and for large ones.
     synthesised: FxHashMap<(Task, bool), Option<Plan>>,
@@ -114,11 +136,22 @@ impl KnownTopology {
             if !advisor.rankings.contains_key(&class) {
                 let ranking =
                     advisor.rank(class, Bounds::of(usual.0, class.bytes, &advisor.topology));
+                if usual_us.is_infinite() && ranking.iter().all(|it| it.0.is_infinite()) {
+                    tracing::warn!(
+                        "`{}` needs a link that the topology lacks, but nothing else can run",
+                        usual.0.name()
+                    );
+                }
                 advisor.rankings.insert(class, ranking);
             }
             let better = advisor.rankings[&class].iter().take_while(|it| it.0 * MARGIN < usual_us);
             better.map(|(_, advice)| advice.clone()).collect()
         })
+    }
+
+    /// Where ranks do not all reach each other at full speed, only a caller who asks pays for rank order.
+    pub(crate) fn wants_rank_order(&self, machine: Machine, request: &Request<'_>) -> bool {
+        self.with_advisor(machine, request, |_, class| class.in_rank_order)
     }
 
     /// The synthesised plan for `request`, whatever its merit. `like` is any plan for it.
@@ -144,14 +177,16 @@ impl KnownTopology {
         let Series { collective, in_place, registered } = request.series();
         let bytes =
             1 << request.bytes().clamp(64, 1 << 30).next_power_of_two().ilog2().next_multiple_of(2);
-        let (task, in_rank_order) =
-            (Task { collective, root, in_place }, wants_rank_order(machine, request));
+        let task = Task { collective, root, in_place };
         let (job, mut jobs) = (Job { machine, ranks, ranks_per_node }, lock(&self.jobs));
         let advisor = jobs.entry(job).or_insert_with(|| {
             let (built_ins, synthesised, rankings, usual) = Default::default();
             let topology = machine.linked_as(&self.topology, ranks);
-            Advisor { job, topology, built_ins, synthesised, rankings, usual }
+            let is_even = topology.is_even(ranks);
+            Advisor { job, topology, is_even, built_ins, synthesised, rankings, usual }
         });
+        let in_rank_order = wants_rank_order(machine, request)
+            && request.options.batch_invariance().unwrap_or(advisor.is_even);
         ask(advisor, Class { task, registered, in_rank_order, bytes })
     }
 }
@@ -230,7 +265,9 @@ impl Advisor {
     fn synthesised(&mut self, task: Task, is_large: bool) -> Option<Plan> {
         let (Task { collective, root, in_place }, Job { machine, ranks, .. }) = (task, self.job);
         let search = || {
-            let mut search = self.topology.synthesis(collective).ranks(ranks).in_place(in_place);
+            tracing::info!(ranks, "synthesising a plan for {collective}");
+            let mut search =
+                self.topology.synthesis(collective).ranks(ranks).in_place(in_place).briefly();
             search = search.bytes(SMALL_AND_LARGE_BYTES[usize::from(is_large)]);
             if collective.is_rooted() {
                 search = search.root(root);

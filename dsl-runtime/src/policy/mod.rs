@@ -14,7 +14,7 @@ mod lowerings;
 mod model;
 mod packet_room;
 
-pub(crate) use advice::{Advice, KnownTopology, MOST_ADVISED};
+pub(crate) use advice::{Advice, GivenTopology, KnownTopology, MOST_ADVISED};
 pub use built_in::tuning;
 pub(crate) use built_in::{algorithm, plan_of, variant};
 pub(crate) use cuda::PACKETS_BEFORE_FIFOS;

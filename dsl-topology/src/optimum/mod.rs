@@ -26,6 +26,9 @@ const MAX_WORK: usize = 1 << 27;
 /// How near the packing must come to the bound.
 const GAP: f64 = 1e-4;
 
+/// The most that sending straight to every peer may cost on a topology that is even, over the optimum.
+const EVEN: f64 = 1.1;
+
 /// A bound, and the prices that prove it.
 #[derive(Clone)]
 pub(crate) struct Optimum {
@@ -45,6 +48,23 @@ pub(crate) fn us_per_byte(topology: &Topology, shape: Shape, known: f64) -> f64 
     found.unwrap_or_else(|| {
         Optimum::of_topology(topology, &Graph::new(topology, shape.ranks()), shape, known).1
     })
+}
+
+impl Topology {
+    /// Whether the first `ranks` all reach each other at full speed, so that no plan gains by relaying.
+    #[doc(hidden)]
+    pub fn is_even(&self, ranks: usize) -> bool {
+        let shape = Shape::new(Collective::AllGather, ranks, 1, false);
+        let Some(shape) = shape.ok().filter(|_| ranks <= MAX_GRAPH_RANKS) else { return false };
+        let graph = Graph::new(self, ranks);
+        let mut loads = vec![0.0; graph.links.len()];
+        for &link in graph.connections.iter().flat_map(|connection| &connection.links) {
+            loads[link as usize] += graph.us_per_byte(link as usize);
+        }
+        graph.connections.len() == ranks * (ranks - 1)
+            && loads.into_iter().fold(0.0, f64::max)
+                <= EVEN * Optimum::new(&graph, shape, 0.0).us_per_byte
+    }
 }
 
 fn lock(topology: &Topology) -> MutexGuard<'_, Optima> {

@@ -18,8 +18,6 @@ const PARTS: [usize; 22] =
 pub(super) const MAX_TRANSFERS: usize = 1 << 17;
 /// Negotiation ends when so many passes have left no less excess than the best before them.
 const PATIENCE: usize = 60;
-/// Of all routers together, for each rank up to 64.
-const WORK_PER_RANK: usize = 1 << 24;
 /// Loads that differ by less are equal.
 const ROUNDING: f64 = 1.0 + 1e-6;
 
@@ -27,14 +25,14 @@ const ROUNDING: f64 = 1.0 + 1e-6;
 /// connections to the most, and `optimum` is the last one's. No routing takes less than `least` for each byte of a share.
 pub(super) fn routings<'a>(
     choices: &'a [Graph],
-    (shape, least_parts): (Shape, usize),
+    (shape, least_parts, work_per_rank): (Shape, usize, usize),
     (optimum, least): (&Optimum, f64),
     report: &mut dyn FnMut(Progress),
 ) -> Vec<(&'a Graph, Routing)> {
     let Some(fullest) = choices.last() else { return Vec::new() };
     let least = least.max(optimum.us_per_byte);
     let hopeful = Vec::from_iter(choices.iter().filter(|graph| optimum.on(graph) <= least * 1.01));
-    let (goal, mut work_left) = (least * GOOD_LOAD, WORK_PER_RANK * shape.ranks().min(64));
+    let (goal, mut work_left) = (least * GOOD_LOAD, work_per_rank * shape.ranks().min(64));
     let (mut found, mut transfers_per_part) = (Vec::<(&Graph, Routing)>::new(), 0);
     for parts in PARTS.into_iter().filter(|&parts| parts >= least_parts) {
         if parts * transfers_per_part > MAX_TRANSFERS || work_left == 0 {

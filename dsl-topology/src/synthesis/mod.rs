@@ -51,6 +51,21 @@ pub struct Synthesis<'a> {
     in_place: bool,
     max_blocks: Option<usize>,
     target: Option<Target>,
+    effort: Effort,
+}
+
+/// How much a search may do once it has some plan. It is counted, so that every machine finds the same one.
+#[derive(Clone, Copy, Debug)]
+struct Effort {
+    /// Of all routers together, for each rank up to 64.
+    routing: usize,
+    /// The transfers of all the plans that are simulated.
+    simulating: usize,
+}
+
+impl Effort {
+    const FULL: Self = Self { routing: 1 << 24, simulating: 1 << 23 };
+    const BRIEF: Self = Self { routing: 1 << 21, simulating: 1 << 17 };
 }
 
 /// A plan that a [`Synthesis`] has found, and how good it is. Times are in µs, for the size that it aimed at.
@@ -110,6 +125,7 @@ impl Topology {
             in_place,
             max_blocks,
             target,
+            effort: Effort::FULL,
         }
     }
 }
@@ -144,6 +160,11 @@ impl Synthesis<'_> {
     /// Takes only a plan that can be [exported](Plan::export) to `target`.
     pub fn target(self, target: Target) -> Self {
         Self { target: Some(target), ..self }
+    }
+
+    /// Settles for less on a hard topology, since a job is waiting.
+    pub fn briefly(self) -> Self {
+        Self { effort: Effort::BRIEF, ..self }
     }
 
     /// Searches, and verifies what it finds.
@@ -193,6 +214,7 @@ impl Synthesis<'_> {
             report,
             best: None,
             refusal: None,
+            simulated: 0,
         };
         let least_load_us = least * search.share_bytes();
         let Found { plan, time_us, load_us, .. } =

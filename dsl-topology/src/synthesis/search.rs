@@ -42,6 +42,8 @@ pub(super) struct Search<'a> {
     pub(super) best: Option<Found>,
     /// Why a plan that passed a limit did so.
     pub(super) refusal: Option<String>,
+    /// The transfers of the plans so far.
+    pub(super) simulated: usize,
 }
 
 pub(super) struct Found {
@@ -61,6 +63,7 @@ impl Search<'_> {
         }
         // Where links take little of the time, nothing is gained by evening them out.
         if self.least > 0.0 && self.best.as_ref().is_none_or(|it| it.load_us > 0.05 * it.time_us) {
+            self.simulated = 0;
             self.try_balanced(&peers.usual)?;
         }
         if self.best.is_none() && self.least > 0.0 {
@@ -101,9 +104,13 @@ impl Search<'_> {
         self.best.as_ref().map_or(f64::INFINITY, |best| best.time_us)
     }
 
-    /// Whether the best plan so far is about as fast as any with this routing can be.
+    fn is_spent(&self) -> bool {
+        self.best.is_some() && self.simulated > self.request.effort.simulating
+    }
+
+    /// Whether the best plan so far is about as fast as any with this routing can be, or must do.
     fn is_exhausted(&self, routing: &Routing) -> bool {
-        self.best_us() <= GOOD_TIME * routing.us_per_byte * self.share_bytes()
+        self.is_spent() || self.best_us() <= GOOD_TIME * routing.us_per_byte * self.share_bytes()
     }
 
     /// Tries plans in which every chunk takes as few transfers as it can.
@@ -129,7 +136,7 @@ impl Search<'_> {
         for _ in 0..3 {
             let routings = balance::routings(
                 choices,
-                (self.shape, least_parts),
+                (self.shape, least_parts, self.request.effort.routing),
                 (&optimum, self.least),
                 self.report,
             );
@@ -140,6 +147,7 @@ impl Search<'_> {
             let Some((_, last)) = routings.last() else { break };
             let is_poor = self.best_us() > POOR_TIME * last.us_per_byte * self.share_bytes();
             if !is_poor
+                || self.is_spent()
                 || self.chunk_bytes(last) < 4.0 * TILE_BYTES
                 || 2 * last.transfers() > MAX_TRANSFERS / 4
             {
@@ -234,6 +242,7 @@ impl Search<'_> {
                 self.refusal = Some(error.to_string());
                 continue;
             }
+            self.simulated += routing.transfers();
             let time_us = quick_time_us(&plan, bytes, topology)?;
             if time_us > fastest_us * GAIN {
                 break;

@@ -111,6 +111,12 @@ impl Topology {
         self.sections.iter().map(|it| Some(it.nodes? * it.node.ranks)).sum()
     }
 
+    /// Whether any of its nodes can stand for any other.
+    #[doc(hidden)]
+    pub fn has_like_nodes(&self) -> bool {
+        self.sections.len() == 1
+    }
+
     /// How many ranks its first node has.
     pub fn ranks_per_node(&self) -> usize {
         self.sections[0].node.ranks

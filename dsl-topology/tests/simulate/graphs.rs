@@ -62,6 +62,7 @@ fn a_fault_is_only_in_its_own_nodes_and_in_both_directions() {
 fn a_rank_takes_its_best_nic_and_another_if_that_is_dead() {
     let node = "ranks_per_node 1, nic near 25 1, nic far 25 1, link 0 near 32 1, link 0 far 6 1";
     assert_speed(&topology(node), 0, 1, 25.0);
+    assert_speed(&topology(&format!("{node}, node 2, nic new 50 1, link 0 new 40 1")), 0, 1, 40.0);
     assert_speed(&topology(&format!("{node}, node 1, cut near network, node 1")), 1, 0, 6.0);
 }
 
@@ -71,4 +72,20 @@ fn a_core_does_not_wait_for_its_links() {
     let machine = crate::topology("preset host, ranks_per_node 4, cores 2, mesh 0.01 1");
     let call = simulate(&plan, Lowering::Fifo, 40_000_000, &machine).unwrap();
     assert_within(0.01, call.time_us, 1e6, "a share on each link");
+}
+
+#[test]
+fn a_machine_is_even_if_relaying_gains_nothing() {
+    for (settings, ranks, is_even) in [
+        ("preset dgx-h100", 8, true),
+        ("preset dgx-h100", 16, false),
+        ("preset mi300x", 8, true),
+        ("preset mi300x, slow 0 1 32", 8, false),
+        ("preset mi300x, cut 0 1", 8, false),
+        ("preset pcie", 4, true),
+        ("preset pcie", 8, false),
+        ("preset host", 4, true),
+    ] {
+        assert_eq!(crate::topology(settings).is_even(ranks), is_even, "{settings}");
+    }
 }

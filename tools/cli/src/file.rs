@@ -93,10 +93,11 @@ impl File {
     /// `FILE:LINE:COLUMN: message`, and that line.
     pub(crate) fn diagnostic(&self, site: Site, message: &str) -> String {
         // The library's message may end by saying where, for callers that do not.
+        let (first, hints) = message.split_at(message.find('\n').unwrap_or(message.len()));
         let repeated = self.line_and_column(site).and_then(|(line, column)| {
-            message.strip_suffix(&format!(" at line {line} column {column}"))
+            first.strip_suffix(&format!(" at line {line} column {column}"))
         });
-        self.quote(repeated.unwrap_or(message), &[(site, String::new())])
+        self.quote(&format!("{}{hints}", repeated.unwrap_or(first)), &[(site, String::new())])
     }
 
     fn finding(&self, finding: &Finding) -> String {

@@ -1,10 +1,13 @@
 //! The simulated machine.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use ringsmith::{Lowering, Plan};
 use ringsmith_runtime::internal::{Launch, ranks_per_node, usual_launch};
-use ringsmith_topology::{Cluster, Gpus, MAX_TOPOLOGY_BYTES, Simulation, Topology, simulate};
+use ringsmith_topology::{
+    Cluster, Gpus, MAX_TOPOLOGY_BYTES, Simulation, Topology, convert, simulate,
+};
 
 use crate::failure::{Failure, tell};
 use crate::file::File;
@@ -44,11 +47,24 @@ impl Source {
     }
 }
 
+/// A result is only as true as what was assumed of another tool's description.
+fn note_assumptions(name: &str, converted: &str) {
+    if ["\n# Assumed", "\n# Left out"].iter().any(|start| converted.contains(start)) {
+        tell(format_args!(
+            "note: {name} does not say everything: `ringsmith topology {name}` shows what was assumed or left out"
+        ));
+    }
+}
+
 impl Machine {
     pub(crate) fn load(name: &str) -> Result<Self, Failure> {
         let topology = match Source::find(name)? {
             Source::File(file) => {
-                Topology::parse(&file.text).map_err(|error| file.failure(error))?
+                let topology = Topology::parse(&file.text).map_err(|error| file.failure(error))?;
+                if let Ok(Cow::Owned(converted)) = convert(&file.text) {
+                    note_assumptions(name, &converted);
+                }
+                topology
             }
             Source::Preset(text) => match Topology::parse(text)? {
                 preset if preset.is_host() => {
@@ -64,9 +80,11 @@ impl Machine {
     /// All its ranks, or those of one node if it has as many nodes as a plan needs. Shared memory is for any
     /// number, so that has no such size.
     pub(crate) fn ranks(&self) -> usize {
-        match self.topology.is_host() || self.topology.is_one_gpu(1) {
-            true => self.topology.ranks_per_node().min(USUAL_RANKS),
-            false => self.topology.ranks().unwrap_or(self.topology.ranks_per_node()),
+        let (all, of_a_node) = (self.topology.ranks(), self.topology.ranks_per_node());
+        let is_shared = self.topology.is_host() || self.topology.is_one_gpu(1);
+        match all.unwrap_or(of_a_node) {
+            ranks if is_shared && ranks == of_a_node => ranks.min(USUAL_RANKS),
+            ranks => ranks,
         }
     }
 

@@ -17,6 +17,9 @@ use crate::size;
 /// Between lines of progress, and before the first.
 const PAUSE: Duration = Duration::from_secs(1);
 
+/// So many times the bound, a plan's time is mostly that of its steps.
+const FAR: f64 = 1.3;
+
 const EXAMPLES: &str = "\
 Examples:
   ringsmith synth allgather --topology dgx-h100 --ranks 16 -o allgather.json
@@ -64,7 +67,7 @@ pub(crate) fn synth(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
     destination.write(&destination.emit(&found.plan)?, out)?;
     let Synthesised { plan, time_us, load_us, least_load_us, bound_us, .. } = found;
     tell(format_args!("{plan}, {} blocks for each rank", plan.blocks_per_rank()));
-    tell(format_args!("{} on {}:", size_label(bytes), machine.describe(&plan)));
+    tell(format_args!("{} on {}, through FIFOs:", size_label(bytes), machine.describe(&plan)));
     for (what, us, least_us) in
         [("busiest link", load_us, least_load_us), ("simulated time", time_us, bound_us)]
     {
@@ -74,6 +77,11 @@ pub(crate) fn synth(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fa
                 us / least_us
             ));
         }
+    }
+    if time_us > FAR * bound_us {
+        tell(format_args!(
+            "note: a built-in may be faster at this size: `ringsmith simulate {collective}` compares them"
+        ));
     }
     Ok(())
 }

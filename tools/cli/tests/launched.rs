@@ -280,9 +280,12 @@ fn topology() {
     let on_threads = |ranks| {
         finish([start(&format!("{bench} --ranks {ranks}"), &format!("RINGSMITH_TOPOLOGY={slow}"))])
     };
-    for (outputs, is_synthesised) in
-        [(job([&slow; 3].map(String::as_str)), true), (on_threads(3), true), (on_threads(2), false)]
-    {
+    for (outputs, is_synthesised) in [
+        (job([&slow; 3].map(String::as_str)), true),
+        (on_threads(3), true),
+        (on_threads(2), false),
+        (job(["none"; 3]), false),
+    ] {
         let row: Value = serde_json::from_str(&printed(&outputs[0])).unwrap();
         assert_eq!(
             (row["algorithm"] == "allgather_synthesised", &row["wrong"]),

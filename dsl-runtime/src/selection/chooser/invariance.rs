@@ -5,7 +5,6 @@ use ringsmith_compiler::{Plan, ReductionOrder, Rounding};
 
 use super::Chooser;
 use crate::candidate::{Candidate, ChosenBy};
-use crate::policy;
 use crate::selection::BufferMode;
 use crate::{Backend, Request};
 
@@ -42,8 +41,8 @@ impl<B: Backend> Chooser<B> {
             return true;
         }
         // Two ranks have only one order.
-        let are_defaults_alike = own == Formula::Default
-            && (request.ranks <= 2 || policy::wants_rank_order(self.machine, request));
+        let are_defaults_alike =
+            own == Formula::Default && (request.ranks <= 2 || self.keeps_rank_order(request));
         let (mut are_defaults_reached, entries) = (true, Vec::from_iter(self.entries_for(request)));
         for entry in entries {
             let (description, is_built_in) =

@@ -21,7 +21,7 @@ use crate::call::Call;
 use crate::candidate::{Candidate, Facts, Launch};
 use crate::job::Member;
 use crate::native::{NativeCall, Peers};
-use crate::policy::{self, KnownTopology, Machine, cuda};
+use crate::policy::{self, GivenTopology, KnownTopology, Machine, cuda};
 use crate::{Backend, Request};
 use cache::{Cache, Prepared, Variant};
 use reporting::KindOfCall;
@@ -33,7 +33,7 @@ pub(crate) struct Chooser<B: Backend> {
     table: Option<TuningTable>,
     topology: Option<Arc<KnownTopology>>,
     /// That of the environment, which may suit a split even if it does not suit this communicator.
-    pub(crate) given_topology: Option<Arc<KnownTopology>>,
+    pub(crate) given_topology: Option<GivenTopology>,
     cache: Cache<B>,
     /// They are in every collection that it is given.
     environment: Option<Arc<EnvironmentPlans>>,

@@ -408,3 +408,19 @@ fn a_row_for_a_synthesised_plan_needs_a_topology() {
     assert_eq!(rank.runs(&large), "allreduce_synthesised fifo");
     assert_eq!(Rank::on(gpus()).with_rows(row).runs(&large), Rank::on(gpus()).runs(&large));
 }
+
+#[test]
+fn floats_keep_rank_order_by_default_only_on_even_links() {
+    let asked = Options::new().with_batch_invariance(true);
+    for (settings, options, keeps) in [
+        ("switch 450 1", &Options::new(), true),
+        ("mesh 50 1\nslow 0 1 2", &Options::new(), false),
+        ("mesh 50 1\nslow 0 1 2", &asked, true),
+    ] {
+        let mut rank = Rank::on(Gpus::linked(132)).linked_as(settings);
+        let call = Call { reduction: ReduceOp::<f32>::Sum.into(), ..call(LARGE, false, options) };
+        assert_eq!(policy::is_in_rank_order(&rank.plan(&call)), keeps, "{settings}");
+        let explanation = rank.0.explain(&rank.0.request(&call, true)).unwrap();
+        assert_eq!(explanation.is_batch_invariant(), keeps, "{settings}");
+    }
+}

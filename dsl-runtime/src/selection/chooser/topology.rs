@@ -20,6 +20,13 @@ impl<B: Backend> Chooser<B> {
         self.cache.forget_tuning();
     }
 
+    /// Whether the defaults keep to rank order for `request`.
+    pub(super) fn keeps_rank_order(&self, request: &Request<'_>) -> bool {
+        let by_topology =
+            self.topology_for(request).map(|it| it.wants_rank_order(self.machine, request));
+        by_topology.unwrap_or_else(|| wants_rank_order(self.machine, request))
+    }
+
     /// Advice knows nothing of a caller's limit on blocks, or of a lowering that is forced.
     fn topology_for(&self, request: &Request<'_>) -> Option<Arc<KnownTopology>> {
         let options = request.options;
@@ -47,8 +54,7 @@ impl<B: Backend> Chooser<B> {
 
     /// For a tuning table that names it.
     pub(super) fn synthesised(&mut self, request: &Request<'_>) -> Offer {
-        let topology =
-            self.topology_for(request).filter(|_| !wants_rank_order(self.machine, request));
+        let topology = self.topology_for(request).filter(|_| !self.keeps_rank_order(request));
         let Some((topology, like)) = topology.zip(self.usual(request)?.and_then(|it| it.plan))
         else {
             return Ok(None);

@@ -73,11 +73,12 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// The first line that lists anything replaces an inherited fabric.
+    /// The first line that lists anything adds to inherited links, but replaces any other fabric.
     fn wiring(&mut self, line: &Line<'_>) -> Result<&mut Wiring, Error> {
-        if self.fabric.is_none() || self.node.wiring().is_none() {
+        if self.node.wiring().is_none() {
             self.set_fabric(Fabric::Listed(Wiring::default()), line)?;
         }
+        (self.fabric, self.has_fabric) = (self.fabric.or(Some(line.name)), true);
         match &mut self.node.fabric {
             Fabric::Listed(wiring) => Ok(wiring),
             _ => Err(line.refuse("this node's links are not listed")),

@@ -8,6 +8,8 @@ use crate::failure::{Failure, tell};
 use crate::machine::Machine;
 use crate::synth::show_progress;
 
+const MOST_RANKS_FOR_ALL: usize = 256;
+
 /// A plan, and a way to run it.
 #[derive(Clone)]
 pub(super) struct Candidate {
@@ -101,6 +103,13 @@ fn all_for(
     bytes: usize,
 ) -> Result<Vec<Plan>, Failure> {
     machine.topology.check_ranks(ranks)?;
+    if ranks > MOST_RANKS_FOR_ALL {
+        return Err(Failure::unusable(format!(
+            "on more than {MOST_RANKS_FOR_ALL} ranks, some plans for {collective} are huge: name the algorithms to compare"
+        )));
+    } else if given.root.is_some() && !collective.is_rooted() {
+        return Err(Failure::unusable(format!("{collective} has no root")));
+    }
     let mut overrides = given.clone();
     overrides.ranks = Some(ranks);
     overrides.ranks_per_node =
