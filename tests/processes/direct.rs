@@ -46,7 +46,16 @@ pub(crate) fn run_every_way(c: &HostCommunicator) -> Result<String, Error> {
                 lowering,
                 repeats: Default::default(),
             };
-            assert_eq!(trial.check::<_, f32>(c)?, 0, "{trial:?}");
+            match trial.check::<_, f32>(c) {
+                // A ring for each rail has more packets than a rank has slots.
+                Err(error)
+                    if plan.name().ends_with("_rail_rings")
+                        && lowering == Some(Lowering::Packets) =>
+                {
+                    assert!(error.to_string().contains("packets do not fit"), "{error}");
+                }
+                wrong => assert_eq!(wrong?, 0, "{trial:?}"),
+            }
         }
     }
     Ok(format!("right; copies by the kernel were {}", if can_copy { "run" } else { "skipped" }))

@@ -102,7 +102,9 @@ impl Model {
     fn rank(&mut self, job: Job, class: Class) -> Ranking {
         let mut times = Vec::new();
         for (at, algorithm) in library::ALL.iter().enumerate() {
+            // On CPUs, each rank already stripes over all rails.
             if algorithm.collective() != class.series.collective
+                || algorithm.name().contains("_rail_")
                 || class.in_rank_order && !keeps_rank_order(*algorithm)
             {
                 continue;

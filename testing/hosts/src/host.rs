@@ -28,6 +28,8 @@ impl Host {
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
         command.args(["--target", &self.pid().to_string(), "--net", "--uts"]).arg(program);
+        // Cargo keeps tests from opening ports, but here there is nobody else to reach them.
+        command.env_remove("RINGSMITH_INTERFACE");
         command
     }
 

@@ -150,9 +150,9 @@ fn an_export_says_when_its_target_would_compute_something_else() {
 }
 
 #[test]
-fn a_limit_is_a_warning_without_a_dialect_and_an_error_at_its_line_with_one() {
+fn a_limit_is_an_error_at_its_line_or_a_warning_if_it_is_ignored() {
     let folder = folder_with("wide.rs", WIDE);
-    let (_, err) = folder.run("build wide.rs --format msccl-xml -o wide.xml", 0);
+    let (_, err) = folder.run("build wide.rs --ignore-limits -o wide.xml", 0);
     assert_has(&err, &["warning: 65 channels"]);
     let written = fs::read(folder.0.path().join("wide.xml")).unwrap();
     let limit = "65 blocks on a rank: RCCL's limit is 64";

@@ -393,15 +393,15 @@ fn a_topology_changes_the_choice_only_where_the_usual_one_is_far_from_the_bound(
         let (mut rank, large) = (on(settings), call(LARGE, false, &none));
         assert_eq!(rank.runs(&large), "allreduce_synthesised fifo");
         assert_eq!(rank.choose(&large).unwrap().by, crate::candidate::ChosenBy::Topology);
-        let mut rank = rank.with(ring(false));
-        assert_eq!(rank.runs(&large), "allreduce_ring fifo");
+        let asked = call(LARGE, false, &none.clone().with_algorithm("allreduce_ring"));
+        assert_eq!(rank.runs(&asked), "allreduce_ring fifo");
     }
 }
 
 #[test]
 fn a_row_for_a_synthesised_plan_needs_a_topology() {
     let (row, large) = (
-        "allreduce ordinary out-of-place 0 1073741824 allreduce_synthesised fifo",
+        "algorithm allreduce_synthesised\nallreduce ordinary out-of-place 0 1073741824 allreduce_synthesised fifo",
         call(LARGE, false, &Options::new()),
     );
     let mut rank = Rank::on(gpus()).linked_as("switch 450 1").with_rows(row);

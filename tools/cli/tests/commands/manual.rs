@@ -97,6 +97,7 @@ impl Invocation {
         let ranks = matches.try_get_one::<usize>("ranks").ok().flatten();
         !self.is_wrapped
             && !["bench", "tune"].contains(&command)
+            && (command != "topology" || matches.contains_id("topology"))
             && !self.words.iter().any(|word| word.ends_with("cuda"))
             && ranks.is_none_or(|&ranks| ranks <= MOST_RANKS_RUN)
     }
