@@ -54,6 +54,7 @@ pub use warning::Warning;
 pub mod internal {
     pub use crate::checks::check_ranks;
     pub use crate::executable::{Executable, ExecutableBlock, Instruction, Operand};
+    pub use crate::formats::mscclpp_check as mscclpp;
     pub use crate::formats::{Objection, Review, Severity};
     pub use crate::ir::direct::{
         Cell, DirectDraft, DirectRank, Handshake, MAX_PASS_DESTINATIONS, MAX_PASS_SOURCES, Memory,

@@ -95,9 +95,8 @@ impl Export<'_> {
     fn write(self) -> Result<ExportedFile, Error> {
         let Some(dialect) = self.target.dialect() else {
             self.check_root()?;
-            let (text, note) = mscclpp::export(self.plan, self.lowering)?;
-            let (warnings, notes) = (Vec::new(), vec![note]);
-            return Ok(ExportedFile { text, warnings, notes, hangs_above: None });
+            let (text, notes) = mscclpp::export(self.plan, self.lowering)?;
+            return Ok(ExportedFile { text, warnings: Vec::new(), notes, hangs_above: None });
         };
         if let Some(lowering) = self.lowering.filter(|&lowering| lowering != Lowering::Fifo) {
             let message = format!("MSCCL XML has only the `fifo` lowering, not `{lowering}`");

@@ -16,4 +16,5 @@ pub use export::Export;
 pub use exported::ExportedFile;
 pub use import::Import;
 pub use msccl::{Objection, Review, Severity};
+pub use mscclpp::check as mscclpp_check;
 pub use target::Target;

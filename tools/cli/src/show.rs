@@ -2,6 +2,7 @@
 
 mod graph;
 mod machine;
+mod mscclpp;
 mod page;
 mod prediction;
 mod sources;
@@ -11,11 +12,13 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 use ringsmith::internal::Outline;
+use ringsmith::internal::mscclpp::{Report, is_plan};
 
 use crate::algo::{self, ALGO_HELP, Overrides};
 use crate::failure::Failure;
+use crate::file::File;
 use crate::machine::{Machine, topology_help};
-use crate::size;
+use crate::{size, verify};
 use graph::Graph;
 use sources::Sources;
 
@@ -53,6 +56,9 @@ pub(crate) fn show(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fai
     // Known before the plan is compiled, which at such sizes takes a while.
     at_most("ranks", overrides.ranks.unwrap_or(0), MAX_RANKS)?;
     let file = algo::plan_file(algo)?;
+    if let Some(file) = file.as_ref().filter(|file| is_plan(&file.text)) {
+        return show_mscclpp(file, arguments, out);
+    }
     let verdict = overrides.load_from(algo, file.as_ref());
     let outline = match &verdict {
         Ok(plan) => Some(Outline::of(plan)),
@@ -61,7 +67,8 @@ pub(crate) fn show(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fai
     let drawn = outline.map_or(Ok(()), |outline| {
         check_size(&outline)?;
         let graph = Graph::new(&outline);
-        let sources = Sources::new(&graph, file.as_ref().map_or("", |file| &file.text));
+        let sites = graph.nodes.iter().map(|node| node.step.site);
+        let sources = Sources::new(sites, file.as_ref().map_or("", |file| &file.text));
         let (times, links) = match (&verdict, machine.as_ref().zip(*bytes)) {
             (Ok(plan), Some((machine, bytes))) => prediction::times(&graph, plan, machine, bytes)?,
             _ => (graph.rounds(), String::new()),
@@ -69,6 +76,22 @@ pub(crate) fn show(arguments: &Arguments, out: &mut dyn Write) -> Result<(), Fai
         let page = page::write(&outline, &graph, &times, &sources, &links);
         crate::output::write(output.as_deref(), &page, out)
     });
+    worse(verdict.map(drop), drawn)
+}
+
+fn show_mscclpp(file: &File, arguments: &Arguments, out: &mut dyn Write) -> Result<(), Failure> {
+    if arguments.topology.is_some() {
+        return Err(Failure::unusable("MSCCL++ plans cannot be simulated").about(&file.name));
+    }
+    let report = verify::mscclpp::judge(file, &arguments.overrides)?;
+    let drawn = check_report_size(&report).and_then(|()| {
+        let page = page::document(&mscclpp::data(&report, &file.text), "");
+        crate::output::write(arguments.output.as_deref(), &page, out)
+    });
+    worse(verify::mscclpp::outcome(&report, file), drawn)
+}
+
+fn worse(verdict: Result<(), Failure>, drawn: Result<(), Failure>) -> Result<(), Failure> {
     match (verdict, drawn) {
         // A reader that has gone must not turn a faulty plan into a success.
         (Err(faulty), Err(undrawn)) => {
@@ -91,6 +114,16 @@ fn check_size(outline: &Outline) -> Result<(), Failure> {
     at_most("blocks", outline.blocks.len(), MAX_STEPS)?;
     at_most("steps", steps().count(), MAX_STEPS)?;
     at_most("dependences", steps().map(|step| step.after.len()).sum(), MAX_STEPS)?;
+    at_most("chunk reads and writes", accesses.sum(), MAX_CHUNK_ACCESSES)
+}
+
+fn check_report_size(report: &Report) -> Result<(), Failure> {
+    let moves = report.operations.iter().flat_map(|op| &op.moves);
+    let accesses = moves.map(|it| (it.from.len() + it.to.len()) * it.count as usize);
+    at_most("ranks", report.cells.len(), MAX_RANKS)?;
+    at_most("blocks", report.blocks.len(), MAX_STEPS)?;
+    at_most("operations", report.operations.len(), MAX_STEPS)?;
+    at_most("dependences", report.operations.iter().map(|op| op.after.len()).sum(), MAX_STEPS)?;
     at_most("chunk reads and writes", accesses.sum(), MAX_CHUNK_ACCESSES)
 }
 

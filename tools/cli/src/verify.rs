@@ -1,8 +1,11 @@
 //! `ringsmith verify`
 
+pub(crate) mod mscclpp;
+
 use std::io::Write;
 
 use clap::ValueHint;
+use ringsmith::internal::mscclpp::is_plan;
 use ringsmith::internal::{Objection, Severity};
 use ringsmith::{Collective, Error, FindingKind, Import, Plan, Target};
 use serde_json::json;
@@ -18,6 +21,7 @@ const MAX_FINDINGS_OF_A_KIND: usize = 3;
 const EXAMPLES: &str = "\
 Examples:
   ringsmith verify ring.rs
+  ringsmith verify mscclpp-plan.json
   ringsmith verify theirs.xml --dialect rccl --json";
 
 #[derive(clap::Args)]
@@ -39,8 +43,13 @@ pub(crate) struct Arguments {
 struct Verdict {
     /// Set if it is sound, whatever a loader makes of it.
     plan: Option<Plan>,
+    /// What a sound MSCCL++ plan is.
+    summary: Option<String>,
     failure: Option<Status>,
-    findings: Vec<(FindingKind, String)>,
+    /// Set if nothing is known to be wrong, but not all could be proved.
+    is_unjudged: bool,
+    /// Each with the name of its kind.
+    findings: Vec<(&'static str, String)>,
     warnings: Vec<String>,
     hangs_above: Option<u64>,
 }
@@ -69,6 +78,12 @@ impl Verdict {
     fn of(algo: &str, arguments: &Arguments) -> Self {
         let mut verdict = Self::default();
         let (file, plan) = match algo::plan_file(algo) {
+            Ok(Some(file)) if is_plan(&file.text) => {
+                if let Err(failure) = verdict.judge_mscclpp(&file, arguments) {
+                    verdict.fail(&failure);
+                }
+                return verdict;
+            }
             Ok(file) => {
                 let plan = arguments.overrides.load_from(algo, file.as_ref());
                 (file, plan)
@@ -95,15 +110,37 @@ impl Verdict {
         verdict
     }
 
+    /// Returns what kept the file from the verifier.
+    fn judge_mscclpp(&mut self, file: &File, arguments: &Arguments) -> Result<(), Failure> {
+        if arguments.dialect.is_some() {
+            let message = "`--dialect` is for MSCCL's loaders, which do not read MSCCL++ plans";
+            return Err(Failure::unusable(message).about(&file.name));
+        }
+        let report = mscclpp::judge(file, &arguments.overrides)?;
+        match mscclpp::outcome(&report, file) {
+            Ok(()) => self.summary = Some(mscclpp::summary(&report)),
+            Err(failure) => {
+                failure.report();
+                self.failure = Some(failure.status);
+                self.is_unjudged = report.faults.is_empty();
+            }
+        }
+        let findings = mscclpp::findings(&report);
+        self.findings.extend(findings.map(|(kind, remark, _)| (kind, remark.message.clone())));
+        self.warnings = report.warnings;
+        self.warnings.iter().for_each(|it| tell(format_args!("warning: {}: {it}", file.name)));
+        Ok(())
+    }
+
     fn fail(&mut self, failure: &Failure) {
         failure.report();
         self.failure = self.failure.max(Some(failure.status));
         self.findings
-            .extend(failure.findings.iter().map(|found| (found.kind(), found.to_string())));
+            .extend(failure.findings.iter().map(|found| (found.kind().name(), found.to_string())));
         if failure.findings.is_empty() {
             // What stopped short of the verifier has no better kind.
             let messages = failure.messages.iter().map(|message| without_quotation(message));
-            self.findings.extend(messages.map(|message| (FindingKind::Structure, message)));
+            self.findings.extend(messages.map(|message| (FindingKind::Structure.name(), message)));
         }
     }
 
@@ -139,7 +176,7 @@ impl Verdict {
         };
         tell(format_args!("error: {diagnostic}"));
         self.failure = self.failure.max(Some(Status::Failed));
-        self.findings.push((kind, message));
+        self.findings.push((kind.name(), message));
     }
 
     fn write_text(
@@ -148,7 +185,14 @@ impl Verdict {
         has_dialect: bool,
         out: &mut dyn Write,
     ) -> std::io::Result<()> {
-        let word = if self.failure.is_some() { "refused" } else { "ok" };
+        let word = match self.failure {
+            Some(_) if self.is_unjudged => "cannot be judged",
+            Some(_) => "refused",
+            None => "ok",
+        };
+        if let Some(summary) = &self.summary {
+            return writeln!(out, "{algo}: {word} ({summary})");
+        }
         let Some(plan) = &self.plan else {
             writeln!(out, "{algo}: {word}")?;
             return self.write_findings(out);
@@ -184,8 +228,7 @@ impl Verdict {
         out: &mut dyn Write,
     ) -> std::io::Result<()> {
         let findings = self.findings.iter();
-        let findings =
-            findings.map(|(kind, message)| json!({"kind": kind.name(), "message": message}));
+        let findings = findings.map(|(kind, message)| json!({"kind": kind, "message": message}));
         let mut line = json!({
             "file": algo,
             "ok": self.failure.is_none(),

@@ -3,10 +3,12 @@
 //! It is [`staged`] unless the [`direct`] form is asked for. That is right only on buffers that lie
 //! alike on all ranks, and on others the executor gives wrong results without a word.
 
+pub mod check;
 mod connections;
 mod direct;
 mod fit;
 mod gpu;
+mod read_back;
 mod semaphores;
 mod staged;
 mod stream;
@@ -23,8 +25,11 @@ use wire::{Document, Gpu};
 /// Reductions work on words of this many bytes.
 const ALIGNMENT: u64 = 16;
 
-/// The file's content, and a note on its lowering.
-pub(crate) fn export(plan: &Plan, forced: Option<Lowering>) -> Result<(String, String), Error> {
+/// The file's content, and notes on it.
+pub(crate) fn export(
+    plan: &Plan,
+    forced: Option<Lowering>,
+) -> Result<(String, Vec<String>), Error> {
     let lowering = forced.unwrap_or(Lowering::Fifo);
     let (gpus, note) = match lowering {
         Lowering::Fifo => (
@@ -44,13 +49,15 @@ pub(crate) fn export(plan: &Plan, forced: Option<Lowering>) -> Result<(String, S
             return Err(error.with_hint("use the `direct` or `fifo` lowering"));
         }
     };
-    Ok((write(plan, lowering, gpus)?, note.to_owned()))
+    let text = write(plan, lowering, gpus)?;
+    let unverified = read_back::verify(&text, plan)?;
+    Ok((text, [note.to_owned()].into_iter().chain(unverified).collect()))
 }
 
 fn write(plan: &Plan, lowering: Lowering, gpus: Vec<Gpu>) -> Result<String, Error> {
     let draft = plan.draft();
     let [min_message_size, max_message_size] = message_sizes(draft, &gpus)?;
-    let mut document = Document {
+    let document = Document {
         name: String::new(),
         collective: draft.shape.collective().name(),
         protocol: "Simple",
@@ -66,13 +73,15 @@ fn write(plan: &Plan, lowering: Lowering, gpus: Vec<Gpu>) -> Result<String, Erro
     // The executor caches by name, and would run one variant of an algorithm for another.
     // Unlike the standard library's hash, this one is the same in every release.
     let mut hash = fnv::FnvHasher::default();
-    hash.write(text(&document).as_bytes());
-    document.name = format!("{}-{lowering}-{:016x}", draft.name, hash.finish());
-    Ok(text(&document) + "\n")
+    let nameless = text(&document);
+    hash.write(nameless.as_bytes());
+    let name = format!("{}-{lowering}-{:016x}", draft.name, hash.finish());
+    // The name comes first, so it is the first empty string.
+    Ok(nameless.replacen("\"\"", &text(&name), 1) + "\n")
 }
 
-fn text(document: &Document) -> String {
-    serde_json::to_string(document).expect("these types always serialize")
+fn text(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("these types always serialize")
 }
 
 /// The plan's own range of sizes, cut to where every offset fits the executor's 32 bits.

@@ -80,7 +80,11 @@ pub(super) fn write(
         links: graph.traffic().into_iter().map(link).collect(),
         findings: outline.findings.iter().map(|found| finding(found, graph)).collect(),
     };
-    let data = serde_json::to_string(&data).expect("strings, numbers and lists always serialise");
+    document(&data, machine)
+}
+
+pub(super) fn document(data: &impl Serialize, machine: &str) -> String {
+    let data = serde_json::to_string(data).expect("strings, numbers and lists always serialise");
     format!(
         include_str!("assets/page.html"),
         style = include_str!("assets/page.css"),

@@ -4,15 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringsmith::internal::{Site, line_and_column};
 
-use super::graph::Graph;
-
 /// Line and column, by offset into the plan file.
 pub(super) struct Sources(BTreeMap<u32, (usize, usize)>);
 
 impl Sources {
     /// Counts from each step on to the next, so that `text` is read only once.
-    pub(super) fn new(graph: &Graph<'_>, text: &str) -> Self {
-        let offsets = graph.nodes.iter().filter_map(|node| match node.step.site {
+    pub(super) fn new(sites: impl Iterator<Item = Site>, text: &str) -> Self {
+        let offsets = sites.filter_map(|site| match site {
             Site::File(offset) => Some(offset),
             _ => None,
         });

@@ -19,6 +19,24 @@ function cellOf(rank, [buffer, index], position) {
 const longestRun = Math.max(...about.cells.flat().map(([, length]) => length));
 
 /**
+ * Passes marks along a move of MSCCL++, and says whether it had any. Where blocks share a move,
+ * the one with the first slice stands for all.
+ * @param {Move} move @param {Set<number>} marked @param {boolean} forwards
+ */
+function carry({ from, to, count, slice }, marked, forwards) {
+  let carried = false;
+  for (let position = 0; position < count && !slice?.[0]; position++) {
+    const cell = (/** @type {Place} */ [rank, buffer, index]) => cellOf(rank, [buffer, index], position);
+    const [sources, targets] = [from.map(cell), to.map(cell)];
+    const carries = (forwards ? sources : targets).some((one) => marked.has(one));
+    targets.forEach((one) => marked.delete(one));
+    if (carries) (forwards ? targets : sources).forEach((one) => marked.add(one));
+    carried ||= carries;
+  }
+  return carried;
+}
+
+/**
  * Goes forwards from an input chunk and backwards from an output chunk. Either way, a step passes
  * the mark from the places it takes data from (backwards: gives data to) on to the others.
  * @param {Chunk} chunk
@@ -33,7 +51,12 @@ function follow(chunk) {
   const visited = new Set();
 
   for (const id of forwards ? plan.order : [...plan.order].reverse()) {
-    const { reads, writes, count, sender } = steps[id];
+    const { reads, writes, count, sender, moves } = steps[id];
+    if (moves) {
+      const carrying = (forwards ? moves : [...moves].reverse()).filter((move) => carry(move, marked, forwards));
+      if (carrying.length > 0) visited.add(id);
+      continue;
+    }
     const [rank, arrived, passed] = [rankOf(id), inFlight.get(id), new Set()];
     for (let position = 0; position < Math.min(count, longestRun); position++) {
       const sources = reads.map((slot) => cellOf(rank, slot, position));

@@ -31,9 +31,11 @@ function writeHeader() {
   document.title = `${about.name} · Ringsmith`;
   element("name", HTMLElement).textContent = about.name;
   const verdict = element("verdict", HTMLElement);
-  verdict.textContent = plan.findings.length > 0 ? "faulty" : "verified";
+  const isFaulty = plan.findings.some((finding) => finding.kind !== "unjudged");
+  verdict.textContent = plan.findings.length === 0 ? "verified" : isFaulty ? "faulty" : "cannot be judged";
   verdict.classList.toggle("faulty", plan.findings.length > 0);
   const facts = [
+    about.format ?? "",
     `${about.inPlace ? "in-place" : "out-of-place"} ${about.collective}`,
     counted(ranks, "rank"),
     about.root === null ? "" : `root ${about.root}`,
@@ -41,9 +43,10 @@ function writeHeader() {
     about.protocol,
     about.instances > 1 ? `one of ${about.instances} instances` : "",
     counted(lanes.length, "block"),
-    counted(steps.length, "step"),
-    counted(receivers.size, "transfer"),
+    counted(steps.length, STEP),
+    counted(transfersOf([...steps.keys()]), "transfer"),
     ...plan.times.facts,
+    ...(about.warnings ?? []),
   ];
   element("facts", HTMLElement).append(...facts.filter(Boolean).map((fact) => make("li", fact)));
 }
@@ -52,12 +55,13 @@ function writeLegend() {
   const used = new Set(steps.map((step) => step.op));
   const legend = element("legend", HTMLElement);
   for (const [op, { name, colour }] of Object.entries(OPS)) {
-    if (!used.has(/** @type {Step["op"]} */ (op))) continue;
+    if (!used.has(op)) continue;
     const swatch = make("b", op);
     swatch.style.background = `var(--${colour})`;
     legend.append(make("li", swatch, name));
   }
-  if (steps.some((step) => step.after)) legend.append(make("li", "dashed: dependence"));
+  if (isMscclpp) legend.append(make("li", "solid: signal or packet"), make("li", "dashed: semaphore or barrier"));
+  else if (steps.some((step) => step.after)) legend.append(make("li", "dashed: dependence"));
   if (everRuns.size < steps.length) legend.append(make("li", "hollow: never runs"));
 }
 
@@ -75,16 +79,16 @@ function writeFindings(choose) {
 function writeStep(id, select) {
   element("step-panel", HTMLElement).hidden = id === undefined;
   if (id === undefined) return;
-  const { op, lane, count, sender, after = [], source } = steps[id];
+  const { op, lane, count, sender, after = [], source, moves } = steps[id];
   const links = (/** @type {(number | undefined)[]} */ ids) =>
     listed(ids.filter((other) => other !== undefined), (other) => button(() => select(other), stepName(other)));
   /** @type {[string, (Node | string)[]][]} */
   const rows = [
-    ["Step", [`${OPS[op].name} of ${counted(count, "chunk")}`]],
-    ["Effect", [stepEffect(id)]],
+    [capitalised(STEP), [moves ? OPS[op].name : `${OPS[op].name} of ${counted(count, "chunk")}`]],
+    ["Effect", [stepEffect(id)].filter(Boolean)],
     ["Starts", [everRuns.has(id) ? momentName(spans[id][0]) : "never"]],
     ["Ends", isSimulated ? [momentName(spans[id][1])] : []],
-    ["Channel", [String(lanes[lane].channel)]],
+    ["Channel", moves ? [] : [String(lanes[lane].channel)]],
     ["Sender", links([sender])],
     ["Receiver", links([receivers.get(id)])],
     ["Waits for", links(after)],
@@ -107,7 +111,7 @@ function writeJourney(journey, select) {
   let summary = "Pick an input chunk to see where it goes, or an output chunk to see what makes it.";
   if (journey) {
     const { chunk, ends } = journey;
-    const transfers = ids.filter((id) => journey.steps.has(steps[id].sender ?? -1)).length;
+    const transfers = transfersOf(ids);
     const endRanks = counted(new Set(ends.map((end) => end.rank)).size, "rank");
     const outcome =
       chunk.buffer === INPUT

@@ -29,13 +29,16 @@ const faultyLanes = new Set(plan.findings.flatMap((finding) => finding.lanes));
 const duration = spans.reduce((latest, [, end]) => Math.max(latest, end), 0) || 1;
 const meanStep = spans.reduce((sum, [start, end]) => sum + end - start, 0) / spans.length || 1;
 
+const awaited = steps.flatMap(({ after = [] }, id) => after.map((from) => /** @type {Arrow} */ ([from, id])));
+const isBetweenRanks = (/** @type {Arrow} */ [from, to]) => rankOf(from) !== rankOf(to);
+
 class Timeline {
   scroller = element("scroller", HTMLElement);
   canvas = element("lanes", HTMLCanvasElement);
   /** @type {Arrow[]} */
-  transfers = [...receivers];
+  transfers = [...receivers, ...awaited.filter(isBetweenRanks)];
   /** @type {Arrow[]} */
-  dependences = steps.flatMap(({ after = [] }, id) => after.map((from) => /** @type {Arrow} */ ([from, id])));
+  dependences = awaited.filter((arrow) => !isBetweenRanks(arrow));
   /** @type {Focus | undefined} */
   focus;
   /** @type {number | undefined} */
@@ -251,7 +254,7 @@ class Timeline {
   /** One that never runs is hollow.
    * @param {CanvasRenderingContext2D} pen @param {number} id @param {boolean} isFaded */
   drawStep(pen, id, isFaded) {
-    const { op, reads, writes, count } = steps[id];
+    const { op } = steps[id];
     const { x, y, width, height } = this.box(id);
     const runs = everRuns.has(id);
     pen.globalAlpha = isFaded ? (runs ? 0.17 : 0.4) : 1;
@@ -264,9 +267,9 @@ class Timeline {
     else pen.stroke();
 
     if (height < 11) return;
-    const run = runName(writes ?? reads[0], count);
+    const run = stepLabel(id);
     const fits = (/** @type {string} */ text) => text.length * 6 + 4 <= width;
-    const choices = [[`${op} ${run}`], height >= 26 ? [op, run] : [op], [op]];
+    const choices = run ? [[`${op} ${run}`], height >= 26 ? [op, run] : [op], [op]] : [[op]];
     const lines = choices.find((choice) => choice.every(fits)) ?? [];
     pen.globalAlpha = isFaded ? 0.55 : 1;
     if (runs && !isFaded) pen.fillStyle = colour("on-step");
@@ -309,8 +312,10 @@ class Timeline {
     pen.fillRect(0, AXIS - 1, width, 1);
     setText(pen, "muted", "left", 400, 10);
     pen.fillText("block", 62, AXIS / 2);
-    pen.fillText("from", 103, AXIS / 2);
-    pen.fillText("to", 142, AXIS / 2);
+    if (!isMscclpp) {
+      pen.fillText("from", 103, AXIS / 2);
+      pen.fillText("to", 142, AXIS / 2);
+    }
     const interval = roundInterval(Math.max(48 / this.scale, meanStep));
     const first = Math.ceil(left / this.scale / interval);
     for (let tick = first; tick * interval < duration && this.timeLeft(tick * interval) < width; tick++) {
