@@ -21,7 +21,6 @@ const MAX_FINDINGS_OF_A_KIND: usize = 3;
 const EXAMPLES: &str = "\
 Examples:
   ringsmith verify ring.rs
-  ringsmith verify mscclpp-plan.json
   ringsmith verify theirs.xml --dialect rccl --json";
 
 #[derive(clap::Args)]

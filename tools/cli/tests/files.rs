@@ -214,3 +214,39 @@ fn a_result_that_cannot_be_checked_is_a_warning() {
     assert_has(&out, &[r#""warnings":["the file does not say"#]);
     assert_has(&err, &["warning: custom.xml: ", "its result is unchecked"]);
 }
+
+#[test]
+fn an_mscclpp_plan_is_sound_faulty_or_not_judged() {
+    let build = "build allgather_ring --ranks 2 --format mscclpp-json";
+    let text = Folder::with(&[("none", "")]).run(build, 0).0;
+    let utf16 = format!("\u{feff}{}", text.replace(",", ",\r\n"));
+    let folder = Folder::with(&[
+        ("sound.json", text.clone().into_bytes()),
+        ("utf16.json", utf16.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("racy.json", text.replace(r#"{"name":"nop"},"#, "").into_bytes()),
+        ("switch.json", text.replace(r#""put""#, r#""gstore""#).into_bytes()),
+        ("cut.json", text.as_bytes()[..text.len() / 2].to_vec()),
+    ]);
+    let out = folder.run("verify sound.json utf16.json", 0).0;
+    assert_eq!(out.matches(": ok (MSCCL++ out-of-place allgather on 2 ranks").count(), 2, "{out}");
+
+    let (out, err) = folder.run("verify racy.json", 1);
+    assert!(out.starts_with("racy.json: refused\n  race: rank "), "{out}");
+    assert!(err.starts_with("error: racy.json:1:") && err.contains("block 0 operation"), "{err}");
+
+    let out = folder.run("verify switch.json", 2).0;
+    assert!(out.starts_with("switch.json: cannot be judged\n  unjudged: rank 0 block"), "{out}");
+    let line = &folder.json_lines("verify switch.json --json", 2)[0];
+    assert!(line["ok"] == false && line["findings"][0]["kind"] == "unjudged", "{line}");
+
+    for (arguments, words) in [
+        ("verify cut.json", "not an MSCCL++ plan"),
+        ("verify sound.json --ranks 3", "for 2 ranks"),
+        ("verify sound.json --instances 2", "judged as it is"),
+        ("verify sound.json --dialect rccl", "do not read MSCCL++"),
+        ("build sound.json", "can only be verified and shown"),
+    ] {
+        let err = folder.run(arguments, 2).1;
+        assert!(err.contains(words), "{arguments}: {err}");
+    }
+}

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::wire::{self, FORMAT, Header, Requirement, VERSION};
-use crate::formats::screen;
+use crate::formats::{mscclpp, screen};
 use crate::ir::metadata::Metadata;
 use crate::ir::postcondition::Share;
 use crate::ir::shape::{MAX_SOURCES, Shape};
@@ -22,6 +22,10 @@ pub(in crate::formats) fn read(text: Text<'_>) -> Result<Plan, Error> {
         // A later version may differ in anything but its header, which is then the better message.
         if let Ok(Header { format, version }) = serde_json::from_str(text.body()) {
             reader.check_header(&format, version)?;
+        }
+        if mscclpp::check::is_plan(text.body()) {
+            let cause = "it is an MSCCL++ plan, which can only be verified and shown";
+            return Err(reader.malformed(reader.find("gpus"), cause));
         }
         Err(reader.unparsed(&error))
     })?;

@@ -6,6 +6,7 @@ mod direct;
 mod load;
 mod machine;
 mod order;
+mod read_back;
 mod sabotage;
 mod unusual;
 
@@ -31,6 +32,7 @@ fn main() {
         trials.push(trial(algorithm.name(), move || built_in(algorithm)));
     }
     trials.extend(direct::trials());
+    trials.extend(read_back::trials());
     trials.extend(sabotage::trials());
     trials.extend(unusual::trials());
     trials.extend(corpus());

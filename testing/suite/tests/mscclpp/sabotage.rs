@@ -25,7 +25,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     ]
 }
 
-fn blocks(document: &mut Value) -> impl Iterator<Item = &mut Vec<Value>> {
+pub(crate) fn blocks(document: &mut Value) -> impl Iterator<Item = &mut Vec<Value>> {
     let gpus = document["gpus"].as_array_mut().unwrap().iter_mut();
     let blocks = gpus.flat_map(|gpu| gpu["threadblocks"].as_array_mut().unwrap());
     blocks.map(|block| block["ops"].as_array_mut().unwrap())

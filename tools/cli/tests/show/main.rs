@@ -29,6 +29,7 @@ fn main() {
         ids_that_refer_to_nothing_are_left_out,
         faulty_source_is_drawn,
         steps_know_their_lines,
+        an_mscclpp_plan_is_drawn_whatever_its_verdict,
         what_is_too_large_is_refused,
         a_failure_leaves_the_file_as_it_was,
     ]);
@@ -209,6 +210,35 @@ STEP1 STEP2</tb></gpu></algo>"#;
     assert_eq!(sources, ["line 3, column 3", "line 4, column 1", &last]);
 }
 
+fn for_mscclpp(arguments: &str) -> Value {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ringsmith"));
+    command.args(["build", "--format", "mscclpp-json"]).args(arguments.split(' '));
+    serde_json::from_slice(&command.output().unwrap().stdout).unwrap()
+}
+
+fn an_mscclpp_plan_is_drawn_whatever_its_verdict() {
+    let mut plan = for_mscclpp("allgather_ring --ranks 2 --in-place --lowering direct");
+    let data = drawn(&plan, 0);
+    let names = Vec::from_iter(list(&data["steps"]).iter().map(|step| step["op"].clone()));
+    assert_eq!(names[..7], ["signal", "wait", "nop", "put", "nop", "signal", "wait"]);
+    assert_eq!(data["steps"][1]["after"], json!([7]));
+    assert_eq!(data["steps"][3]["moves"][0]["to"], json!([[1, 1, 0]]));
+    assert_eq!(data["times"]["spans"][13], json!([6, 7]));
+    assert_eq!(data["links"][0], json!({"from": 0, "to": 1, "transfers": 1, "chunks": 1}));
+
+    let markup = "</script><img onerror=alert(1)>";
+    (plan["name"], plan["protocol"]) = (json!(markup), json!(markup));
+    plan["gpus"][0]["threadblocks"][0]["ops"][3]["name"] = json!(markup);
+    let folder = Folder::new().with("plan.json", &plan);
+    assert_eq!(finding(&folder.data("plan.json", 2), "unjudged")["steps"], json!([3]));
+    assert!(!folder.page().contains("<img"));
+
+    let ops = &mut plan["gpus"][0]["threadblocks"][0]["ops"];
+    ops[3]["name"] = json!("put");
+    ops.as_array_mut().unwrap().swap(2, 3);
+    assert_eq!(finding(&drawn(&plan, 1), "race")["steps"], json!([2]));
+}
+
 fn what_is_too_large_is_refused() {
     let copy =
         |count| json!({"op": "copy", "src": [["input", 0]], "dst": ["output", 0], "count": count});
@@ -253,15 +283,21 @@ fn journeys_in_node_end_where_the_collective_says() {
         let expected = buffers.map(|(chunks, ends)| {
             [0, 1, 2, 3].map(|rank| Vec::from_iter((0..chunks).map(|index| ends(rank, index))))
         });
-        for placement in ["", " --in-place"] {
-            let folder = Folder::new();
-            folder.show(&format!("{algo} --ranks 4{placement}"), 0);
+        for (placement, is_export) in [("", false), (" --in-place", false), (" --in-place", true)] {
+            let (mut folder, mut arguments) =
+                (Folder::new(), format!("{algo} --ranks 4{placement}"));
+            if is_export {
+                folder = folder
+                    .with("plan.json", for_mscclpp(&format!("{arguments} --lowering direct")));
+                arguments = "plan.json".into();
+            }
+            folder.show(&arguments, 0);
             let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/show/journeys.js");
             let page = fs::File::open(folder.0.path().join("page.html")).unwrap();
             let output = Command::new("node").arg(script).stdin(page).output().unwrap();
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
             let found: Value = serde_json::from_slice(&output.stdout).unwrap();
-            assert_eq!(found, json!(expected), "{algo}{placement}");
+            assert_eq!(found, json!(expected), "{algo}: {arguments}");
         }
     }
 }

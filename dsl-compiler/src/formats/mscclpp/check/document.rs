@@ -15,13 +15,17 @@ pub(super) struct Document<'a> {
     pub(super) collective: String,
     pub(super) protocol: String,
     pub(super) inplace: bool,
+    #[serde(default, deserialize_with = "given")]
     pub(super) num_threads_per_block: Option<Whole<u32>>,
+    #[serde(default, deserialize_with = "given")]
     pub(super) buffer_alignment: Option<Whole<u32>>,
     #[serde(default)]
     pub(super) reuse_resources: bool,
     #[serde(default)]
     pub(super) use_double_scratch_buffer: bool,
+    #[serde(default, deserialize_with = "given")]
     pub(super) min_message_size: Option<Whole<u64>>,
+    #[serde(default, deserialize_with = "given")]
     pub(super) max_message_size: Option<Whole<u64>>,
     #[serde(borrow)]
     pub(super) gpus: Vec<Gpu<'a>>,
@@ -85,7 +89,6 @@ pub(super) struct Threadblock<'a> {
     pub(super) id: Whole<u32>,
     #[serde(borrow)]
     pub(super) ops: Vec<Op<'a>>,
-    #[serde(default)]
     pub(super) channels: Vec<ChannelRefs>,
     #[serde(default)]
     pub(super) remote_buffer_refs: Vec<BufferRefs>,
@@ -112,14 +115,19 @@ pub(super) struct Op<'a> {
     pub(super) src_buff: Vec<Operand>,
     #[serde(default)]
     pub(super) dst_buff: Vec<Operand>,
+    #[serde(default, deserialize_with = "given")]
     pub(super) channel_type: Option<ChannelType>,
     #[serde(default)]
     pub(super) channel_ids: Vec<Whole<u32>>,
+    #[serde(default, deserialize_with = "given")]
     pub(super) tbg_info: Option<Slice>,
+    #[serde(default, deserialize_with = "given")]
     pub(super) barrier_id: Option<Whole<u32>>,
+    #[serde(default, deserialize_with = "given")]
     pub(super) num_threadblocks: Option<Whole<u32>>,
     #[serde(default)]
     pub(super) semaphore_ids: Vec<Whole<u32>>,
+    #[serde(default, deserialize_with = "given")]
     pub(super) iter_context: Option<Windows>,
     #[serde(default, borrow)]
     pub(super) ops: Vec<Op<'a>>,
@@ -127,9 +135,11 @@ pub(super) struct Op<'a> {
 
 #[derive(serde::Deserialize, Clone, Copy)]
 pub(super) struct Operand {
-    #[serde(rename = "type")]
+    #[serde(rename = "type", default, deserialize_with = "given")]
     pub(super) buffer: Option<BufferType>,
+    #[serde(default, deserialize_with = "given")]
     pub(super) buffer_id: Option<Whole<u32>>,
+    #[serde(default, deserialize_with = "given")]
     pub(super) switch_channel_id: Option<Whole<u32>>,
     pub(super) index: Whole<u32>,
     pub(super) size: Whole<u32>,
@@ -145,6 +155,11 @@ pub(super) struct Slice {
 pub(super) struct Windows {
     pub(super) unit_size: Whole<u32>,
     pub(super) num_chunks: Whole<u32>,
+}
+
+/// The loader throws at a `null`.
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }
 
 /// The loader also takes `2.0`, and tools that hold numbers as doubles round 2⁶⁴ − 1 up.

@@ -26,7 +26,8 @@ pub(super) enum Link {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Event {
     pub(super) op: usize,
-    /// The block and its phase, unless a proxy does it or it belongs to no one block.
+    /// Its strand of blocks and its phase there, unless it belongs to no one block. It follows all
+    /// events of that strand's earlier phases.
     pub(super) phase: Option<(u32, u32)>,
     /// A later piece is empty at small sizes, and then orders nothing.
     pub(super) piece: u32,

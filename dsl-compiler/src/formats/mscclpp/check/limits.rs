@@ -2,7 +2,10 @@
 
 use crate::{Error, ErrorKind};
 
-pub(super) const MAX_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
+/// JSON objects, and likewise lists.
+const MAX_OBJECTS: usize = 1 << 22;
+/// Together with the blocks.
 pub(super) const MAX_OPERATIONS: usize = 1 << 21;
 /// In all buffers of all ranks, counting each piece of a chunk.
 pub(super) const MAX_CHUNKS: usize = 1 << 23;
@@ -20,6 +23,16 @@ pub(super) fn at_most(what: &str, found: usize, most: usize) -> Result<(), Error
     }
     let message = format!("the plan is too large to verify: it has over {most} {what}");
     Err(Error::new(ErrorKind::InvalidArgument, message))
+}
+
+/// Before it is parsed, which takes many times its size.
+pub(super) fn check_text(text: &str) -> Result<(), Error> {
+    at_most("bytes", text.len(), MAX_BYTES)?;
+    if text.len() > MAX_OBJECTS {
+        at_most("objects", text.matches('{').take(MAX_OBJECTS + 1).count(), MAX_OBJECTS)?;
+        at_most("lists", text.matches('[').take(MAX_OBJECTS + 1).count(), MAX_OBJECTS)?;
+    }
+    Ok(())
 }
 
 /// Counts the work whose amount cannot be known beforehand.

@@ -29,8 +29,8 @@ pub(super) fn load(
     report: &mut Report,
 ) -> Result<(Program, Option<Windows>), Error> {
     let written = document.gpus.iter().flat_map(|gpu| &gpu.threadblocks);
-    let operations = written.flat_map(|block| &block.ops).map(|op| 1 + op.ops.len());
-    at_most("operations", operations.sum(), MAX_OPERATIONS)?;
+    let operations = written.clone().flat_map(|block| &block.ops).map(|op| 1 + op.ops.len());
+    at_most("blocks and operations", written.count() + operations.sum::<usize>(), MAX_OPERATIONS)?;
     let layout = settings::layout(document, report)?;
     let (gpu_tables, counters) = tables::connect(document);
     report.cells = (0..layout.ranks()).map(|rank| layout.cells(rank)).collect();

@@ -111,7 +111,10 @@ impl<'a> Memory<'a> {
                 let mut is_ordered = graph.publishes(writer, event)?;
                 // Packets that were seen to arrive need nothing more from their writer.
                 for &reader in readers.iter().filter(|_| place.space == Space::Packets) {
-                    is_ordered = is_ordered || graph.publishes(reader, event)?;
+                    if is_ordered {
+                        break;
+                    }
+                    is_ordered = graph.publishes(reader, event)?;
                 }
                 if !is_ordered {
                     self.race((writer, Mode::Write), access, graph, report)?;

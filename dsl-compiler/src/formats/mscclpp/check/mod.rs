@@ -54,7 +54,7 @@ pub fn verify(text: &str, root: Option<usize>) -> Result<Report, Error> {
 }
 
 pub(in crate::formats) fn verify_as(text: &str, expected: Expected<'_>) -> Result<Report, Error> {
-    limits::at_most("bytes", text.len(), limits::MAX_BYTES)?;
+    limits::check_text(text)?;
     let text = Text::new(text)?;
     let document = document::parse(text)?;
     let mut report = Report {

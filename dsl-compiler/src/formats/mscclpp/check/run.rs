@@ -12,7 +12,7 @@ use super::graph::{Event, EventId, Graph, Link};
 use super::limits::Budget;
 use super::memory::{Access, Memory, Mode};
 use super::program::{Action, Program, Step, THREADS, Transfer, Use};
-use super::report::{Move, Report, Space};
+use super::report::{Block, Move, Report, Space};
 use crate::Error;
 
 /// What a block waits for.
@@ -64,6 +64,8 @@ struct Mapping {
 struct Lane {
     next: usize,
     obstacle: Option<Obstacle>,
+    /// The first of the blocks that have handed over to each other, up to this one.
+    strand: u32,
     phase: u32,
     start: EventId,
     /// The last event of each of the first threads.
@@ -119,14 +121,17 @@ pub(super) fn run<'a>(
     for _ in 0..program.layout.ranks() {
         graph.add(Event::default());
     }
-    let lane = |start| Lane { start, threads: [start; THREADS], ..Lane::default() };
+    let lane = |(strand, block): (u32, &Block)| {
+        let start = block.rank as usize;
+        Lane { strand, start, threads: [start; THREADS], ..Lane::default() }
+    };
     let mut runner = Runner {
         program,
         cutting,
         graph,
         memory: Memory::new(&program.layout, cutting.pieces as usize),
         meetings: Vec::new(),
-        lanes: report.blocks.iter().map(|block| lane(block.rank as usize)).collect(),
+        lanes: (0..).zip(&report.blocks).map(lane).collect(),
         counters: vec![Counter::default(); program.counters.len()],
         ready: (0..program.blocks.len()).collect(),
         blocked: FxHashMap::default(),
@@ -230,7 +235,7 @@ impl<'a> Runner<'a, '_> {
     }
 
     fn event(&self, block: usize, op: usize, piece: u32) -> Event {
-        Event { op, phase: Some((block as u32, self.lanes[block].phase)), piece }
+        Event { op, phase: Some((self.lanes[block].strand, self.lanes[block].phase)), piece }
     }
 
     fn join(&mut self, block: usize) {
@@ -349,7 +354,8 @@ impl<'a> Runner<'a, '_> {
         let counter = &mut self.counters[via.counter];
         counter.waits += 1;
         let mut awaited = None;
-        if let Some((signal, source)) = nth.map(|nth| counter.signals[nth]) {
+        let signal = nth.map(|nth| counter.signals[nth]);
+        if let Some((signal, source)) = signal {
             let is_relaxed = via.relaxed || signal.via.relaxed;
             awaited = Some((source, if is_relaxed { Link::Relaxed } else { Link::Strong }));
             self.note(Obstacle::Counter(via.counter), signal.step, step);
@@ -357,7 +363,28 @@ impl<'a> Runner<'a, '_> {
         }
         // Which of the contending threads takes which signal is open until they meet.
         self.lanes[block].joins.extend(awaited.take_if(|_| via.contended));
-        self.take_turn(block, step, via, awaited).map(drop)
+        let turn = self.take_turn(block, step, via, awaited)?;
+        if let Some((signal, _)) = signal.filter(|(signal, _)| self.hands_over(*signal, turn)) {
+            let Lane { strand, phase, .. } = self.lanes[signal.block];
+            (self.lanes[block].strand, self.lanes[block].phase) = (strand, phase);
+        }
+        Ok(())
+    }
+
+    /// Whether one block starts only when another is wholly over, as when a long one is split.
+    /// Numbering their phases as one saves searching for that order.
+    fn hands_over(&self, signal: Turn<'_>, wait: Turn<'_>) -> bool {
+        let [giver, taker] = [signal, wait].map(|turn| &self.program.blocks[turn.block][..]);
+        let ([.., before, last], [first, after, ..]) = (giver, taker) else { return false };
+        let is_plain = |turn: Turn<'_>| !turn.via.relaxed && turn.step.pipeline.is_none();
+        std::ptr::eq(last, signal.step)
+            && std::ptr::eq(first, wait.step)
+            && matches!(
+                (&before.action, &last.action, &after.action),
+                (Action::Sync, Action::Signal(_), Action::Sync)
+            )
+            && is_plain(signal)
+            && is_plain(wait)
     }
 
     fn block_move(

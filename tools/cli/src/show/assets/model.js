@@ -88,7 +88,7 @@ const MSCCLPP_OPS = {
     glres: "switch reduce",
   },
   copy: { copy: "copy", cpkt: "copy to packets" },
-  accent: {
+  ink: {
     signal: "signal",
     wait: "wait",
     rlxsignal: "relaxed signal",

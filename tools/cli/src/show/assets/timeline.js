@@ -270,6 +270,7 @@ class Timeline {
     const run = stepLabel(id);
     const fits = (/** @type {string} */ text) => text.length * 6 + 4 <= width;
     const choices = run ? [[`${op} ${run}`], height >= 26 ? [op, run] : [op], [op]] : [[op]];
+    if (isMscclpp) choices.push([op.replace(/^(rlx|sem_)/, "").slice(0, 3)]);
     const lines = choices.find((choice) => choice.every(fits)) ?? [];
     pen.globalAlpha = isFaded ? 0.55 : 1;
     if (runs && !isFaded) pen.fillStyle = colour("on-step");
