@@ -43,7 +43,7 @@ fn mistakes_have_their_line() {
 
 #[test]
 fn small_files_that_claim_much_are_refused() {
-    let copies = vec!["copy i0+500000 > o0+500000"; 5].join(";");
+    let copies = ["copy i0+500000 > o0+500000"; 5].join(";");
     for (plan, words) in [
         (plan("custom", [u32::MAX, 1], &["nop"]), "chunks"),
         (plan("custom", [500_000; 2], &[&copies]), "reads and writes"),
