@@ -26,8 +26,13 @@ pub(super) enum Reduces {
 pub(in crate::formats) fn import(text: Text<'_>, choices: Choices) -> Result<Plan, Error> {
     let mut document = read(text, choices)?;
     document.put_in_order()?;
-    document.add_copies();
-    document.plan(choices).map_err(|error| match document.algo.site {
+    // Loaders skip `copy` elements, so they count only if the steps cannot do without them.
+    let mut plan = document.plan(choices);
+    if plan.is_err() && document.gpus.iter().any(|gpu| !gpu.copies.is_empty()) {
+        document.add_copies();
+        plan = document.plan(choices);
+    }
+    plan.map_err(|error| match document.algo.site {
         _ if choices.root.is_some() && error.site() == Site::Setting(Setting::Root) => error,
         Site::File(algo) => text.place_limit(algo as usize, error),
         _ => error,

@@ -42,11 +42,6 @@ pub(super) fn check(document: &Document, dialect: Dialect, objections: &mut Obje
         check.add(Refused, document.algo.site, "cannot parse what is printed before this");
     }
     for gpu in &document.gpus {
-        if let Some(copy) = gpu.copies.first() {
-            let is_needed = !document.algo.in_place || document.algo.out_of_place == Some(true);
-            let what = "skips a `copy` element: write it as a `cpy` step";
-            check.add(if is_needed { Misread } else { Caution }, copy.site, what);
-        }
         check.buffers(gpu);
         check.gpu(gpu);
         check.channels(gpu);

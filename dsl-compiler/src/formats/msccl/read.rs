@@ -105,7 +105,7 @@ impl Tree {
             ("step", 3, _) => self.add_step(attributes(tag, STEP_ATTRIBUTES)?, site)?,
             ("tb", 2, Some(gpu)) => gpu.blocks.push(read_block(tag, site)?),
             ("copy", 2, Some(gpu)) => {
-                gpu.copies.push(read_copy(tag, gpu.copies.len() as u32, site)?);
+                gpu.copies.extend(read_copy(tag, gpu.copies.len() as u32, site)?);
                 return Ok(false);
             }
             ("gpu", 1, _) => self.gpus.push(read_gpu(tag, site)?),
@@ -193,11 +193,24 @@ fn read_gpu(tag: &BytesStart<'_>, site: Site) -> Result<Gpu, Refusal> {
     })
 }
 
-fn read_copy(tag: &BytesStart<'_>, number: u32, site: Site) -> Result<Line, Refusal> {
+/// `None` if it is some other tool's element of that name.
+fn read_copy(tag: &BytesStart<'_>, number: u32, site: Site) -> Result<Option<Line>, Refusal> {
     let [input, output] = attributes(tag, ["i_off", "o_off"])?;
+    if input.value.zip(output.value).is_none() {
+        return Ok(None);
+    }
     let (src, dst) =
         (Some(Buffer::Input.at(input.index()?)), Some(Buffer::Output.at(output.index()?)));
-    Ok(Line { site, number, kind: Kind::Copy, src, dst, count: 1, wait: None, signals: false })
+    Ok(Some(Line {
+        site,
+        number,
+        kind: Kind::Copy,
+        src,
+        dst,
+        count: 1,
+        wait: None,
+        signals: false,
+    }))
 }
 
 fn read_block(tag: &BytesStart<'_>, site: Site) -> Result<ThreadBlock, Refusal> {

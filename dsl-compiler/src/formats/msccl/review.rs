@@ -33,6 +33,12 @@ pub(in crate::formats) fn review(text: Text<'_>, plan: Option<&Plan>, dialect: D
     let Some(Ok(draft)) = shape.map(|shape| document.draft(shape, Reduces::Joined)) else {
         return Review { objections: objections.0, hangs_above: None };
     };
+    let copy = document.gpus.iter().find_map(|gpu| gpu.copies.first());
+    if let Some(copy) = copy.filter(|_| Plan::verify(draft.clone()).is_err()) {
+        objections.add(Severity::Misread, "copy", copy.site, || {
+            format!("{dialect} skips a `copy` element: write it as a `cpy` step")
+        });
+    }
     if let Some(site) = early_signal::exposed_send(&draft, dialect) {
         objections.add(Severity::Misread, "early signal", site, || {
             format!(

@@ -48,7 +48,12 @@ pub(crate) fn export(plan: &Plan, target: Target) -> Result<Element> {
 pub(crate) fn export_or_refusal(plan: &Plan, target: Target) -> Result<bool> {
     let Err(error) = export(plan, target) else { return Ok(true) };
     let is_stated = error.downcast_ref::<ringsmith::Error>().is_some_and(|error| {
-        let reasons = ["'s limit is ", " does not run ", "agree with `nchunksperloop`"];
+        let reasons = [
+            "'s limit is ",
+            " does not run ",
+            "agree with `nchunksperloop`",
+            "that crosses a network",
+        ];
         error.kind() == ErrorKind::Unsupported
             && reasons.iter().any(|reason| error.to_string().contains(reason))
     });
