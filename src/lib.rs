@@ -78,6 +78,11 @@ pub mod synthesis {
     pub use ringsmith_topology::{Progress, Synthesis, Synthesised, Topology};
 }
 
+/// For `build.rs`: has rustc run the collectives that the attribute cannot evaluate.
+pub mod build {
+    pub use ringsmith_build::embed;
+}
+
 /// The built-in algorithms.
 pub mod algorithms {
     pub use ringsmith_library::*;

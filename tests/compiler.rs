@@ -166,6 +166,7 @@ fn what_claims_to_be_embedded_is_not_trusted() {
             formulas: |_, _| None,
             body: |p, _| only_for_two(p),
             embedded: vec![Embedded::new(2, true, json.leak())].leak(),
+            script: None,
         };
         DslAlgorithm::new(Box::leak(Box::new(definition))).with(2).plan()
     };

@@ -66,7 +66,7 @@ pub mod internal {
     pub use crate::ir::{BlockId, Buffer, Channel, Rank, StepRef};
     pub use crate::language::{
         Choices, Declaration, Definition, Embedded, Formula, Known, Parameter, Placement, Recorder,
-        Region, Setup, no_link,
+        Region, Script, Setup, no_link,
     };
     pub use crate::layout::{Layout, Pipeline, Tuning, VECTOR};
     pub use crate::list::list;

@@ -3,25 +3,33 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use ringsmith_compiler::internal::{Declaration, Formula, Parameter};
-use ringsmith_syntax::{Attribute, Expression, Function};
+use ringsmith_syntax::{Attribute, Constant, Expression, Interface};
 
 use crate::header::Header;
 use crate::tokens::{bracket_all, find_word};
 
+/// Who has compiled the plans, as the values of a `Definition`'s fields.
+pub(crate) struct Origin {
+    /// One for each of `Attribute::constants`.
+    pub(crate) constants: Vec<TokenStream>,
+    pub(crate) embedded: TokenStream,
+    pub(crate) script: TokenStream,
+}
+
 pub(crate) fn definition(
     attribute: &Attribute,
-    function: &Function<'_>,
+    interface: &Interface<'_>,
     Header { name, summary, .. }: &Header,
     root: &TokenStream,
-    embedded: &TokenStream,
+    Origin { constants, embedded, script }: &Origin,
 ) -> TokenStream {
     let [formula, known, program, arguments] = ["formula", "known", "program", "arguments"]
         .map(|name| Ident::new(name, Span::mixed_site()));
-    let arms = function.expressions().iter().map(|expression| arm(expression, &known, root));
-    let parameters = function.declaration().parameters.iter().enumerate();
+    let arms = interface.expressions.iter().map(|expression| arm(expression, &known, root));
+    let parameters = interface.declaration().parameters.iter().enumerate();
     let extra = parameters.map(|(index, parameter)| typed(quote!(#arguments[#index]), parameter));
-    let declaration = declaration(function.declaration(), root);
-    let constants = attribute.constant_expressions();
+    let declaration = declaration(interface.declaration(), attribute, constants, root);
+    let constants = attribute.constants().iter().map(|(_, value)| value);
     quote! {
         #root::internal::Definition {
             declaration: #declaration,
@@ -38,21 +46,32 @@ pub(crate) fn definition(
                 #name(#program #(, #extra)*);
             },
             embedded: #embedded,
+            script: #script,
         }
     }
 }
 
-fn variant(value: impl std::fmt::Debug) -> Ident {
+pub(crate) fn variant(value: impl std::fmt::Debug) -> Ident {
     format_ident!("{}", format!("{value:?}"))
 }
 
-fn declaration(declaration: Declaration<'_>, root: &TokenStream) -> TokenStream {
-    let Declaration { name, instances, min_bytes, bit_identical, batch_invariant, .. } =
-        declaration;
+fn declaration(
+    declaration: Declaration<'_>,
+    attribute: &Attribute,
+    constants: &[TokenStream],
+    root: &TokenStream,
+) -> TokenStream {
+    let Declaration { name, instances, bit_identical, batch_invariant, .. } = declaration;
     let (collective, rounding) = (variant(declaration.collective), variant(declaration.rounding));
     let (placement, protocol) = (variant(declaration.placement), variant(declaration.protocol));
-    let max_bytes = declaration.max_bytes.map_or(quote!(None), |most| quote!(Some(#most)));
-    let tags = declaration.tags.iter().map(|(name, value)| quote!((#name, #value)));
+    let (mut min_bytes, mut max_bytes, mut tags) = (quote!(0), quote!(None), Vec::new());
+    for ((constant, _), value) in attribute.constants().iter().zip(constants) {
+        match constant {
+            Constant::MinBytes => min_bytes = value.clone(),
+            Constant::MaxBytes => max_bytes = quote!(Some(#value)),
+            Constant::Tag(name) => tags.push(quote!((#name, #value))),
+        }
+    }
     let parameters = declaration.parameters.iter().map(|Parameter { name, is_bool }| {
         quote!(#root::internal::Parameter { name: #name, is_bool: #is_bool })
     });

@@ -6,10 +6,10 @@ use ringsmith_compiler::Plan;
 use ringsmith_syntax::{Attribute, Built, Fault, Function, Module};
 use syn::ext::IdentExt;
 
-use crate::definition::definition;
+use crate::definition::{Origin, definition};
 use crate::header::Header;
 use crate::root::root;
-use crate::{module, report};
+use crate::{module, report, script};
 
 pub(crate) fn collective(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let Some(header) = Header::of(item.clone()) else {
@@ -18,9 +18,11 @@ pub(crate) fn collective(arguments: TokenStream, item: TokenStream) -> TokenStre
     };
     let (module, arguments) = module::detach(arguments);
     let attribute = Attribute::parse(arguments.clone(), Span::call_site());
-    let root = root(arguments);
-    let algorithm =
-        attribute.and_then(|attribute| algorithm(&attribute, &header, &item, &module, &root));
+    let root = root(arguments.clone());
+    let algorithm = attribute.and_then(|attribute| match attribute.has("build_script") {
+        true => Ok((script::algorithm(&attribute, arguments, &header, &item, &root)?, Vec::new())),
+        false => algorithm(&attribute, &header, &item, &module, &root),
+    });
     let (algorithm, diagnostics) = match algorithm {
         Ok((algorithm, warnings)) => (algorithm, report::warnings(&warnings, &header)),
         // The items are still declared, so that their uses raise no further errors.
@@ -46,7 +48,12 @@ fn algorithm(
     let Built { plans, warnings } = function.build()?;
     let embedded = Vec::from_iter(plans.into_iter().map(embed));
     let count = embedded.len();
-    let definition = definition(attribute, &function, header, root, &quote!(&RINGSMITH_PLANS));
+    let origin = Origin {
+        constants: function.constants().iter().map(|value| quote!(#value)).collect(),
+        embedded: quote!(&RINGSMITH_PLANS),
+        script: quote!(::core::option::Option::None),
+    };
+    let definition = definition(attribute, function.interface(), header, root, &origin);
     let algorithm = quote! {
         static RINGSMITH_PLANS: [#root::internal::Embedded; #count] = [#(#embedded),*];
         static RINGSMITH_DEFINITION: #root::internal::Definition = #definition;

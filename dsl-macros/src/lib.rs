@@ -9,6 +9,7 @@ mod include;
 mod module;
 mod report;
 mod root;
+mod script;
 mod tokens;
 
 use proc_macro::TokenStream;
@@ -37,6 +38,7 @@ use proc_macro::TokenStream;
 /// | `bit_identical` | All ranks must round alike | |
 /// | `batch_invariant` | All elements must be reduced in one order | |
 /// | `wide_partials` | Partial results travel unrounded | rounded on links |
+/// | `build_script` | `build.rs` runs it, with `ringsmith::build::embed`, so it may use any Rust | evaluated here |
 /// | `crate = path` | Where `ringsmith` is, if it is not a direct dependency | |
 ///
 /// A mistake in any listed variant fails the build. The function stays as it is, and gains
@@ -74,8 +76,8 @@ pub fn collective(arguments: TokenStream, item: TokenStream) -> TokenStream {
     expand::collective(arguments.into(), item.into()).into()
 }
 
-/// Lets the [`macro@collective`] functions of an inline module use its functions, constants, type
-/// aliases and imports, in their bodies and their attributes.
+/// Lets the [`macro@collective`] functions of an inline module use its functions, constants, types
+/// and imports, in their bodies and their attributes.
 ///
 /// Items that no collective uses may hold any Rust. `#[collectives(crate = path)]` says where
 /// `ringsmith` is for all of them.

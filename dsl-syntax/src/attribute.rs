@@ -30,6 +30,7 @@ const KEYS: &[&str] = &[
     "bit_identical",
     "batch_invariant",
     "wide_partials",
+    "build_script",
     "crate",
 ];
 
@@ -58,9 +59,12 @@ pub(crate) struct DefaultArgument {
 }
 
 /// A `u64` that is the same for every variant.
-pub(crate) enum Constant {
+pub enum Constant {
+    /// `min_bytes`
     MinBytes,
+    /// `max_bytes`
     MaxBytes,
+    /// One of `tags`.
     Tag(String),
 }
 
@@ -88,8 +92,18 @@ impl Attribute {
     }
 
     /// The expressions of `min_bytes`, `max_bytes` and `tags`.
-    pub fn constant_expressions(&self) -> impl Iterator<Item = &Expr> {
-        self.constants.iter().map(|(_, value)| value)
+    pub fn constants(&self) -> &[(Constant, Expr)] {
+        &self.constants
+    }
+
+    /// The sizes to build.
+    pub fn ranks(&self) -> impl Iterator<Item = usize> {
+        self.ranks.iter().map(|&(ranks, _)| ranks)
+    }
+
+    /// The runtimes to which every variant must export.
+    pub fn exports(&self) -> impl Iterator<Item = Target> {
+        self.exports.iter().map(|&(target, _)| target)
     }
 
     /// Where `key` is given, if it is.
@@ -97,7 +111,8 @@ impl Attribute {
         self.keys.iter().find(|(given, _)| given == key).map(|&(_, span)| span)
     }
 
-    pub(crate) fn has(&self, key: &str) -> bool {
+    /// Whether `key` is given.
+    pub fn has(&self, key: &str) -> bool {
         self.span_of(key).is_some()
     }
 
@@ -143,7 +158,7 @@ impl Attribute {
         let collective = self.collective;
         match &*key.to_string() {
             "in_place" | "any_placement" | "any_root" | "bit_identical" | "batch_invariant"
-            | "wide_partials"
+            | "wide_partials" | "build_script"
                 if input.peek(Token![=]) =>
             {
                 return refuse(format!("`{key}` takes no value"));
@@ -161,7 +176,8 @@ impl Attribute {
             }
             "in_place" => self.placement = Placement::InPlace,
             "any_placement" => self.placement = Placement::Any,
-            "any_root" | "bit_identical" | "batch_invariant" | "wide_partials" => {}
+            "any_root" | "bit_identical" | "batch_invariant" | "wide_partials" | "build_script" => {
+            }
             "ranks" => self.ranks = parse_set(equals()?, parse_number)?,
             "export" => self.exports = parse_set(equals()?, parse_target)?,
             "instances" => self.instances = parse_number(equals()?)?.0,

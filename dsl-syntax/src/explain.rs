@@ -98,7 +98,7 @@ impl Function<'_> {
     }
 
     /// The variant, in as much as the attribute lets it vary, and the loop values.
-    fn circumstances(&self, setup: &Setup, position: Option<&Position>) -> String {
+    pub(crate) fn circumstances(&self, setup: &Setup, position: Option<&Position>) -> String {
         let mut facts = vec![count(setup.shape.ranks())];
         facts.extend(setup.metadata.ranks_per_node.map(|size| format!("{size} per node")));
         if setup.shape.collective().is_rooted() {
@@ -109,7 +109,7 @@ impl Function<'_> {
             (false, Placement::Any) => facts.push("out of place".into()),
             (false, _) => {}
         }
-        for (parameter, &value) in self.parameters.iter().zip(&setup.arguments) {
+        for (parameter, &value) in self.interface.parameters.iter().zip(&setup.arguments) {
             facts.push(match parameter.is_bool {
                 true => format!("{} = {}", parameter.name, value != 0),
                 false => format!("{} = {value}", parameter.name),

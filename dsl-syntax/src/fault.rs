@@ -5,6 +5,10 @@ use ringsmith_compiler::Finding;
 
 pub(crate) type Result<T> = std::result::Result<T, Fault>;
 
+/// The hint of every refusal.
+pub(crate) const ANY_RUST: &str = "to use any Rust, add `build_script` to the attribute, and call \
+                                   `ringsmith::build::embed` from `build.rs`";
+
 /// One mistake in a `#[collective]` function or its attribute, or a warning about it.
 pub struct Fault {
     /// Where it is.
@@ -48,7 +52,12 @@ impl Fault {
     }
 
     pub(crate) fn unsupported(span: Span, what: &str, instead: &str) -> Self {
-        Self::new(span, format!("a collective cannot use {what}: {instead}"))
+        Self::refusal(span, format!("a collective cannot use {what}: {instead}"))
+    }
+
+    /// For what rustc could run, and we cannot.
+    pub(crate) fn refusal(span: Span, message: impl Into<String>) -> Self {
+        Self { hint: Some(ANY_RUST.into()), ..Self::new(span, message) }
     }
 
     pub(crate) fn because(self, cause: Cause) -> Self {

@@ -1,31 +1,34 @@
 //! A `#[collective]` function, lowered once and then compiled for each variant.
 
+use std::io::Write;
+
 use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
-use ringsmith_compiler::internal::{Choices, Declaration, Parameter, Setup};
-use ringsmith_compiler::{Plan, Rounding, Target};
-use syn::ext::IdentExt;
+use ringsmith_compiler::internal::{Choices, Declaration, Setup};
+use ringsmith_compiler::{Plan, Target};
 use syn::spanned::Spanned;
 
 use crate::attribute::Constant;
 use crate::eval::{self, Failure};
 use crate::fault::{Cause, Fault, Result};
-use crate::interface::{self, Expression};
+use crate::interface::Interface;
 use crate::tree::Tree;
 use crate::{Attribute, Module, lower, tokens};
 
 /// A `#[collective]` function that is ready to be evaluated.
 pub struct Function<'a> {
     pub(crate) attribute: &'a Attribute,
-    name: String,
     pub(crate) name_span: Span,
-    pub(crate) parameters: Vec<Parameter<'a>>,
-    pub(crate) expressions: Vec<Expression<'a>>,
+    pub(crate) interface: Interface<'a>,
+    /// By `Attribute::constants`.
+    constants: Vec<u64>,
     min_bytes: u64,
     max_bytes: Option<u64>,
     tags: Vec<(&'a str, u64)>,
     pub(crate) tree: Tree,
     pub(crate) spans: Vec<Span>,
+    /// Whether what it prints has been shown before.
+    pub(crate) is_quiet: bool,
 }
 
 /// What `cargo build` makes of a function.
@@ -45,19 +48,20 @@ impl<'a> Function<'a> {
             other => return Err(Fault::new(other.span(), "`#[collective]` goes on a function")),
         };
         tokens::check_attributes(item.block.to_token_stream())?;
-        let (parameters, expressions) = interface::resolve(attribute, &item.sig)?;
-        let (tree, spans) = lower::lower(&item, &parameters, &expressions, attribute, module)?;
+        let interface = Interface::new(attribute, &item.sig)?;
+        let Interface { parameters, expressions, .. } = &interface;
+        let (tree, spans) = lower::lower(&item, parameters, expressions, attribute, module)?;
         let mut function = Self {
             attribute,
-            name: item.sig.ident.unraw().to_string(),
             name_span: item.sig.ident.span(),
-            parameters,
-            expressions,
+            interface,
+            constants: Vec::new(),
             min_bytes: 0,
             max_bytes: None,
             tags: Vec::new(),
             tree,
             spans,
+            is_quiet: false,
         };
         function.evaluate_constants()?;
         Ok(function)
@@ -68,6 +72,7 @@ impl<'a> Function<'a> {
             let tree = &self.tree;
             let value = self.on_large_stack(|| eval::formula(tree, body, None))?;
             let value = value.map_err(|failure| self.explain_attribute(failure, None))?;
+            self.constants.push(value);
             match constant {
                 Constant::MinBytes => self.min_bytes = value,
                 Constant::MaxBytes => self.max_bytes = Some(value),
@@ -77,31 +82,19 @@ impl<'a> Function<'a> {
         Ok(())
     }
 
-    /// The attribute's constant values.
-    pub fn declaration(&self) -> Declaration<'_> {
-        let Attribute { collective, placement, instances, protocol, .. } = *self.attribute;
-        Declaration {
-            name: &self.name,
-            collective,
-            placement,
-            instances,
-            protocol,
-            min_bytes: self.min_bytes,
-            max_bytes: self.max_bytes,
-            tags: &self.tags,
-            bit_identical: self.attribute.has("bit_identical"),
-            batch_invariant: self.attribute.has("batch_invariant"),
-            rounding: match self.attribute.has("wide_partials") {
-                true => Rounding::Results,
-                false => Rounding::Links,
-            },
-            parameters: &self.parameters,
-        }
+    /// The values of [`Attribute::constants`].
+    pub fn constants(&self) -> &[u64] {
+        &self.constants
     }
 
-    /// The attribute's values that depend on the variant.
-    pub fn expressions(&self) -> &[Expression<'a>] {
-        &self.expressions
+    fn declaration(&self) -> Declaration<'_> {
+        let Self { min_bytes, max_bytes, ref tags, .. } = *self;
+        Declaration { min_bytes, max_bytes, tags, ..self.interface.declaration() }
+    }
+
+    /// Its signature and attribute.
+    pub fn interface(&self) -> &Interface<'a> {
+        &self.interface
     }
 
     /// Checks every variant that the attribute lists.
@@ -132,15 +125,9 @@ impl<'a> Function<'a> {
     }
 
     pub(crate) fn listed_variants(&self) -> impl Iterator<Item = (usize, Choices)> {
-        let (placements, any_root) =
-            (self.attribute.placement.variants(), self.attribute.has("any_root"));
-        self.attribute.ranks.iter().flat_map(move |&(ranks, _)| {
-            let other_roots = (1..if any_root { ranks } else { 1 }).map(Some);
-            std::iter::once(None).chain(other_roots).flat_map(move |root| {
-                placements.iter().map(move |&in_place| {
-                    (ranks, Choices { in_place: Some(in_place), root, ..Choices::default() })
-                })
-            })
+        let (placement, any_root) = (self.attribute.placement, self.attribute.has("any_root"));
+        self.attribute.ranks().flat_map(move |ranks| {
+            placement.listed(ranks, any_root).map(move |choices| (ranks, choices))
         })
     }
 
@@ -161,19 +148,34 @@ impl<'a> Function<'a> {
     /// Evaluates one variant, then compiles and verifies what it did.
     pub(crate) fn compile(&self, ranks: usize, choices: &Choices) -> Result<(Plan, Setup)> {
         let (tree, declaration) = (&self.tree, self.declaration());
+        let mut printed = String::new();
         let outcome = self.on_large_stack(|| {
             let setup = declaration.setup(ranks, choices, |formula, known| {
                 let body = tree.formulas.iter().find(|(written, _)| *written == formula);
                 let value = body.map(|&(_, body)| eval::formula(tree, body, Some(known)));
                 Ok::<_, Failure>(value.transpose()?.map(|value| value as usize))
             })?;
-            let plan = eval::record(tree, &setup).and_then(|recorder| Ok(recorder.compile()?));
+            let plan = eval::record(tree, &setup, &mut printed)
+                .and_then(|recorder| Ok(recorder.compile()?));
             Ok((plan, setup))
         })?;
+        if let Ok((_, setup)) = &outcome {
+            self.show(&printed, setup);
+        }
         match outcome {
             Ok((Ok(plan), setup)) => Ok((plan, setup)),
             Ok((Err(failure), setup)) => Err(self.explain(failure, &setup)),
             Err(failure) => Err(self.explain_attribute(failure, Some(ranks))),
+        }
+    }
+
+    /// Standard output may be carrying a plan, or the compiler's own messages.
+    fn show(&self, printed: &str, setup: &Setup) {
+        if !printed.is_empty() && !self.is_quiet {
+            let (name, variant) = (&self.interface.name, self.circumstances(setup, None));
+            let printed = printed.strip_suffix('\n').unwrap_or(printed);
+            // A closed pipe is no fault of the function.
+            let _ = writeln!(std::io::stderr(), "`{name}` prints, {variant}:\n{printed}");
         }
     }
 

@@ -1,5 +1,6 @@
 //! Sees through the wrappers of `syn`'s trees.
 
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr, Type};
 
@@ -20,6 +21,11 @@ pub(crate) fn bare_name(expr: &Expr) -> Option<&syn::Ident> {
         Expr::Path(path) if path.qself.is_none() => path.path.get_ident(),
         _ => None,
     }
+}
+
+/// The words of `path`, without generic arguments.
+pub(crate) fn names(path: &syn::Path) -> Vec<String> {
+    path.segments.iter().map(|segment| segment.ident.unraw().to_string()).collect()
 }
 
 /// Where a signature says `async`, `unsafe` or `extern`.

@@ -29,6 +29,11 @@ pub(crate) enum IntOp {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum IntMethod {
     Checked(IntOp),
+    CheckedPow,
+    CheckedIlog2,
+    Midpoint,
+    IsPositive,
+    IsNegative,
     WrappingAdd,
     WrappingSub,
     WrappingMul,
@@ -84,6 +89,10 @@ impl IntType {
 
     pub(crate) fn unsigned(self) -> Self {
         Self { signed: false, ..self }
+    }
+
+    pub(crate) fn signed(self) -> Self {
+        Self { signed: true, ..self }
     }
 
     pub(crate) fn is_u128(self) -> bool {
@@ -148,6 +157,16 @@ impl IntType {
                 let may_fit = self.is_u128() && matches!(op, IntOp::Add | IntOp::Mul);
                 return (result.is_some() || !may_fit).then_some(IntResult::Option(result));
             }
+            IntMethod::CheckedPow => {
+                let result = a.checked_pow(u32::try_from(b).ok()?).and_then(|it| self.fit(it));
+                return (result.is_some() || !self.is_u128()).then_some(IntResult::Option(result));
+            }
+            IntMethod::CheckedIlog2 => {
+                return Some(IntResult::Option(a.checked_ilog2().map(i128::from)));
+            }
+            IntMethod::Midpoint => a.midpoint(b),
+            IntMethod::IsPositive => return Some(IntResult::Bool(a > 0)),
+            IntMethod::IsNegative => return Some(IntResult::Bool(a < 0)),
             IntMethod::IsPowerOfTwo => return Some(IntResult::Bool(bits.is_power_of_two())),
             IntMethod::IsMultipleOf => {
                 return Some(IntResult::Bool(a.unsigned_abs().is_multiple_of(b.unsigned_abs())));

@@ -1,15 +1,16 @@
 //! Checks a collective's signature, and matches its parameters with the attribute's defaults.
 
-use proc_macro2::Span;
-use ringsmith_compiler::internal::{Formula, Parameter};
+use proc_macro2::{Span, TokenStream};
+use ringsmith_compiler::Rounding;
+use ringsmith_compiler::internal::{Declaration, Formula, Parameter};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{FnArg, Pat, ReturnType, Signature, Type};
 
-use crate::Attribute;
 use crate::attribute::DefaultArgument;
 use crate::fault::{Fault, Result};
 use crate::inspect::{qualifier, ungrouped};
+use crate::{Attribute, tokens};
 
 const SIZES: [&str; 2] = ["ranks", "ranks_per_node"];
 
@@ -25,8 +26,55 @@ pub struct Expression<'a> {
     pub variables: Vec<Parameter<'a>>,
 }
 
+/// What is known of a collective without looking at its body.
+pub struct Interface<'a> {
+    attribute: &'a Attribute,
+    pub(crate) name: String,
+    pub(crate) parameters: Vec<Parameter<'a>>,
+    /// The attribute's values that depend on the variant.
+    pub expressions: Vec<Expression<'a>>,
+}
+
+impl<'a> Interface<'a> {
+    /// Parses only the signature of `item`, so its body may hold any Rust.
+    pub fn parse(attribute: &'a Attribute, item: TokenStream) -> Result<Self> {
+        let mut tokens = crate::split_items(item).concat();
+        tokens.pop();
+        let stub = quote::quote!(#(#tokens)* {});
+        tokens::check_nesting(stub.clone())?;
+        Self::new(attribute, &syn::parse2::<syn::ItemFn>(stub)?.sig)
+    }
+
+    pub(crate) fn new(attribute: &'a Attribute, signature: &Signature) -> Result<Self> {
+        let (parameters, expressions) = resolve(attribute, signature)?;
+        Ok(Self { attribute, name: signature.ident.unraw().to_string(), parameters, expressions })
+    }
+
+    /// The attribute's constant values, but for those of [`Attribute::constants`].
+    pub fn declaration(&self) -> Declaration<'_> {
+        let Attribute { collective, placement, instances, protocol, .. } = *self.attribute;
+        Declaration {
+            name: &self.name,
+            collective,
+            placement,
+            instances,
+            protocol,
+            min_bytes: 0,
+            max_bytes: None,
+            tags: &[],
+            bit_identical: self.attribute.has("bit_identical"),
+            batch_invariant: self.attribute.has("batch_invariant"),
+            rounding: match self.attribute.has("wide_partials") {
+                true => Rounding::Results,
+                false => Rounding::Links,
+            },
+            parameters: &self.parameters,
+        }
+    }
+}
+
 /// The function's extra parameters, and all the expressions of its attribute.
-pub(crate) fn resolve<'a>(
+fn resolve<'a>(
     attribute: &'a Attribute,
     signature: &Signature,
 ) -> Result<(Vec<Parameter<'a>>, Vec<Expression<'a>>)> {

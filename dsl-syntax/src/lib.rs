@@ -23,11 +23,12 @@ mod module;
 mod source;
 mod tokens;
 mod tree;
+mod variant;
 
-pub use attribute::Attribute;
+pub use attribute::{Attribute, Constant};
 pub use fault::Fault;
 pub use function::{Built, Function};
-pub use interface::Expression;
+pub use interface::{Expression, Interface};
 pub use module::{Module, split_items};
 #[cfg(feature = "source")]
 pub use source::{Compiled, Diagnostic, Request, SourceError, compile_source};

@@ -17,12 +17,28 @@ pub(crate) enum Method {
     Adapter(Adapter),
     Consumer(Consumer),
     Search(Search),
+    Ordering(OrderingMethod),
+    Result(ResultMethod),
+    Set(Sorted),
+    Map(Sorted),
+    Heap(HeapMethod),
+    Lend(Lend),
+    Entry(EntryMethod),
 }
 
 impl Method {
     /// Whether it takes `&mut self`.
     pub(crate) fn mutates(self) -> bool {
-        matches!(self, Self::Edit(_) | Self::Search(_) | Self::Option(OptionMethod::Take))
+        use OptionMethod::{Replace, Take, TakeIf};
+        use Sorted::{Append, Extend, Insert, Remove, Retain, SplitOff};
+        match self {
+            Self::Edit(_) | Self::Search(_) | Self::Heap(_) => true,
+            Self::Option(method) => matches!(method, Take | TakeIf | Replace),
+            Self::Set(method) | Self::Map(method) => {
+                matches!(method, Insert | Remove | Extend | Append | Retain | SplitOff)
+            }
+            _ => false,
+        }
     }
 
     /// Whether it can add to the program, by itself or by running an iterator.
@@ -77,11 +93,17 @@ pub(crate) enum ChunkMethod {
     InBlock,
 }
 
-/// Methods of `Clone`, `Ord` and `bool`, and `mem::replace`.
+/// Methods of `Clone`, `Ord` and `bool`, and a few functions.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum AnyMethod {
     Clone,
+    /// `mem::replace`, on a `&mut`.
     Replace,
+    /// `mem::swap`, on a `&mut`.
+    Swap,
+    TryFrom,
+    Cmp,
+    PartialCmp,
     Min,
     Max,
     Clamp,
@@ -106,6 +128,86 @@ pub(crate) enum OptionMethod {
     OrElse,
     MapOrElse,
     Take,
+    TakeIf,
+    Replace,
+    And,
+    Xor,
+    Zip,
+    Flatten,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum OrderingMethod {
+    Then,
+    ThenWith,
+    Reverse,
+    /// Whether it is one of these: less, equal, greater.
+    Is([bool; 3]),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ResultMethod {
+    IsOk,
+    IsErr,
+    Ok,
+    Err,
+    Unwrap,
+    UnwrapOr,
+    UnwrapOrElse,
+}
+
+/// Methods of `BTreeSet` and `BTreeMap` that look at keys.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Sorted {
+    Contains,
+    Get,
+    Index,
+    Keys,
+    Values,
+    Range,
+    /// Keeps the items that are, in this order: only in the receiver, in both, only in the other.
+    Combine([bool; 3]),
+    /// Whether that would keep none.
+    Lacks([bool; 3]),
+    Insert,
+    Remove,
+    Extend,
+    Append,
+    Retain,
+    SplitOff,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum HeapMethod {
+    Push,
+    Extend,
+}
+
+/// Methods that return a `&mut` into their receiver, which they get as a `&mut`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Lend {
+    Whole,
+    Parts,
+    Iter,
+    Get,
+    First,
+    Last,
+    SplitAt,
+    Chunks,
+    Insert,
+    GetOrInsert,
+    GetOrInsertWith,
+    Pairs,
+    Values,
+    Value,
+    Entry,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum EntryMethod {
+    OrInsert,
+    OrInsertWith,
+    AndModify,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -132,6 +234,12 @@ pub(crate) enum ListMethod {
     ChunksExact,
     Windows,
     Concat,
+    StartsWith,
+    EndsWith,
+    Repeat,
+    BinarySearch,
+    BinarySearchByKey,
+    PartitionPoint,
     /// Of an array.
     Map,
 }
@@ -147,9 +255,19 @@ pub(crate) enum ListEdit {
     Reverse,
     RotateLeft,
     RotateRight,
-    Sort,
-    SortByKey,
+    Sort(SortBy),
+    SortUnstable(SortBy),
     Retain,
+    RetainMut,
+    PushFront,
+    PopFront,
+    /// `VecDeque::remove`
+    TryRemove,
+    Append,
+    Drain,
+    CopyFrom,
+    DedupByKey,
+    Reserve,
     Extend,
     Dedup,
     Fill,
@@ -157,6 +275,13 @@ pub(crate) enum ListEdit {
     SplitOff,
     Truncate,
     Clear,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum SortBy {
+    Item,
+    Key,
+    Comparison,
 }
 
 /// Methods that return an iterator.
@@ -179,6 +304,10 @@ pub(crate) enum Adapter {
     Chain,
     Cycle,
     Successors,
+    Peekable,
+    Inspect,
+    MapWhile,
+    Scan,
 }
 
 /// Methods that run an iterator to its end.
@@ -195,6 +324,10 @@ pub(crate) enum Consumer {
     Max,
     MinByKey,
     MaxByKey,
+    MinBy,
+    MaxBy,
+    IsSorted,
+    Eq,
     Fold,
     Reduce,
     ForEach,
@@ -204,6 +337,9 @@ pub(crate) enum Consumer {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Search {
     Next,
+    NextBack,
+    Peek,
+    NextIf,
     Nth,
     Any,
     All,

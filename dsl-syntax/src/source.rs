@@ -94,16 +94,18 @@ pub fn compile_source(text: &str, request: &Request) -> Result<Compiled, SourceE
 fn compile(text: &str, request: &Request) -> Result<Compiled, SourceError> {
     let file = parse(text).map_err(|fault| SourceError::Unusable(diagnostics(&fault)))?;
     let mut candidates = Vec::new();
-    collect(&file.items, "", false, &mut candidates);
-    let Candidate { item, attribute, shared, .. } = choose(&candidates, request.name.as_deref())?;
+    collect(&file.items, "", &[], &mut candidates);
+    let Candidate { item, attribute, modules, .. } = choose(&candidates, request.name.as_deref())?;
 
     let arguments = match &attribute.meta {
         syn::Meta::List(list) => list.tokens.clone(),
         _ => TokenStream::new(),
     };
     let attribute = Attribute::parse(arguments, attribute.span()).map_err(faulty)?;
-    let module = Module::new(shared.iter().map(ToTokens::to_token_stream).collect());
-    let function = Function::parse(&attribute, item.to_token_stream(), &module).map_err(faulty)?;
+    let module = Module::of_file(file.to_token_stream(), modules);
+    let mut function =
+        Function::parse(&attribute, item.to_token_stream(), &module).map_err(faulty)?;
+    function.is_quiet = request.explain.is_some();
     let (plan, setup) = compile_requested(&function, request)?;
     if let Some(error) = &request.explain {
         return Err(faulty(function.explain_error(error, &setup, None)));
@@ -168,24 +170,30 @@ struct Candidate<'a> {
     path: String,
     item: &'a syn::ItemFn,
     attribute: &'a syn::Attribute,
-    /// The items of its module, if that is a `#[collectives]` one.
-    shared: &'a [syn::Item],
+    /// The enclosing modules, each by its position among the inline ones.
+    modules: Vec<usize>,
 }
 
-fn collect<'a>(items: &'a [syn::Item], prefix: &str, shares: bool, found: &mut Vec<Candidate<'a>>) {
-    let find = |attributes: &'a [syn::Attribute], name| {
-        attributes.iter().find(|attribute| is_named(attribute, name))
-    };
+fn collect<'a>(
+    items: &'a [syn::Item],
+    prefix: &str,
+    modules: &[usize],
+    found: &mut Vec<Candidate<'a>>,
+) {
+    let mut inner = [modules, &[0]].concat();
     for item in items {
         match item {
-            syn::Item::Fn(item) if let Some(attribute) = find(&item.attrs, "collective") => {
+            syn::Item::Fn(item)
+                if let Some(attribute) =
+                    item.attrs.iter().find(|it| is_named(it, "collective")) =>
+            {
                 let path = format!("{prefix}{}", item.sig.ident.unraw());
-                let shared = if shares { items } else { &[] };
-                found.push(Candidate { path, item, attribute, shared });
+                found.push(Candidate { path, item, attribute, modules: modules.to_vec() });
             }
-            syn::Item::Mod(syn::ItemMod { attrs, ident, content: Some((_, items)), .. }) => {
+            syn::Item::Mod(syn::ItemMod { ident, content: Some((_, items)), .. }) => {
                 let prefix = format!("{prefix}{}::", ident.unraw());
-                collect(items, &prefix, find(attrs, "collectives").is_some(), found);
+                collect(items, &prefix, &inner, found);
+                inner[modules.len()] += 1;
             }
             _ => {}
         }

@@ -16,12 +16,16 @@ const CHAINING_KEYWORDS: &[&str] = &[
 /// Attributes that cannot change what a function does.
 const INERT_ATTRIBUTES: &[&str] = &[
     "allow",
+    "default",
     "deny",
+    "derive",
     "doc",
     "expect",
     "forbid",
     "inline",
     "must_use",
+    "non_exhaustive",
+    "repr",
     "rustfmt",
     "track_caller",
     "warn",
@@ -115,7 +119,7 @@ pub(crate) fn check_nesting_within(tokens: TokenStream, limit: usize) -> Result<
         let nesting = level.outer + level.operators;
         if nesting > limit {
             let message = "this is nested too deeply: split it up with `let` or a helper `fn`";
-            return Err(Fault::new(token.span(), message));
+            return Err(Fault::refusal(token.span(), message));
         }
         if let TokenTree::Group(group) = token {
             levels.push(Level::new(group.stream(), nesting + BRACKET_NESTING));

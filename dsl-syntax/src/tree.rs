@@ -8,6 +8,7 @@ use ringsmith_compiler::internal::Formula;
 
 use crate::int::{IntOp, IntType};
 use crate::method::Method;
+use crate::variant::Variant;
 
 /// An index into the table of spans kept beside the tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub(crate) struct Tree {
     pub(crate) bodies: Vec<Body>,
     /// By `TypeId`. Meaningless for a type that is not an integer.
     pub(crate) int_types: Vec<IntType>,
+    /// By `TypeId`.
+    pub(crate) forms: Vec<Form>,
     /// The collective itself, which takes the `Program` and the extra arguments.
     pub(crate) main: BodyId,
     /// By extra parameter. The others are `usize`s.
@@ -41,11 +44,31 @@ pub(crate) struct Tree {
     pub(crate) constants: Vec<BodyId>,
 }
 
+/// What a type says of a value that the value does not say itself.
+pub(crate) struct Form {
+    pub(crate) layout: Layout,
+    /// A tuple's fields, or the type's arguments. A map has one: the pair of key and value.
+    pub(crate) parts: Vec<TypeId>,
+}
+
+/// What a list of values stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Layout {
+    Plain,
+    Tuple,
+    /// In order, each once.
+    Set,
+    /// Pairs in the order of their keys, each key once.
+    Map,
+    /// In order.
+    Heap,
+    /// Not a list, but a `&mut` to its one part.
+    Reference,
+}
+
 /// A function, a closure, or the value of a constant.
 pub(crate) struct Body {
     pub(crate) parameters: Vec<Pattern>,
-    /// The `&mut` parameters, by position. The caller gets their final values back.
-    pub(crate) borrowed: Vec<(usize, Slot)>,
     pub(crate) captures: Vec<Capture>,
     pub(crate) slots: usize,
     pub(crate) shown: Vec<Variable>,
@@ -84,6 +107,16 @@ pub(crate) enum Kind {
         count: Box<Expr>,
     },
     Option(Option<Box<Expr>>),
+    /// A struct or enum. Its fields come in the order in which they are written, by position.
+    Record {
+        variant: Arc<Variant>,
+        fields: Vec<(usize, Expr)>,
+        base: Option<Box<Expr>>,
+    },
+    /// `&mut …`
+    Borrow(Box<Argument>),
+    /// What a `&mut` refers to.
+    Deref(Box<Expr>),
     Range {
         start: Option<Box<Expr>>,
         end: Option<Box<Expr>>,
@@ -106,8 +139,6 @@ pub(crate) enum Kind {
     },
     Assign(Place, Box<Expr>),
     Update(IntOp, Place, Box<Expr>, TypeId),
-    /// Moves what is at the place into the slot, and back once the expression is left.
-    Lend(Place, Slot, Box<Expr>),
     Block {
         statements: Vec<Expr>,
         value: Option<Box<Expr>>,
@@ -125,9 +156,12 @@ pub(crate) enum Kind {
     Return(Option<Box<Expr>>),
     /// A closure or a `fn` item, as a value.
     Function(BodyId),
-    Call(Box<Expr>, Vec<Argument>),
+    Call(Box<Expr>, Vec<Expr>),
     Method(Box<MethodCall>),
     Panic(Vec<Piece>),
+    Print(Vec<Piece>),
+    /// A `debug_assert!`, which only some profiles run.
+    Optional(Box<Expr>),
 }
 
 #[derive(Clone, Copy)]
@@ -149,6 +183,10 @@ pub(crate) struct Arm {
 pub(crate) struct Loop {
     pub(crate) label: Label,
     pub(crate) header: Header,
+    /// Whether any `break`, `continue`, `return` or `?` in it leaves it.
+    pub(crate) has_exit: bool,
+    /// How many slots the variables declared before it take.
+    pub(crate) outer_slots: usize,
     pub(crate) shown: Vec<Variable>,
     pub(crate) body: Expr,
 }
@@ -166,21 +204,28 @@ pub(crate) struct MethodCall {
     pub(crate) arguments: Vec<Expr>,
     /// The receiver if that is an integer, and otherwise its items.
     pub(crate) element: TypeId,
+    pub(crate) result: TypeId,
 }
 
 pub(crate) enum Argument {
     Value(Expr),
-    /// `&mut place`. Nothing else can see the place meanwhile, so it is moved in and back out.
+    /// A place that is changed.
     Borrowed(Place),
 }
 
-/// A variable, or a part of one, that is written to.
+/// A variable or referent, or a part of one, that is written to.
 pub(crate) struct Place {
-    pub(crate) slot: Slot,
-    /// Indices and tuple positions, outermost first.
+    pub(crate) root: Root,
+    /// Indices, ranges and positions of fields, outermost first.
     pub(crate) path: Vec<Expr>,
-    /// Whether the variable belongs to a body around this closure.
-    pub(crate) is_captured: bool,
+}
+
+pub(crate) enum Root {
+    Own(Slot),
+    /// A variable of a body around this closure.
+    Captured(Slot),
+    /// What this `&mut` refers to.
+    Referent(Box<Expr>),
 }
 
 pub(crate) enum Pattern {
@@ -201,12 +246,34 @@ pub(crate) enum Pattern {
         rest: Option<usize>,
     },
     Or(Vec<Pattern>),
+    /// A variant, and patterns for some of its fields.
+    Record(i128, Vec<(usize, Pattern)>),
+    /// Matches a range as the pair of its ends.
+    Ends(Box<Pattern>),
+    /// Matches what a `&mut` refers to.
+    Deref(Box<Pattern>),
+    /// Matches what a `&mut` refers to, with a `&mut` in place of each of its parts.
+    Parts(Box<Pattern>),
 }
 
-/// Part of a panic's message.
+/// Part of a message.
 pub(crate) enum Piece {
     Text(String),
-    Value(Expr),
+    Value(Expr, TypeId, Style),
+}
+
+/// What follows the colon in a format's `{:…}`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Style {
+    pub(crate) is_debug: bool,
+    /// `b`, `o`, `x` or `X`.
+    pub(crate) radix: Option<char>,
+    /// The `#` before a radix.
+    pub(crate) has_prefix: bool,
+    pub(crate) pads_with_zeros: bool,
+    pub(crate) width: usize,
+    /// The fill, and `<`, `^` or `>`.
+    pub(crate) alignment: Option<(char, char)>,
 }
 
 impl Kind {

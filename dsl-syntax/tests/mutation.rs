@@ -5,11 +5,12 @@
 use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
 use ringsmith_syntax::{Request, SourceError, compile_source};
 
-const SEEDS: [&str; 4] = [
+const SEEDS: [&str; 5] = [
     include_str!("mutation/hierarchical.rs"),
     include_str!("mutation/module.rs"),
     include_str!("mutation/custom.rs"),
     include_str!("mutation/lists.rs"),
+    include_str!("mutation/types.rs"),
 ];
 
 /// Besides the seeds' own tokens.

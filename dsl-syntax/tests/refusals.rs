@@ -50,6 +50,10 @@ fn a_panic_is_an_error() {
         ("let v = vec![1]; let w = &v[1..3];", "index 1..3 is out of range"),
         ("let mut v = vec![1]; v.rotate_left(2);", "index 2 is out of range"),
         ("p.ranks().checked_sub(2).unwrap();", "`unwrap` is called on `None`"),
+        ("let mut v = [1]; let r = &mut v[p.ranks()];", "index 1 is out of range"),
+        ("let mut v = [1, 2]; v[..1][1] = 0;", "index 1 is out of range"),
+        ("BTreeMap::from([(1, 2)])[&3];", "no key 3"),
+        ("debug_assert_eq!(1, 2);", "fails for 1 and 2"),
         ("(0..4).step_by(0);", "must not be 0"),
         ("assert_eq!(p.ranks(), 2, \"{{{}}}\", 7);", "fails for 1 and 2: {7}"),
         ("for (a, b) in [(1, 2)] { unreachable!() }", "where a = 1, b = 2"),
@@ -59,26 +63,17 @@ fn a_panic_is_an_error() {
 #[test]
 fn aliasing_is_refused() {
     assert_refused(&[
-        ("let mut x = 1; let y = &mut x;", "`&mut` here"),
         ("let mut x = Some(1); if let Some(ref mut y) = x {}", "`ref mut`"),
-        ("fn f(v: &mut Vec<u8>) { let mut w = v; w.push(1); }", "reference as a value"),
-        ("fn f(v: &mut Vec<u8>) { (|| { let mut w = v; w.push(1); })() }", "reference as a value"),
-        ("fn f(v: &mut Vec<Vec<u8>>) { for mut w in v.into_iter() {} }", "`into_iter` on a `&mut`"),
-        ("fn f(v: &mut u8) -> &mut u8 { v }", "`&mut` here"),
-        ("fn f(r: &mut Range<u8>) { r.take(1).count(); }", "`&mut` of an iterator"),
-        ("let mut v = [1, 2]; v[1..].reverse();", "sub-slice"),
         ("let mut r = 0..2; r.start += 1;", "one end of a range"),
         ("let mut n = 0; let mut f = move || n += 1;", "a `move` closure that changes `n`"),
-        ("let mut v = [(1, 2)]; for (a, b) in &mut v {}", "this pattern for a `&mut` element"),
-        (
-            "let mut v = [0..2]; for r in &mut v { r.take(1).count(); }",
-            "`take` on `&mut` of an iterator",
-        ),
-        ("let mut r = 0..2; for x in &mut r {}", "`for` over `&mut` of an iterator"),
-        ("let mut v = [1]; v.iter_mut().for_each(|x| *x = 2);", "loop over it with `for`"),
-        ("let mut v = [[1]]; for x in &mut v { let y = x; }", "reference as a value"),
         ("let mut v = vec![1]; (|| { v.push(2); v }).clone();", "cannot be cloned"),
-        ("fn f(n: &mut u8) -> impl FnMut() { || *n = 1 } let mut n = 0; f(&mut n)();", "outlives"),
+        ("fn f(r: impl Iterator<Item = u8>) {} f(&mut (0..2));", "`&mut` of an iterator"),
+        ("let (mut a, mut b) = (1, 2); *(&mut a).min(&mut b) = 0;", "`min` on a `&mut`"),
+        ("let mut a = 1; let b = Box::new(&mut a);", "a `&mut` here"),
+        ("let mut a = 1; let b = Some(&mut a).copied();", "a `&mut` here"),
+        ("let mut v = vec![]; for r in &v { **r; } v.push(&mut 1);", "a `&mut` here"),
+        ("let (mut a, b) = &mut (1, 2);", "`mut` on a part of a `&mut`"),
+        ("let [a, b @ ..] = &mut [1, 2];", "the rest of a `&mut`"),
     ]);
 }
 
@@ -97,6 +92,19 @@ fn an_uncertain_order_is_refused() {
         ("let mut a = [0]; a[{ a[0] = 1; 0 }];", "changes a variable of the other operand"),
         ("let (mut a, mut i) = ([0], 0); a[i] += &{ i = 1; 1 };", "changes a variable"),
         ("let mut a = [0]; let f = || 0; a[f()] += &f();", "calls on both sides"),
+        ("[1].iter_mut().map(|x| *x = 2).count();", "under `count`"),
+        ("[1].iter_mut().map(|x| *x = 2).zip(0..0).next();", "under `zip`"),
+        ("let a = &mut [0]; a[(|| { a[0] = 1; 0 })()];", "changes a variable of the other"),
+        ("let mut n = 0; [1, 2].sort_by(|a, b| { n += 1; a.cmp(b) });", "under `sort_by`"),
+        ("[1, 2].sort_by(|_, _| Ordering::Less);", "not an order"),
+        ("[1, 2].sort_unstable_by_key(|_| 0);", "drop the `unstable`"),
+        ("[1, 1].binary_search(&1);", "several items match"),
+        ("[2, 1].partition_point(|&x| x < 2);", "not in the order"),
+        ("let mut i = (0..2).map_while(|x| None); i.next(); i.next();", "already given `None`"),
+        ("match (1, 2) { (x, _) | (_, x) if x > 1 => {} _ => {} }", "a guard after a `|`"),
+        ("let mut v = vec![1]; debug_assert!(v.pop().is_some());", "drop the `debug_`"),
+        ("debug_assert!(p.new_scratch(0, 1).len() == 1);", "drop the `debug_`"),
+        ("BinaryHeap::from([1]).iter();", "`into_sorted_vec`"),
     ]);
 }
 
@@ -106,7 +114,15 @@ fn what_the_attribute_cannot_see_is_refused() {
         ("match p.ranks() { OUTSIDE => {} _ => {} }", "`OUTSIDE` is not defined"),
         ("helper(p);", "`helper` is not defined"),
         ("#[cfg(test)] p.input(0, 0);", "`#[cfg]`"),
-        ("debug_assert!(true);", "drop the `debug_`"),
+        ("struct S; S == S;", "derives `PartialEq`"),
+        ("#[derive(PartialEq)] struct S; S < S;", "derives `PartialOrd`"),
+        ("struct S; S.clone();", "`clone` on `S`"),
+        ("struct S; impl Drop for S { fn drop(&mut self) {} }", "its own `impl Drop`"),
+        ("#[derive(Ord)] struct S; impl S { fn max(&self) {} } S.max();", "also has"),
+        ("struct S<T>(T);", "generic structs"),
+        ("enum E { A = 1 << 2 }", "computed discriminant"),
+        ("#[derive(Default)] struct S([u8; 2]); S::default();", "may be an array"),
+        ("let mut a = [1]; std::mem::take(&mut a);", "may be an array"),
         ("use elsewhere::*;", "name what it needs"),
         ("use elsewhere::min; min(1, 2);", "`elsewhere::min`"),
         ("let s: HashSet<u8> = (0..1).collect();", "the type `HashSet`"),
@@ -119,7 +135,7 @@ fn what_the_attribute_cannot_see_is_refused() {
 #[test]
 fn time_and_memory_are_bounded() {
     assert_refused(&[
-        ("loop {}", "has not ended"),
+        ("for _ in 0_u64.. {}", "has not ended"),
         ("(0_u64..).filter(|_| false).count();", "has not ended"),
         ("(0..1).cycle().nth(usize::MAX);", "budget"),
         ("fn f(n: u32) { if n > 0 { f(n - 1); f(n - 1); } } f(99);", "budget"),
@@ -128,22 +144,87 @@ fn time_and_memory_are_bounded() {
         ("fn f() { (0..1).flat_map(|_| { f(); 0..1 }).zip(0..1).max(); } f();", "too deep"),
         ("vec![0; usize::MAX];", "limited to"),
         ("let v = vec![vec![vec![0; 9999]; 9999]; 9999]; v == v;", "budget"),
-        ("let mut i = (0..1).take(1); loop { i = i.take(1); }", "budget"),
-        ("let mut i = (0..1).take(1); loop { i = i.clone().chain(i); }", "at once"),
-        ("let a = p.new_scratch(0, 1 << 20); loop { a.split(1 << 20); }", "has not ended"),
+        ("let mut i = (0..1).take(1); for _ in 0_u64.. { i = i.take(1); }", "budget"),
+        ("let mut i = (0..1).take(1); for _ in 0_u64.. { i = i.clone().chain(i); }", "at once"),
         (
-            "let a = p.new_scratch(0, 1 << 20); loop { a.slice(0).join(a.slice(1..)); }",
+            "let a = p.new_scratch(0, 1 << 20); for _ in 0_u64.. { a.split(1 << 20); }",
             "has not ended",
         ),
-        ("loop { p.new_scratch(0, 1 << 20); }", "limited to"),
-        ("loop { p.new_scratch(0, 1); }", "limited to"),
+        (
+            "let a = p.new_scratch(0, 1 << 20); for _ in 0_u64.. { a.slice(0).join(a.slice(1..)); }",
+            "has not ended",
+        ),
+        ("for _ in 0_u64.. { p.new_scratch(0, 1 << 20); }", "limited to"),
+        ("for _ in 0_u64.. { p.new_scratch(0, 1); }", "limited to"),
         ("p.ring_all_gather(std::iter::repeat(p.input(0, 0)));", "has not ended"),
         ("p.ring_all_gather(vec![p.new_scratch(0, 1 << 20); 1 << 20]);", "budget"),
         ("p.require(p.output(0, 0), vec![p.new_scratch(0, 1 << 20); 1 << 20]);", "budget"),
         ("fn f(p: &Program) { p.on_channel(0, || f(p)) } f(p);", "too deep"),
         ("let mut v = vec![0]; v.resize(usize::MAX, 0);", "limited to"),
-        ("let mut f = || 0; loop { f = move || f(); }", "at once"),
+        ("let mut f = || 0; for _ in 0_u64.. { f = move || f(); }", "at once"),
+        ("struct S(Vec<S>); let mut s = S(vec![]); for _ in 0_u64.. { s = S(vec![s]); }", "budget"),
+        (
+            "#[derive(PartialEq)] struct S(Vec<S>); let mut s = S(vec![]); for _ in 0..99999 { s = S(vec![s]); } s == s;",
+            "too deep",
+        ),
     ]);
+}
+
+#[test]
+fn a_refusal_names_the_way_out() {
+    for body in ["1.5;", "helper();", "trait T {}", "[1, 2].sort_unstable_by_key(|_| 0);"] {
+        assert_refused(&[(body, "add `build_script` to the attribute")]);
+    }
+}
+
+#[test]
+fn a_loop_that_cannot_end_does_not_wait_for_the_budget() {
+    assert_refused(&[
+        ("loop {}", "never ends: nothing leaves it"),
+        ("let mut i = 0; while true { i += 1; for _ in 0..2 { break; } }", "nothing leaves it"),
+        ("let v = vec![1]; let i = 0; while i < v.len() { let x = [i]; }", "come back"),
+        ("let mut r = 0; loop { r = (r + 2) % 1000; if r == 1 { break; } }", "come back"),
+    ]);
+    for body in [
+        "let mut i = 0; let mut f = || { i += 1; i < 999 }; while f() {}",
+        "let i = &mut 0; while *i < 999 { *i += 1; }",
+        "let mut v = [0]; loop { v[0] += 1; if v[0] == 999 { return; } }",
+        "let mut r = 0..999; 'outer: for _ in 0..1 { loop { let Some(_) = r.next() else { continue 'outer }; } }",
+        "let mut r = 0..999; (|| -> Option<()> { loop { r.next()?; } })();",
+    ] {
+        assert_eq!(refusal(body), "accepted", "{body}");
+    }
+}
+
+#[test]
+fn values_are_shown_as_rust_shows_them() {
+    macro_rules! assert_shown {
+        ({$($items:item)*} $($message:tt)*) => {{
+            $($items)*
+            let shown = refusal(stringify!($($items)* panic!($($message)*)));
+            assert!(shown.contains(&format!("reached: {}\n", format_args!($($message)*))), "{shown}");
+        }};
+    }
+    assert_shown!({} "{:?} {:?} {1:?}", (1, [Some("a")], (true,), ()), Some(0..=2));
+    assert_shown!({} "{:3}|{:<3}|{:*^5}|{:03}|{:#06b}|{x:x}|{:2}|", 1, 2, 3, -4, 5, "a", x = -1_i8);
+    assert_shown!(
+        { use std::collections::{BTreeMap, BTreeSet}; }
+        "{:?}", BTreeMap::from([((1, 2), BTreeSet::from([4, 3]))])
+    );
+    assert_shown!(
+        { #[allow(dead_code, reason = "it is only shown")] #[derive(Debug)] enum E { A, B(u8), C { at: (u8, u8) } } }
+        "{:?} {:?}", [E::A, E::B(1), E::C { at: (2, 3) }], &mut [1].binary_search(&2)
+    );
+}
+
+#[test]
+fn printing_evaluates_each_argument_once() {
+    let body = r#"
+        let mut next = 0..;
+        println!("{0} {0} {b}", next.next().unwrap(), b = next.next().unwrap());
+        assert_eq!(dbg!(next.next(), 7), (Some(2), 7));
+        panic!("then {:?}", next.next());"#;
+    assert_refused(&[(body, "then Some(3)")]);
 }
 
 #[test]

@@ -150,6 +150,59 @@ fn a_copy_that_should_be_a_reduction_is_blamed() {
     }
 }
 
+const HALVING: &str = "\
+#[collective(AllReduce, ranks = 8, chunks = ranks, in_place)]
+fn halving(p: &Program) {
+    let pairs = |bit: usize| (0..8).flat_map(move |r| (0..8).map(move |b| (r, r ^ bit, b)));
+    for bit in [1, 2, 4] {
+        for (own, peer, b) in pairs(bit).filter(|(r, _, b)| (r ^ b) % (2 * bit) == 0) {
+            p.input(own, b).reduce(p.input(peer, b));
+        }
+    }
+    for bit in [4, 2, 1] {
+        for (own, peer, b) in pairs(bit).filter(|(r, _, b)| (r ^ b) % (2 * bit) == 0) {
+            p.input(own, b).copy_to(p.input(peer, b));
+        }
+    }
+}
+";
+
+#[test]
+fn an_operation_whose_sides_are_swapped_is_blamed() {
+    let lines = |operation: &str, swapped: &str| {
+        let text =
+            HALVING.replace(&format!("p.input(own, b).{operation}(p.input(peer, b))"), swapped);
+        let Err(SourceError::Faulty { diagnostics, .. }) =
+            compile_source(&text, &Request::default())
+        else {
+            panic!("the fault is missed");
+        };
+        Vec::from_iter(diagnostics.iter().map(|diagnostic| diagnostic.position.unwrap().0))
+    };
+    assert!(compile_source(HALVING, &Request::default()).is_ok());
+    assert_eq!(lines("reduce", "p.input(peer, b).reduce(p.input(own, b))"), [6]);
+    assert_eq!(lines("copy_to", "p.input(peer, b).copy_to(p.input(own, b))")[0], 11);
+    for step in [1, 2, 4] {
+        let sides = format!("if bit == {step} {{ (peer, own) }} else {{ (own, peer) }}");
+        let swapped = format!("let (x, y) = {sides}; p.input(x, b).reduce(p.input(y, b))");
+        assert_eq!(lines("reduce", &swapped)[0], 6, "step {step}");
+    }
+}
+
+#[test]
+fn both_lines_are_named_where_either_may_be_swapped() {
+    let text = "#[collective(AllReduce, ranks = 2, in_place)] fn pair(p: &Program) {
+        p.input(1, 0).reduce(p.input(0, 0));
+        p.input(0, 0).copy_to(p.input(1, 0));
+    }";
+    let Err(SourceError::Faulty { diagnostics, .. }) = compile_source(text, &Request::default())
+    else {
+        panic!("the fault is missed");
+    };
+    let lines = Vec::from_iter(diagnostics.iter().map(|it| it.position.unwrap().0));
+    assert!(lines.contains(&2) && lines.contains(&3), "{diagnostics:?}");
+}
+
 #[test]
 fn a_result_that_is_never_shared_fails_where_it_is_made() {
     assert_eq!(ring_fault("ranks = 2, in_place", "1..n", "2..n").0, 7);
@@ -201,11 +254,33 @@ fn assert_faulty(text: &str, request: &Request, expected: &str) {
 }
 
 #[test]
-fn only_a_collectives_module_shares_its_items() {
-    let request = Request::default();
-    assert_eq!(compile_source(FAMILY, &request).unwrap().ranks_per_node(), Some(2));
-    assert_faulty(&FAMILY.replace("#[collectives]", ""), &request, "`targets` is not defined");
-    assert_faulty(&FAMILY.replace("= 2;", "= 2 * OUTSIDE;"), &request, "`OUTSIDE` is not defined");
+fn helpers_come_from_anywhere_in_the_file() {
+    let size = |text: &str| compile_source(text, &Request::default()).unwrap().ranks_per_node();
+    assert_eq!(size(FAMILY), Some(2));
+    assert_eq!(size(&FAMILY.replace("#[collectives]", "")), Some(2));
+    let others = "
+        mod sizes {
+            use super::{family::*, *};
+            pub fn one() -> usize { hidden() * OUTSIDE }
+            fn hidden() -> usize { 1 }
+            pub enum Kind { Small = 1 }
+        }
+        mod decoy { fn one() -> usize { 3 } }
+        #[cfg(test)] mod tests { pub const ONE: usize = 1; }
+        use {decoy::*, sizes::*, sizes::Kind::*, sizes::one as unit};";
+    let with = |value: &str| FAMILY.replace("= 2;", &format!("= {value};")) + others;
+    for one in
+        ["OUTSIDE", "super::OUTSIDE", "crate::sizes::one()", "one()", "unit()", "Small as usize"]
+    {
+        assert_eq!(size(&with(one)), Some(1), "{one}");
+    }
+    for (unseen, expected) in
+        [("hidden()", "`hidden` is not defined"), ("tests::ONE", "`tests::ONE`")]
+    {
+        assert_faulty(&with(unseen), &Request::default(), expected);
+    }
+    let flat = FAMILY.replace("#[collectives]\nmod family {\n    use super::*;", "");
+    assert_eq!(size(flat.trim_end().strip_suffix('}').unwrap()), Some(2));
 }
 
 #[test]

@@ -51,6 +51,10 @@ mod modules;
 mod mutation;
 mod operations;
 mod program;
+mod published;
+mod references;
+mod sorted;
+mod types;
 
 fn assert_agree(algorithm: ringsmith::DslAlgorithm) {
     for ranks in algorithm.built_ranks() {

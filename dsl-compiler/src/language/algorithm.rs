@@ -1,10 +1,11 @@
 //! A `#[collective]` function as a value: its embedded plans, and a way to compile others.
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::OnceLock;
 
 use super::{Argument, Choices, Declaration, Formula, Known, Placement, Program, Setup, program};
-use crate::{Collective, Error, Plan, Protocol};
+use crate::{Collective, Error, Plan, Protocol, Target};
 
 /// A plan as the macro stored it.
 #[derive(Debug)]
@@ -41,6 +42,28 @@ pub struct Definition {
     pub body: fn(&Program, &[usize]),
     /// The plans built with the crate.
     pub embedded: &'static [Embedded],
+    /// `None` unless the attribute says `build_script`.
+    pub script: Option<Script>,
+}
+
+/// What a build script needs to do the macro's work on a function.
+#[derive(Debug)]
+pub struct Script {
+    /// The file, in [`FOLDER`](Self::FOLDER), from which the crate includes the plans.
+    pub file: &'static str,
+    /// Where the function is.
+    pub position: &'static Location<'static>,
+    /// The sizes to build.
+    pub ranks: &'static [usize],
+    /// Whether every root is checked.
+    pub any_root: bool,
+    /// The runtimes to which every variant must export.
+    pub exports: &'static [Target],
+}
+
+impl Script {
+    /// Where under `OUT_DIR` the plans go.
+    pub const FOLDER: &str = "ringsmith-plans";
 }
 
 /// A `#[collective]` function as a value, from its `algorithm()`.
@@ -88,6 +111,12 @@ impl DslAlgorithm {
     #[doc(hidden)]
     pub fn declaration(self) -> &'static Declaration<'static> {
         &self.0.declaration
+    }
+
+    /// `None` unless the attribute says `build_script`.
+    #[doc(hidden)]
+    pub fn script(self) -> Option<&'static Script> {
+        self.0.script.as_ref()
     }
 
     /// The rank counts that were compiled and verified with the crate, in the attribute's order.

@@ -17,7 +17,12 @@ impl Recorder {
         let postcondition = self.contract.postcondition(shape.collective())?;
         self.contract.check_links(&self.operations)?;
         self.lay_out_scratch();
-        let dataflow = Dataflow { shape, operations: &self.operations, contract: &self.contract };
+        let dataflow = Dataflow {
+            shape,
+            operations: &self.operations,
+            contract: &self.contract,
+            postcondition: &postcondition,
+        };
         let whole = |setup: &Setup| build(setup, shape, &self.operations, &postcondition);
 
         let parts = self.parts_of_a_chunk()?;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::contract::Contract;
 use crate::finding::{Origin, WrongOutput};
-use crate::ir::postcondition::Share;
+use crate::ir::postcondition::{Postcondition, Share};
 use crate::ir::shape::Shape;
 use crate::ir::{Buffer, Rank};
 use crate::list::list;
@@ -19,6 +19,7 @@ pub(super) struct Dataflow<'a> {
     pub(super) shape: Shape,
     pub(super) operations: &'a [Operation],
     pub(super) contract: &'a Contract,
+    pub(super) postcondition: &'a Postcondition,
 }
 
 /// How one input chunk came to be in some chunk. Operations are named by position.
@@ -201,12 +202,25 @@ impl Dataflow<'_> {
 
     fn missing(&self, error: Error, wrong: &WrongOutput, origin: Origin) -> Error {
         let Journey { replaced, last_move, first_loss, .. } = self.follow(origin, wrong);
-        if let Some(copy) = replaced {
-            return error.at(self.operations[copy].site).with_hint(
-                "the chunk held it until this copy, which replaces where `reduce` would add",
-            );
-        }
         let Progress { last_whole, last_reduction } = self.progress(wrong);
+        let swapped = self.swapped_reduction(wrong);
+        if let (Some(reduction), None) = (swapped, last_whole) {
+            let Operation { src, dst, site, .. } = self.operations[reduction];
+            return error.at(site).with_hint(format!(
+                "this leaves its sum on rank {}, where nothing uses it, and the function goes on \
+                 with rank {}'s side: `a.reduce(b)` changes `a`, so the two may be swapped",
+                dst.rank, src.rank
+            ));
+        }
+        if let Some(copy) = replaced {
+            // The whole result did exist, so either of the two lines may be the wrong way round.
+            let note = "the sum that is made here is never used: `a.reduce(b)` leaves it in `a`";
+            return self
+                .note(error.at(self.operations[copy].site), swapped, note.into())
+                .with_hint(
+                    "the chunk held it until this copy, which replaces where `reduce` would add",
+                );
+        }
         if let (None, Some(copy)) = (last_reduction, first_loss) {
             return error.at(self.operations[copy].site).with_hint(format!(
                 "nothing is reduced into it, and this copy replaces {origin} where `reduce` would add"
@@ -234,6 +248,31 @@ impl Dataflow<'_> {
         };
         self.note(error, Some(last), format!("{origin} gets no further than here, to rank {rank}"))
             .with_hint("it must be reduced into the chunk before that is passed on")
+    }
+
+    /// The first reduction whose result reaches no output, though its source reaches the wrong one.
+    fn swapped_reduction(&self, wrong: &WrongOutput) -> Option<usize> {
+        let mut reaches_any = ChunkTable::required_outputs(self.shape, self.postcondition);
+        let mut reaches_wrong = ChunkTable::<bool>::new(self.shape);
+        let output = self.output(wrong.rank, wrong.chunk);
+        *reaches_wrong.at(output.rank, output.slot) = true;
+        let mut first = None;
+        for (at, operation) in self.operations.iter().enumerate().rev() {
+            let &Operation { src, dst, count, reduces, .. } = operation;
+            for offset in 0..count {
+                let (from, to) = (src.slot.plus(offset), dst.slot.plus(offset));
+                if reduces && !*reaches_any.at(dst.rank, to) && *reaches_wrong.at(src.rank, from) {
+                    first = Some(at);
+                }
+                for reaches in [&mut reaches_any, &mut reaches_wrong] {
+                    if *reaches.at(dst.rank, to) {
+                        *reaches.at(dst.rank, to) = reduces;
+                        *reaches.at(src.rank, from) = true;
+                    }
+                }
+            }
+        }
+        first
     }
 
     fn note(&self, error: Error, operation: Option<usize>, note: String) -> Error {

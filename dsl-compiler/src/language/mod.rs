@@ -14,7 +14,7 @@ mod routines;
 mod setup;
 mod unused;
 
-pub use algorithm::{Definition, DslAlgorithm, Embedded, Variant};
+pub use algorithm::{Definition, DslAlgorithm, Embedded, Script, Variant};
 pub use builder::PlanBuilder;
 pub use chunk::{At, Chunk};
 pub use contract::no_link;

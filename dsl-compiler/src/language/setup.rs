@@ -29,6 +29,15 @@ impl Placement {
         }
     }
 
+    /// The variants that a build checks at one size. It keeps those that choose no root.
+    pub fn listed(self, ranks: usize, any_root: bool) -> impl Iterator<Item = Choices> {
+        let other_roots = (1..if any_root { ranks } else { 1 }).map(Some);
+        std::iter::once(None).chain(other_roots).flat_map(move |root| {
+            let placements = self.variants().iter();
+            placements.map(move |&it| Choices { in_place: Some(it), root, ..Choices::default() })
+        })
+    }
+
     /// The placement to build for a caller who may have asked for one.
     pub(super) fn choose(self, name: &str, in_place: Option<bool>) -> Result<bool, Error> {
         let chosen = in_place.unwrap_or(self == Self::InPlace);

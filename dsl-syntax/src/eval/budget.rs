@@ -4,6 +4,7 @@ use ringsmith_compiler::internal::Shape;
 
 use super::value::{Link, live_items, live_links};
 use super::{Exit, Flow, Machine, failure};
+use crate::fault::ANY_RUST;
 use crate::tree::SpanId;
 
 const BASE_STEPS: u64 = 1 << 23;
@@ -58,7 +59,7 @@ impl Machine<'_> {
         if live_items().saturating_add(items) > MAX_LIVE_ITEMS {
             let message =
                 format!("all lists and tuples together are limited to {MAX_LIVE_ITEMS} items");
-            return Err(self.fail(span, message));
+            return Err(self.refuse(span, message));
         }
         self.spend(items, span)
     }
@@ -75,7 +76,7 @@ impl Machine<'_> {
         if live_links() >= MAX_LIVE_LINKS {
             let message =
                 format!("at most {MAX_LIVE_LINKS} closures and iterators can exist at once");
-            return Err(self.fail(span, message));
+            return Err(self.refuse(span, message));
         }
         Ok(Link::new())
     }
@@ -99,10 +100,10 @@ impl Machine<'_> {
         match longest {
             Some((index, active)) if active.turns > 0 => failure(
                 format!("this loop has not ended within the budget of {steps} evaluation steps"),
-                None,
+                Some(ANY_RUST),
                 self.position(active.span, &self.activations[..index]),
             ),
-            _ => self.fail(span, format!("the budget of {steps} evaluation steps runs out here")),
+            _ => self.refuse(span, format!("the budget of {steps} evaluation steps runs out here")),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::mem::take;
 use std::rc::Rc;
 
 use super::method::Call;
-use super::value::{Each, Iter, List, Value};
+use super::value::{Each, Iter, List, State, Value};
 use super::{Flow, Machine};
 use crate::int::IntOp;
 use crate::method::{Consumer, Search};
@@ -38,19 +38,19 @@ impl Machine<'_> {
         [first, second]: [Value; 2],
         call: Call,
     ) -> Flow {
-        let Call { name, element, span } = call;
+        let Call { name, element, result, span } = call;
         let items = self.iterate(items, span)?;
         match consumer {
             Consumer::Collect => {
                 let mut list = List::new(Vec::new());
                 self.drain_into(&mut list, items, span)?;
-                Ok(Value::List(Rc::new(list)))
+                self.gather(list, result, span)
             }
-            Consumer::Unzip => self.share_out(items, span, |this, [left, right], pair| {
+            Consumer::Unzip => self.share_out(items, call, |this, [left, right], pair| {
                 this.push(left, this.item(&pair, 0, span)?.clone(), span)?;
                 this.push(right, this.item(&pair, 1, span)?.clone(), span)
             }),
-            Consumer::Partition => self.share_out(items, span, |this, [left, right], item| {
+            Consumer::Partition => self.share_out(items, call, |this, [left, right], item| {
                 let side = if this.holds(&first, &item, span)? { left } else { right };
                 this.push(side, item, span)
             }),
@@ -66,10 +66,14 @@ impl Machine<'_> {
             Consumer::Product => self.fold(items, Value::Int(1), span, |this, product, item| {
                 this.operate(IntOp::Mul, &product, &item, element, span)
             }),
-            Consumer::Min => self.extreme(items, None, false, call),
-            Consumer::Max => self.extreme(items, None, true, call),
-            Consumer::MinByKey => self.extreme(items, Some(&first), false, call),
-            Consumer::MaxByKey => self.extreme(items, Some(&first), true, call),
+            Consumer::Min => self.extreme(items, [None, None], false, call),
+            Consumer::Max => self.extreme(items, [None, None], true, call),
+            Consumer::MinByKey => self.extreme(items, [Some(&first), None], false, call),
+            Consumer::MaxByKey => self.extreme(items, [Some(&first), None], true, call),
+            Consumer::MinBy => self.extreme(items, [None, Some(&first)], false, call),
+            Consumer::MaxBy => self.extreme(items, [None, Some(&first)], true, call),
+            Consumer::IsSorted => self.unordered(name, |this| this.is_sorted(items, span)),
+            Consumer::Eq => self.unordered(name, |this| this.are_equal(items, first, span)),
             Consumer::Fold => self.fold(items, first, span, |this, total, item| {
                 this.invoke(&second, &mut [total, item], span)
             }),
@@ -85,20 +89,49 @@ impl Machine<'_> {
         }
     }
 
-    /// The pair of lists that `place` puts the items in.
+    fn is_sorted(&mut self, mut items: Iter, span: SpanId) -> Flow {
+        let mut last = None;
+        while let Some(item) = self.pull(&mut items, span)? {
+            if let Some(last) = last.replace(item.clone())
+                && self.compare(&last, &item, span)?.is_gt()
+            {
+                return Ok(Value::Bool(false));
+            }
+        }
+        Ok(Value::Bool(true))
+    }
+
+    fn are_equal(&mut self, mut items: Iter, others: Value, span: SpanId) -> Flow {
+        let mut others = self.iterate(others, span)?;
+        loop {
+            match (self.pull(&mut items, span)?, self.pull(&mut others, span)?) {
+                (Some(a), Some(b)) if self.equal(&a, &b, span)? => {}
+                (a, b) => return Ok(Value::Bool(a.is_none() && b.is_none())),
+            }
+        }
+    }
+
+    /// The pair of collections that `place` puts the items in.
     fn share_out(
         &mut self,
         items: Iter,
-        span: SpanId,
+        Call { result, span, .. }: Call,
         mut place: impl FnMut(&mut Self, &mut [List; 2], Value) -> Flow<()>,
     ) -> Flow {
         let mut lists = [(); 2].map(|()| List::new(Vec::new()));
         self.fold(items, (), span, |this, (), item| place(this, &mut lists, item))?;
-        Ok(Value::list(lists.map(|list| Value::List(Rc::new(list))).into()))
+        let sides = lists.into_iter().zip(&self.forms[result.0].parts);
+        sides.map(|(list, &ty)| self.gather(list, ty, span)).collect::<Flow<_>>().map(Value::list)
     }
 
     /// Of equal items, `min` gives the first and `max` the last.
-    fn extreme(&mut self, items: Iter, key: Option<&Value>, is_max: bool, call: Call) -> Flow {
+    fn extreme(
+        &mut self,
+        items: Iter,
+        [key, comparison]: [Option<&Value>; 2],
+        is_max: bool,
+        call: Call,
+    ) -> Flow {
         let span = call.span;
         let step = |this: &mut Self, best: Option<(Value, Value)>, item: Value| {
             let key = match key {
@@ -106,7 +139,11 @@ impl Machine<'_> {
                 None => item.clone(),
             };
             Ok(Some(match best {
-                Some(best) if this.compare(&best.0, &key, span)?.is_gt() == is_max => best,
+                Some(best)
+                    if this.compare_by(comparison, &best.0, &key, span)?.is_gt() == is_max =>
+                {
+                    best
+                }
                 _ => (key, item),
             }))
         };
@@ -136,6 +173,29 @@ impl Machine<'_> {
                 Value::option(self.next_of_each(&mut items, Each::FilterMap, argument, span)?)
             }
             Search::Next => Value::option(self.pull(&mut items, span)?),
+            Search::NextBack => {
+                self.reverse(&mut items, span)?;
+                let item = self.pull(&mut items, span)?;
+                self.reverse(&mut items, span).map(|()| Value::option(item))?
+            }
+            Search::Peek | Search::NextIf => {
+                let item = self.pull(&mut items, span)?;
+                let is_taken = match (search, &item) {
+                    (Search::NextIf, Some(item)) => self.holds(argument, item, span)?,
+                    _ => false,
+                };
+                // A reversed `Peekable` has become a plain list.
+                if !matches!(items.state, State::Peekable(..)) {
+                    items = Iter {
+                        _link: self.link(span)?,
+                        state: State::Peekable(Box::new(items), None),
+                    };
+                }
+                if let State::Peekable(_, peeked) = &mut items.state {
+                    *peeked = (!is_taken).then(|| item.clone());
+                }
+                Value::option(item.filter(|_| is_taken || matches!(search, Search::Peek)))
+            }
             Search::Nth => {
                 let dropped = self.size(argument, span)?;
                 Value::option(

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::value::{Closure, Value};
 use super::{Exit, Flow, Machine};
 use crate::int::IntType;
-use crate::tree::{Argument, Arm, Body, BodyId, Expr, Header, Label, Loop, Pattern, SpanId};
+use crate::tree::{Arm, Body, BodyId, Expr, Header, Kind, Label, Loop, Pattern, SpanId};
 
 impl<'t> Machine<'t> {
     pub(super) fn block(
@@ -91,8 +91,18 @@ impl<'t> Machine<'t> {
             }
             Header::While(_) | Header::Forever => None,
         };
+        let can_end = repeat.has_exit
+            || match &repeat.header {
+                Header::While(condition) => !matches!(condition.kind, Kind::Bool(true)),
+                Header::For(..) => true,
+                Header::Forever => false,
+            };
+        let mut snapshot = None;
         let outcome = self.activate(span, &[], |this| {
             loop {
+                if items.is_none() {
+                    this.check_progress(repeat, can_end, &mut snapshot, span)?;
+                }
                 let goes_on = match (&mut items, &repeat.header) {
                     (Some((pattern, items)), _) => match this.pull(items, span)? {
                         Some(item) => this.bind_always(pattern, &item, span).map(|()| true),
@@ -129,39 +139,24 @@ impl<'t> Machine<'t> {
         let captures = &self.bodies[body.0].captures;
         self.spend(captures.len(), span)?;
         let captured = captures.iter().map(|capture| {
-            let variable = &mut self.stack[self.frame + capture.outer.0];
-            if capture.is_shared { variable.share() } else { variable.current() }
+            let slot = self.frame + capture.outer.0;
+            if capture.is_shared {
+                Value::Shared(self.share(slot))
+            } else {
+                self.stack[slot].current()
+            }
         });
         let closure = Closure { body, captured: captured.collect(), _link: self.link(span)? };
         Ok(Value::Function(Rc::new(closure)))
     }
 
-    pub(super) fn call(
-        &mut self,
-        callee: &'t Expr,
-        arguments: &'t [Argument],
-        span: SpanId,
-    ) -> Flow {
+    pub(super) fn call(&mut self, callee: &'t Expr, arguments: &'t [Expr], span: SpanId) -> Flow {
         let callee = self.eval(callee)?;
-        let (mut values, mut borrowed) = (Vec::with_capacity(arguments.len()), Vec::new());
-        for (position, argument) in arguments.iter().enumerate() {
-            values.push(match argument {
-                Argument::Value(value) => self.eval(value)?,
-                Argument::Borrowed(place) => {
-                    borrowed.push((position, self.address(place, span)?));
-                    Value::Unit
-                }
-            });
+        let mut values = Vec::with_capacity(arguments.len());
+        for argument in arguments {
+            values.push(self.eval(argument)?);
         }
-        // A later argument may still read a borrowed place, so none is moved out before now.
-        for (position, address) in &borrowed {
-            values[*position] = self.replace(address, Value::Unit)?;
-        }
-        let result = self.invoke(&callee, &mut values, span)?;
-        for (position, address) in &borrowed {
-            self.replace(address, take(&mut values[*position]))?;
-        }
-        Ok(result)
+        self.invoke(&callee, &mut values, span)
     }
 
     pub(super) fn invoke(&mut self, callee: &Value, arguments: &mut [Value], span: SpanId) -> Flow {
@@ -173,7 +168,6 @@ impl<'t> Machine<'t> {
         }
     }
 
-    /// Runs a body. The final values of its `&mut` parameters are left in `arguments`.
     pub(super) fn enter(
         &mut self,
         body: BodyId,
@@ -198,14 +192,10 @@ impl<'t> Machine<'t> {
         for (pattern, argument) in body.parameters.iter().zip(&mut *arguments) {
             self.bind_always(pattern, &take(argument), span)?;
         }
-        let result = match self.eval(&body.value) {
-            Err(Exit::Return) => take(&mut self.carried),
-            outcome => outcome?,
-        };
-        for &(position, slot) in &body.borrowed {
-            arguments[position] = self.stack[self.frame + slot.0].exchange(Value::Unit);
+        match self.eval(&body.value) {
+            Err(Exit::Return) => Ok(take(&mut self.carried)),
+            outcome => outcome,
         }
-        Ok(result)
     }
 
     fn unmatched(&self, value: &Value, span: SpanId) -> Exit {
@@ -230,7 +220,7 @@ impl<'t> Machine<'t> {
             }
             (Pattern::Equal(expected), _) => {
                 let expected = self.eval(expected)?;
-                Ok(self.compare(value, &expected, span)?.is_eq())
+                self.equal(value, &expected, span)
             }
             (Pattern::Range { start, end, inclusive }, &Value::Int(value)) => {
                 // The type matters only to a range that is iterated.
@@ -243,6 +233,30 @@ impl<'t> Machine<'t> {
             (Pattern::List { items, .. }, Value::Unit) => Ok(items.is_empty()),
             (Pattern::List { items, rest }, Value::List(values)) => {
                 self.bind_list(items, *rest, values, span)
+            }
+            (Pattern::Record(discriminant, _), Value::Record(variant, _))
+                if *discriminant != variant.discriminant =>
+            {
+                Ok(false)
+            }
+            (Pattern::Record(_, fields), _) => {
+                for (position, pattern) in fields {
+                    if !self.bind(pattern, self.item(value, *position, span)?, span)? {
+                        return Ok(false);
+                    }
+                }
+                Ok(true)
+            }
+            (Pattern::Ends(ends), Value::Range(range))
+                if let Some((start, end)) = range.start.zip(range.end) =>
+            {
+                self.bind(ends, &Value::pair(Value::Int(start), Value::Int(end)), span)
+            }
+            (Pattern::Deref(inner), _) => {
+                self.load(value, span).and_then(|referent| self.bind(inner, &referent, span))
+            }
+            (Pattern::Parts(inner), Value::Reference(address)) => {
+                self.lent_parts(address, span).and_then(|parts| self.bind(inner, &parts, span))
             }
             (Pattern::Or(cases), _) => {
                 for case in cases {

@@ -1,12 +1,12 @@
 //! Expressions, operators and places.
 
-use std::cmp::Ordering;
 use std::rc::Rc;
 
+use super::iter::OPTIONAL;
 use super::value::{Range, Value};
 use super::{Exit, Flow, Machine, failure};
 use crate::int::{IntOp, IntType};
-use crate::tree::{Comparison, Expr, Kind, Piece, SpanId};
+use crate::tree::{Expr, Kind, SpanId};
 
 const STEP_BACK: &str = "to step back round the ranks, use `p.prev(r)` or `p.behind(r, steps)`; \
                          round anything else, add first, as in `(i + n - 1) % n`";
@@ -49,7 +49,9 @@ impl<'t> Machine<'t> {
                 self.declare(pattern, value, otherwise, span)
             }
             Kind::Assign(place, value) => self.assign(place, value, span),
-            Kind::Lend(place, slot, body) => self.lend(place, *slot, body, span),
+            Kind::Record { variant, fields, base } => self.construct(variant, fields, base, span),
+            Kind::Borrow(target) => self.borrow(target, span),
+            Kind::Deref(reference) => self.eval(reference).and_then(|it| self.load(&it, span)),
             Kind::Update(op, place, value, ty) => {
                 self.update(*op, place, value, self.int_types[ty.0], span)
             }
@@ -65,6 +67,8 @@ impl<'t> Machine<'t> {
             Kind::Call(callee, arguments) => self.call(callee, arguments, span),
             Kind::Method(call) => self.method(call, span),
             Kind::Panic(pieces) => self.panic(pieces, span),
+            Kind::Print(pieces) => self.print(pieces, span),
+            Kind::Optional(check) => self.unordered(OPTIONAL, |this| this.eval(check)),
         };
         self.budget.depth_left += 1;
         result
@@ -128,6 +132,9 @@ impl<'t> Machine<'t> {
     fn cast(&mut self, value: &'t Expr, ty: IntType, span: SpanId) -> Flow {
         match self.eval(value)? {
             Value::Bool(value) => Ok(Value::Int(value.into())),
+            Value::Record(variant, _) if let Some(int) = ty.wrap(variant.discriminant) => {
+                Ok(Value::Int(int))
+            }
             value => match ty.wrap(self.integer(&value, span)?) {
                 Some(result) => Ok(Value::Int(result)),
                 None => Err(self.fail(span, ty.overflow(format_args!("{value} as {ty}")))),
@@ -176,60 +183,5 @@ impl<'t> Machine<'t> {
                 Err(failure(message, hint, self.position(span, &self.activations)))
             }
         }
-    }
-
-    fn comparison(
-        &mut self,
-        comparison: Comparison,
-        left: &'t Expr,
-        right: &'t Expr,
-        span: SpanId,
-    ) -> Flow {
-        let (left, right) = (self.eval(left)?, self.eval(right)?);
-        let order = self.compare(&left, &right, span)?;
-        Ok(Value::Bool(match comparison {
-            Comparison::Eq => order.is_eq(),
-            Comparison::Ne => order.is_ne(),
-            Comparison::Lt => order.is_lt(),
-            Comparison::Le => order.is_le(),
-            Comparison::Gt => order.is_gt(),
-            Comparison::Ge => order.is_ge(),
-        }))
-    }
-
-    pub(super) fn compare(&mut self, left: &Value, right: &Value, span: SpanId) -> Flow<Ordering> {
-        match (left, right) {
-            (Value::Int(a), Value::Int(b)) => Ok(a.cmp(b)),
-            (Value::Bool(a), Value::Bool(b)) => Ok(a.cmp(b)),
-            (Value::Text(a), Value::Text(b)) => self.spend(a.len() / 16, span).map(|()| a.cmp(b)),
-            (Value::Option(Some(a)), Value::Option(Some(b))) => self.compare(a, b, span),
-            (Value::Option(a), Value::Option(b)) => Ok(a.is_some().cmp(&b.is_some())),
-            (Value::List(a), Value::List(b)) => {
-                for (a, b) in a.iter().zip(b.iter()) {
-                    self.spend(1, span)?;
-                    let order = self.compare(a, b, span)?;
-                    if order.is_ne() {
-                        return Ok(order);
-                    }
-                }
-                Ok(a.len().cmp(&b.len()))
-            }
-            _ => Err(self.fail(
-                span,
-                "a collective can compare only integers, `bool`s, text, \
-                 and tuples, lists and `Option`s of them",
-            )),
-        }
-    }
-
-    fn panic(&mut self, pieces: &'t [Piece], span: SpanId) -> Flow {
-        let mut message = String::new();
-        for piece in pieces {
-            match piece {
-                Piece::Text(text) => message += text,
-                Piece::Value(value) => message += &self.eval(value)?.to_string(),
-            }
-        }
-        Err(self.fail(span, message))
     }
 }

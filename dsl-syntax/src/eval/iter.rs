@@ -1,6 +1,6 @@
 //! Iterators, as lazy as Rust's.
 //!
-//! A closure has effects if it adds to the program or changes a variable that it captures. `std`
+//! A closure has effects if it adds to the program or changes a variable from outside it. `std`
 //! may skip or reorder the calls under some adapters, so those run their source `unordered`, where
 //! an effect is refused.
 
@@ -15,10 +15,16 @@ use crate::tree::SpanId;
 
 /// The one method whose source we may run sooner than Rust does.
 const EARLY: &str = "rev";
+/// Stands for a method, since Rust may not run it at all.
+pub(super) const OPTIONAL: &str = "debug_assert!";
 
 impl Machine<'_> {
     fn iter(&self, state: State, span: SpanId) -> Flow<Iter> {
         Ok(Iter { state, _link: self.link(span)? })
+    }
+
+    pub(super) fn iterator(&mut self, value: Value, span: SpanId) -> Flow {
+        Ok(Value::Iter(Rc::new(self.iterate(value, span)?)))
     }
 
     /// `IntoIterator::into_iter`
@@ -28,6 +34,10 @@ impl Machine<'_> {
                 return Rc::try_unwrap(iter).or_else(|shared| self.duplicate(&shared, span));
             }
             Value::List(list) => State::Items { left: 0..list.len(), list, backwards: false },
+            Value::Reference(address) => match self.whole(&address)? {
+                Value::Iter(_) | Value::Range(_) | Value::Reference(_) => State::Borrowed(address),
+                _ => return self.lent_parts(&address, span).and_then(|it| self.iterate(it, span)),
+            },
             Value::Option(None) => State::Done,
             Value::Option(Some(item)) => {
                 return self.iterate(Value::list(vec![(*item).clone()]), span);
@@ -62,19 +72,25 @@ impl Machine<'_> {
         name: &'static str,
         work: impl FnOnce(&mut Self) -> Flow<T>,
     ) -> Flow<T> {
-        let outer = self.unordered_by;
-        self.unordered_by = outer.filter(|&outer| outer == EARLY).or(Some(name));
+        let outer = (self.unordered_by, self.unordered_since);
+        self.unordered_by = outer.0.filter(|&outer| outer == EARLY).or(Some(name));
+        self.unordered_since = self.cells;
         let result = work(self);
-        self.unordered_by = outer;
+        (self.unordered_by, self.unordered_since) = outer;
         result
     }
 
     /// Call before anything that must happen exactly as often as in Rust, and in its order.
     pub(super) fn effect(&mut self, span: SpanId) -> Flow<()> {
-        self.effects += 1;
+        self.change_of(0, span)
+    }
+
+    /// Call before changing a variable of this age through a `&mut`.
+    pub(super) fn change_of(&mut self, age: u64, span: SpanId) -> Flow<()> {
+        self.oldest_change = self.oldest_change.min(age);
         match self.unordered_by {
-            None => Ok(()),
-            Some(method) => Err(self.uncertain(method, span)),
+            Some(method) if age <= self.unordered_since => Err(self.uncertain(method, span)),
+            _ => Ok(()),
         }
     }
 
@@ -87,21 +103,28 @@ impl Machine<'_> {
     }
 
     fn uncertain(&self, method: &str, span: SpanId) -> Exit {
+        if method == OPTIONAL {
+            let message = "this has an effect, which a release build would skip: drop the `debug_`";
+            return self.refuse(span, message);
+        }
         let message = format!(
             "this runs in a closure under `{method}`, where Rust does not promise which calls \
              happen or in what order: use a `for` loop, or `collect` first"
         );
-        self.fail(span, message)
+        self.refuse(span, message)
     }
 
     pub(super) fn adapt(
         &mut self,
         adapter: Adapter,
         source: Value,
-        [argument, _]: [Value; 2],
+        [argument, second]: [Value; 2],
         call: Call,
     ) -> Flow {
         let Call { name, span, .. } = call;
+        if let (Adapter::IntoIter, Value::Range(_) | Value::Iter(_)) = (adapter, &source) {
+            return Ok(source);
+        }
         let mut source = Box::new(self.iterate(source, span)?);
         let state = match adapter {
             Adapter::IntoIter => source.state,
@@ -128,6 +151,10 @@ impl Machine<'_> {
             Adapter::Zip => State::Zip(source, Box::new(self.iterate(argument, span)?)),
             Adapter::Chain => State::Chain(source, Box::new(self.iterate(argument, span)?)),
             Adapter::Successors => State::Successors(self.pull(&mut source, span)?, argument),
+            Adapter::Peekable => State::Peekable(source, None),
+            Adapter::Inspect => State::Each(source, Each::Inspect, argument),
+            Adapter::MapWhile => State::MapWhile(source, argument),
+            Adapter::Scan => State::Scan(source, argument, second),
             Adapter::Cycle => {
                 State::Cycle { current: Box::new(self.duplicate(&source, span)?), original: source }
             }
@@ -135,7 +162,7 @@ impl Machine<'_> {
         Ok(Value::Iter(Rc::new(self.iter(state, span)?)))
     }
 
-    fn reverse(&mut self, iter: &mut Iter, span: SpanId) -> Flow<()> {
+    pub(super) fn reverse(&mut self, iter: &mut Iter, span: SpanId) -> Flow<()> {
         self.nested(span, |this| {
             match &mut iter.state {
                 State::Done => {}
@@ -160,7 +187,11 @@ impl Machine<'_> {
         })
     }
 
-    fn nested<T>(&mut self, span: SpanId, work: impl FnOnce(&mut Self) -> Flow<T>) -> Flow<T> {
+    pub(super) fn nested<T>(
+        &mut self,
+        span: SpanId,
+        work: impl FnOnce(&mut Self) -> Flow<T>,
+    ) -> Flow<T> {
         if self.budget.steps_left == 0 || self.budget.depth_left == 0 {
             return Err(self.exhausted(span));
         }
@@ -200,7 +231,10 @@ impl Machine<'_> {
             }
             State::Each(source, each, function) => self.next_of_each(source, *each, function, span),
             State::Chain(first, second) => match self.pull(first, span)? {
-                None => self.pull(second, span),
+                None => {
+                    first.state = State::Done;
+                    self.pull(second, span)
+                }
                 item => Ok(item),
             },
             State::Stride { source, pending, between, name } => {
@@ -233,7 +267,10 @@ impl Machine<'_> {
                 {
                     return Ok(Some(item));
                 }
-                let Some(inner) = self.pull(source, span)? else { return Ok(None) };
+                let Some(inner) = self.pull(source, span)? else {
+                    *state = State::Done;
+                    return Ok(None);
+                };
                 *current = Some(Box::new(self.iterate(inner, span)?));
             },
             State::Enumerate(source, count) => {
@@ -248,6 +285,27 @@ impl Machine<'_> {
                 *next = self.optional(following, span)?;
                 Ok(Some(item))
             }
+            State::Peekable(source, peeked) => {
+                peeked.take().map_or_else(|| self.pull(source, span), Ok)
+            }
+            State::MapWhile(..) | State::Scan(..) => {
+                let item = self.next_while(state, span)?;
+                if item.is_none() {
+                    *state = State::Ended;
+                }
+                Ok(item)
+            }
+            State::Ended => {
+                let message =
+                    "this iterator has already given `None`, after which Rust's may go on";
+                Err(self.refuse(span, message))
+            }
+            State::Borrowed(address) => self.change_at(address, span, |this, value| {
+                let mut items = this.iterate(std::mem::take(value), span)?;
+                let item = this.pull(&mut items, span)?;
+                *value = Value::Iter(Rc::new(items));
+                Ok(item)
+            }),
             State::Cycle { original, current } => match self.pull(current, span)? {
                 None => {
                     **current = self.duplicate(original, span)?;
@@ -258,6 +316,22 @@ impl Machine<'_> {
         }
     }
 
+    fn next_while(&mut self, state: &mut State, span: SpanId) -> Flow<Option<Value>> {
+        let (source, total, function) = match state {
+            State::MapWhile(source, function) => (source, None, &*function),
+            State::Scan(source, total, function) => (source, Some(total), &*function),
+            _ => return Ok(None),
+        };
+        let Some(item) = self.pull(source, span)? else { return Ok(None) };
+        let result = match total {
+            Some(total) => self.lending(total, span, |this, total| {
+                this.invoke(function, &mut [total, item], span)
+            })?,
+            None => self.invoke(function, &mut [item], span)?,
+        };
+        self.optional(result, span)
+    }
+
     /// Rust advances the left side and then the right, but may or may not try once one has ended.
     fn next_pair(
         &mut self,
@@ -265,18 +339,19 @@ impl Machine<'_> {
         right: &mut Iter,
         span: SpanId,
     ) -> Flow<Option<Value>> {
-        let before = self.effects;
-        if let Some(left) = self.pull(left, span)?
-            && let Some(right) = self.pull(right, span)?
-        {
-            return Ok(Some(Value::list(vec![left, right])));
-        }
-        if self.effects == before {
-            return Ok(None);
+        let (cells, earlier) = (self.cells, std::mem::replace(&mut self.oldest_change, u64::MAX));
+        let pair = match self.pull(left, span)? {
+            Some(left) => self.pull(right, span)?.map(|right| Value::pair(left, right)),
+            None => None,
+        };
+        let has_effect = self.oldest_change <= cells;
+        self.oldest_change = self.oldest_change.min(earlier);
+        if pair.is_some() || !has_effect {
+            return Ok(pair);
         }
         let message = "a closure under `zip` has an effect after the last pair, where Rust does not \
                        promise to call it: make the sides equally long, or `collect` first";
-        Err(self.fail(span, message))
+        Err(self.refuse(span, message))
     }
 
     pub(super) fn next_of_each(
@@ -290,6 +365,9 @@ impl Machine<'_> {
             let kept = match each {
                 Each::Map => Some(self.invoke(function, &mut [item], span)?),
                 Each::Filter => self.holds(function, &item, span)?.then_some(item),
+                Each::Inspect => {
+                    self.invoke(function, &mut [item.clone()], span).map(|_| Some(item))?
+                }
                 Each::FilterMap => {
                     let result = self.invoke(function, &mut [item], span)?;
                     self.optional(result, span)?

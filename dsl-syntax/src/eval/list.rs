@@ -1,13 +1,14 @@
-//! Tuples, arrays, slices and `Vec`s.
+//! Tuples, structs, arrays, slices, `Vec` and `VecDeque`.
 
-use std::cmp::Ordering;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::method::Call;
-use super::value::{List, Value};
+use super::value::{Address, List, Value};
 use super::{Exit, Flow, Machine};
 use crate::method::{ListEdit, ListMethod};
-use crate::tree::{Expr, SpanId};
+use crate::tree::{Expr, Kind, SpanId};
+use crate::variant::Variant;
 
 impl<'t> Machine<'t> {
     pub(super) fn list(&mut self, items: &'t [Expr], span: SpanId) -> Flow {
@@ -17,6 +18,29 @@ impl<'t> Machine<'t> {
             values.push(self.eval(item)?);
         }
         Ok(Value::list(values))
+    }
+
+    pub(super) fn construct(
+        &mut self,
+        variant: &Arc<Variant>,
+        fields: &'t [(usize, Expr)],
+        base: &'t Option<Box<Expr>>,
+        span: SpanId,
+    ) -> Flow {
+        self.reserve(variant.fields.len(), span)?;
+        let mut values = vec![Value::Unit; variant.fields.len()];
+        for (position, field) in fields {
+            values[*position] = self.eval(field)?;
+        }
+        if let Some(base) = base {
+            let base = self.eval(base)?;
+            for (position, value) in values.iter_mut().enumerate() {
+                if fields.iter().all(|field| field.0 != position) {
+                    *value = self.item(&base, position, span)?.clone();
+                }
+            }
+        }
+        Ok(Value::Record(variant.clone(), Rc::new(List::new(values))))
     }
 
     pub(super) fn repeat(&mut self, item: &'t Expr, count: &'t Expr, span: SpanId) -> Flow {
@@ -36,6 +60,13 @@ impl<'t> Machine<'t> {
     }
 
     pub(super) fn index(&mut self, list: &'t Expr, index: &'t Expr, span: SpanId) -> Flow {
+        // Looking through a `&mut` to a sub-slice would copy all of it.
+        if let Kind::Deref(reference) = &list.kind {
+            let (reference, index) = (self.eval(reference)?, self.int(index)?);
+            let mut address = Address::clone(self.reference(&reference, span)?);
+            self.descend(&mut address, index as usize, span)?;
+            return self.read(&address, span);
+        }
         let (list, index) = (self.eval(list)?, self.int(index)?);
         self.item(&list, index as usize, span).cloned()
     }
@@ -43,17 +74,29 @@ impl<'t> Machine<'t> {
     pub(super) fn slice(&mut self, list: &'t Expr, range: &'t Expr, span: SpanId) -> Flow {
         let (list, range) = (self.eval(list)?, self.eval(range)?);
         let items = self.items(&list, span)?;
-        let Value::Range(bounds) = &range else { return Err(self.mistyped(span, "a range")) };
+        self.copy_of(&items[self.span_of(&range, items.len(), span)?], span)
+    }
+
+    /// The positions that `range` takes from a list of `length` items.
+    pub(super) fn span_of(
+        &self,
+        range: &Value,
+        length: usize,
+        span: SpanId,
+    ) -> Flow<std::ops::Range<usize>> {
+        let Value::Range(bounds) = range else { return Err(self.mistyped(span, "a range")) };
         let (start, end) = bounds.positions();
-        match items.get(start..end.unwrap_or(items.len())) {
-            Some(part) => self.copy_of(part, span),
-            None => Err(self.out_of_range(&range, items.len(), span)),
+        match end.unwrap_or(length) {
+            end if start <= end && end <= length => Ok(start..end),
+            _ => Err(self.out_of_range(range, length, span)),
         }
     }
 
-    fn items<'v>(&self, list: &'v Value, span: SpanId) -> Flow<&'v [Value]> {
+    /// Its items or fields.
+    pub(super) fn items<'v>(&self, list: &'v Value, span: SpanId) -> Flow<&'v [Value]> {
         match list {
-            Value::List(items) => Ok(items),
+            Value::List(items) | Value::Record(_, items) => Ok(items),
+            Value::Option(Some(item)) => Ok(std::slice::from_ref(item)),
             _ => Err(self.mistyped(span, "a list or tuple")),
         }
     }
@@ -63,13 +106,15 @@ impl<'t> Machine<'t> {
         items.get(index).ok_or_else(|| self.out_of_range(&Value::size(index), items.len(), span))
     }
 
-    fn out_of_range(&self, index: &Value, length: usize, span: SpanId) -> Exit {
+    pub(super) fn out_of_range(&self, index: &Value, length: usize, span: SpanId) -> Exit {
         self.fail(span, format!("index {index} is out of range for a list of length {length}"))
     }
 
     /// The list in `value`, copied first if anything else holds it.
     pub(super) fn unshare<'v>(&mut self, value: &'v mut Value, span: SpanId) -> Flow<&'v mut List> {
-        let Value::List(list) = value else { return Err(self.mistyped(span, "a list or tuple")) };
+        let (Value::List(list) | Value::Record(_, list)) = value else {
+            return Err(self.mistyped(span, "a list or tuple"));
+        };
         if Rc::strong_count(list) > 1 {
             self.reserve(list.len(), span)?;
         }
@@ -82,11 +127,21 @@ impl<'t> Machine<'t> {
         Ok(())
     }
 
+    /// Moving an item is far cheaper than evaluating an expression.
+    pub(super) fn shift(&mut self, items: usize, span: SpanId) -> Flow<()> {
+        self.spend(items / 16, span)
+    }
+
+    /// Takes all the items of the collection that `reference` refers to.
+    pub(super) fn emptied(&mut self, reference: &Value, span: SpanId) -> Flow {
+        self.replace(self.reference(reference, span)?, Value::list(Vec::new()), span)
+    }
+
     pub(super) fn list_method(
         &mut self,
         method: ListMethod,
         list: &Value,
-        argument: &Value,
+        [argument, second]: &[Value; 2],
         call: Call,
     ) -> Flow {
         let (items, span) = (self.items(list, call.span)?, call.span);
@@ -99,7 +154,7 @@ impl<'t> Machine<'t> {
             ListMethod::Contains => {
                 for item in items {
                     self.spend(1, span)?;
-                    if self.compare(item, argument, span)?.is_eq() {
+                    if self.equal(item, argument, span)? {
                         return Ok(Value::Bool(true));
                     }
                 }
@@ -124,6 +179,23 @@ impl<'t> Machine<'t> {
                 }
                 Value::List(Rc::new(whole))
             }
+            ListMethod::StartsWith | ListMethod::EndsWith => {
+                let length = self.items(argument, span)?.len().min(items.len());
+                let start =
+                    if let ListMethod::EndsWith = method { items.len() - length } else { 0 };
+                let part = self.copy_of(&items[start..start + length], span)?;
+                Value::Bool(self.equal(&part, argument, span)?)
+            }
+            ListMethod::Repeat => {
+                let length = items.len().saturating_mul(self.size(argument, span)?);
+                self.reserve(length, span)?;
+                Value::list(items.iter().cycle().take(length).cloned().collect())
+            }
+            ListMethod::BinarySearch => self.binary_search(items, argument, None, call)?,
+            ListMethod::BinarySearchByKey => {
+                self.binary_search(items, argument, Some(second), call)?
+            }
+            ListMethod::PartitionPoint => self.partition_point(items, argument, call)?,
             ListMethod::Map => {
                 let mut results = List::new(Vec::new());
                 for item in items {
@@ -145,7 +217,7 @@ impl<'t> Machine<'t> {
 
     fn parts<'v>(&mut self, parts: impl Iterator<Item = &'v [Value]>, span: SpanId) -> Flow {
         let parts = parts.map(|part| self.copy_of(part, span)).collect::<Flow<_>>()?;
-        Ok(Value::Iter(Rc::new(self.iterate(Value::list(parts), span)?)))
+        self.iterator(Value::list(parts), span)
     }
 
     pub(super) fn nonzero(&self, value: &Value, call: Call) -> Flow<usize> {
@@ -158,7 +230,13 @@ impl<'t> Machine<'t> {
     }
 
     /// An index into a list of `length` items, which must be below `limit`.
-    fn below(&self, index: &Value, limit: usize, length: usize, span: SpanId) -> Flow<usize> {
+    pub(super) fn below(
+        &self,
+        index: &Value,
+        limit: usize,
+        length: usize,
+        span: SpanId,
+    ) -> Flow<usize> {
         let position = self.size(index, span)?;
         if position < limit { Ok(position) } else { Err(self.out_of_range(index, length, span)) }
     }
@@ -178,12 +256,15 @@ impl<'t> Machine<'t> {
             ListEdit::Insert
                 | ListEdit::Remove
                 | ListEdit::Reverse
+                | ListEdit::PushFront
+                | ListEdit::PopFront
+                | ListEdit::TryRemove
+                | ListEdit::Drain
                 | ListEdit::Fill
                 | ListEdit::RotateLeft
                 | ListEdit::RotateRight
         ) {
-            // Moving an item is far cheaper than evaluating an expression.
-            self.spend(length / 16, span)?;
+            self.shift(length, span)?;
         }
         let element = |index| self.below(index, length, length, span);
         let boundary = |index| self.below(index, length + 1, length, span);
@@ -205,8 +286,45 @@ impl<'t> Machine<'t> {
             ListEdit::Reverse => list.items_mut().reverse(),
             ListEdit::RotateLeft => list.items_mut().rotate_left(boundary(&first)?),
             ListEdit::RotateRight => list.items_mut().rotate_right(boundary(&first)?),
-            ListEdit::Sort => self.sort(list, None, call)?,
-            ListEdit::SortByKey => self.sort(list, Some(&first), call)?,
+            ListEdit::Sort(by) => self.sort(list, (by, &first), true, call)?,
+            ListEdit::SortUnstable(by) => self.sort(list, (by, &first), false, call)?,
+            ListEdit::PushFront => {
+                self.reserve(1, span)?;
+                list.edit(|items| items.insert(0, first));
+            }
+            ListEdit::PopFront | ListEdit::TryRemove => {
+                let at = if let ListEdit::PopFront = edit { 0 } else { self.size(&first, span)? };
+                return Ok(Value::option(
+                    (at < length).then(|| list.edit(|items| items.remove(at))),
+                ));
+            }
+            ListEdit::Drain => {
+                let part = self.span_of(&first, length, span)?;
+                self.reserve(part.len(), span)?;
+                return self.iterator(Value::list(list.edit(|it| it.drain(part).collect())), span);
+            }
+            ListEdit::Append => {
+                let items = self.emptied(&first, span).and_then(|it| self.iterate(it, span))?;
+                self.drain_into(list, items, span)?;
+            }
+            ListEdit::CopyFrom => match self.items(&first, span)? {
+                source if source.len() == length => {
+                    self.spend(length, span).map(|()| list.items_mut().clone_from_slice(source))?;
+                }
+                source => {
+                    let message =
+                        format!("the slices differ in length: {length} and {}", source.len());
+                    return Err(self.fail(span, message));
+                }
+            },
+            ListEdit::Reserve => {}
+            ListEdit::RetainMut => {
+                for item in std::mem::replace(list, List::new(Vec::new())).items_mut() {
+                    if self.lending(item, span, |this, item| this.holds(&first, &item, span))? {
+                        self.push(list, item.clone(), span)?;
+                    }
+                }
+            }
             ListEdit::Retain => {
                 for item in &*std::mem::replace(list, List::new(Vec::new())) {
                     if self.holds(&first, item, span)? {
@@ -218,15 +336,8 @@ impl<'t> Machine<'t> {
                 let items = self.iterate(first, span)?;
                 self.drain_into(list, items, span)?;
             }
-            ListEdit::Dedup => {
-                for item in &*std::mem::replace(list, List::new(Vec::new())) {
-                    self.spend(1, span)?;
-                    let order = list.last().map(|last| self.compare(last, item, span));
-                    if order.transpose()? != Some(Ordering::Equal) {
-                        self.push(list, item.clone(), span)?;
-                    }
-                }
-            }
+            ListEdit::Dedup => self.dedup(list, None, call)?,
+            ListEdit::DedupByKey => self.dedup(list, Some(&first), call)?,
             ListEdit::Fill => list.items_mut().fill(first),
             ListEdit::Resize => {
                 let wanted = self.size(&first, span)?;
@@ -246,43 +357,21 @@ impl<'t> Machine<'t> {
         Ok(Value::Unit)
     }
 
-    fn sort(&mut self, list: &mut List, key: Option<&Value>, call: Call) -> Flow<()> {
-        let span = call.span;
-        self.reserve(2 * list.len(), span)?;
-        let keys = list.iter().map(|item| match key {
-            Some(key) => {
-                self.unordered(call.name, |this| this.invoke(key, &mut [item.clone()], span))
+    fn dedup(&mut self, list: &mut List, key: Option<&Value>, call: Call) -> Flow<()> {
+        let (span, mut last) = (call.span, None);
+        for item in &*std::mem::replace(list, List::new(Vec::new())) {
+            let key = match key {
+                Some(key) => {
+                    let item = self.temporary(item.clone());
+                    self.unordered(call.name, |this| this.invoke(key, &mut [item], span))?
+                }
+                None => item.clone(),
+            };
+            self.spend(1, span)?;
+            if !last.replace(key.clone()).map_or(Ok(false), |last| self.equal(&last, &key, span))? {
+                self.push(list, item.clone(), span)?;
             }
-            None => Ok(item.clone()),
-        });
-        let keys = keys.collect::<Flow<Vec<_>>>()?;
-        let order = self.merge_sort(&keys, 0..keys.len(), span)?;
-        *list = List::new(order.into_iter().map(|index| list[index].clone()).collect());
+        }
         Ok(())
-    }
-
-    /// The indices in `part`, in stable order of their keys. `std`'s sorts cannot stop at an error.
-    fn merge_sort(
-        &mut self,
-        keys: &[Value],
-        part: std::ops::Range<usize>,
-        span: SpanId,
-    ) -> Flow<Vec<usize>> {
-        if part.len() < 2 {
-            return Ok(part.collect());
-        }
-        self.spend(part.len(), span)?;
-        let middle = part.start + part.len() / 2;
-        let mut left = self.merge_sort(keys, part.start..middle, span)?.into_iter().peekable();
-        let mut right = self.merge_sort(keys, middle..part.end, span)?.into_iter().peekable();
-        let mut merged = Vec::with_capacity(part.len());
-        while let (Some(&a), Some(&b)) = (left.peek(), right.peek()) {
-            merged.extend(match self.compare(&keys[a], &keys[b], span)? {
-                Ordering::Greater => right.next(),
-                Ordering::Less | Ordering::Equal => left.next(),
-            });
-        }
-        merged.extend(left.chain(right));
-        Ok(merged)
     }
 }

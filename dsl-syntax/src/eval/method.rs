@@ -1,18 +1,20 @@
-//! Method calls, and the methods of integers, `bool`, `Option` and ranges.
+//! Method calls, and the methods of integers, `bool`, `Option`, `Result`, `Ordering` and ranges.
 
 use std::mem::take;
 
 use super::value::Value;
 use super::{Flow, Machine};
 use crate::int::{IntMethod, IntResult, IntType};
-use crate::method::{AnyMethod, Method, OptionMethod, RangeMethod};
-use crate::tree::{Argument, Kind, MethodCall, SpanId};
+use crate::method::{AnyMethod, Method, OptionMethod, OrderingMethod, RangeMethod, ResultMethod};
+use crate::tree::{Argument, Kind, MethodCall, SpanId, TypeId};
+use crate::variant::Standard;
 
 /// What a method needs to know about its call, besides the values.
 #[derive(Clone, Copy)]
 pub(super) struct Call {
     pub(super) name: &'static str,
     pub(super) element: IntType,
+    pub(super) result: TypeId,
     pub(super) span: SpanId,
 }
 
@@ -36,10 +38,7 @@ impl<'t> Machine<'t> {
             }
             Argument::Borrowed(place) => {
                 let (address, arguments) = (self.address(place, span)?, self.arguments(call)?);
-                let mut receiver = self.replace(&address, Value::Unit)?;
-                let result = self.dispatch(call, &mut receiver, arguments, span)?;
-                self.replace(&address, receiver)?;
-                Ok(result)
+                self.change_at(&address, span, |this, it| this.dispatch(call, it, arguments, span))
             }
         }
     }
@@ -60,18 +59,64 @@ impl<'t> Machine<'t> {
         arguments: [Value; 2],
         span: SpanId,
     ) -> Flow {
-        let call = Call { name: syntax.name, element: self.int_types[syntax.element.0], span };
+        let element = self.int_types[syntax.element.0];
+        let call = Call { name: syntax.name, element, result: syntax.result, span };
         match syntax.method {
             Method::Program(_) | Method::Chunk(_) => Err(self.mistyped(span, "a value")),
             Method::Int(method) => self.int_method(method, receiver, &arguments[0], call),
-            Method::Any(method) => self.any_method(method, receiver, arguments, span),
+            Method::Any(method) => self.any_method(method, take(receiver), arguments, call),
             Method::Option(method) => self.option_method(method, receiver, arguments, call),
             Method::Range(method) => self.range_method(method, receiver, &arguments[0], call),
-            Method::List(method) => self.list_method(method, receiver, &arguments[0], call),
+            Method::List(method) => self.list_method(method, receiver, &arguments, call),
             Method::Edit(edit) => self.edit(edit, receiver, arguments, call),
             Method::Adapter(adapter) => self.adapt(adapter, take(receiver), arguments, call),
             Method::Consumer(consumer) => self.consume(consumer, take(receiver), arguments, call),
             Method::Search(search) => self.search(search, receiver, &arguments[0], call),
+            Method::Ordering(method) => self.ordering_method(method, receiver, &arguments[0], span),
+            Method::Result(method) => self.result_method(method, receiver, &arguments[0], call),
+            Method::Set(method) => self.sorted_method(method, false, receiver, arguments, call),
+            Method::Map(method) => self.sorted_method(method, true, receiver, arguments, call),
+            Method::Heap(method) => self.heap_method(method, receiver, only(arguments), span),
+            Method::Lend(method) => self.lend(method, take(receiver), only(arguments), call),
+            Method::Entry(method) => self.entry(method, take(receiver), only(arguments), span),
+        }
+    }
+
+    fn ordering_method(
+        &mut self,
+        method: OrderingMethod,
+        receiver: &Value,
+        argument: &Value,
+        span: SpanId,
+    ) -> Flow {
+        let order = self.order(receiver, span)?;
+        match method {
+            OrderingMethod::Then if order.is_eq() => Ok(argument.clone()),
+            OrderingMethod::ThenWith if order.is_eq() => self.invoke(argument, &mut [], span),
+            OrderingMethod::Then | OrderingMethod::ThenWith => Ok(receiver.clone()),
+            OrderingMethod::Reverse => Ok(Value::ordering(order.reverse())),
+            OrderingMethod::Is(answers) => Ok(Value::Bool(answers[(order as i8 + 1) as usize])),
+        }
+    }
+
+    fn result_method(
+        &mut self,
+        method: ResultMethod,
+        receiver: &Value,
+        argument: &Value,
+        Call { name, span, .. }: Call,
+    ) -> Flow {
+        let is_ok = matches!(receiver, Value::Record(variant, _) if variant.discriminant == 0);
+        let item = self.item(receiver, 0, span)?.clone();
+        match method {
+            ResultMethod::IsOk => Ok(Value::Bool(is_ok)),
+            ResultMethod::IsErr => Ok(Value::Bool(!is_ok)),
+            ResultMethod::Ok => Ok(Value::option(is_ok.then_some(item))),
+            ResultMethod::Err => Ok(Value::option((!is_ok).then_some(item))),
+            _ if is_ok => Ok(item),
+            ResultMethod::Unwrap => Err(self.fail(span, format!("`{name}` is called on an `Err`"))),
+            ResultMethod::UnwrapOr => Ok(argument.clone()),
+            ResultMethod::UnwrapOrElse => self.invoke(argument, &mut [item], span),
         }
     }
 
@@ -82,7 +127,7 @@ impl<'t> Machine<'t> {
         argument: &Value,
         call: Call,
     ) -> Flow {
-        let Call { name, element: ty, span } = call;
+        let Call { name, element: ty, span, .. } = call;
         let other = if let Value::Int(other) = argument { Some(*other) } else { None };
         match ty.call(method, self.integer(receiver, span)?, other.unwrap_or(0)) {
             Some(IntResult::Int(value)) => Ok(Value::Int(value)),
@@ -99,22 +144,31 @@ impl<'t> Machine<'t> {
     fn any_method(
         &mut self,
         method: AnyMethod,
-        place: &mut Value,
+        receiver: Value,
         [first, second]: [Value; 2],
-        span: SpanId,
+        Call { element, span, .. }: Call,
     ) -> Flow {
-        let receiver = take(place);
         Ok(match method {
-            AnyMethod::Replace => {
-                *place = first;
-                receiver
+            AnyMethod::Replace => self.replace(self.reference(&receiver, span)?, first, span)?,
+            AnyMethod::Swap => {
+                let other = self.load(&first, span)?;
+                let own = self.replace(self.reference(&receiver, span)?, other, span)?;
+                self.replace(self.reference(&first, span)?, own, span).map(|_| Value::Unit)?
+            }
+            AnyMethod::TryFrom => match element.fit(self.integer(&receiver, span)?) {
+                Some(_) => Value::standard(Standard::Ok, Some(receiver)),
+                None => Value::standard(Standard::Err, Some(Value::list(Vec::new()))),
+            },
+            AnyMethod::Cmp => Value::ordering(self.compare(&receiver, &first, span)?),
+            AnyMethod::PartialCmp => {
+                Value::option(Some(Value::ordering(self.compare(&receiver, &first, span)?)))
             }
             AnyMethod::Clone
                 if let Value::Function(closure) = &receiver
                     && closure.captured.iter().any(|value| matches!(value, Value::Shared(_))) =>
             {
                 let message = "a closure that changes a variable cannot be cloned: make another";
-                return Err(self.fail(span, message));
+                return Err(self.refuse(span, message));
             }
             AnyMethod::Clone => receiver,
             AnyMethod::Min if self.compare(&receiver, &first, span)?.is_gt() => first,
@@ -162,7 +216,23 @@ impl<'t> Machine<'t> {
             (Map, Some(item)) => Value::option(Some(self.invoke(&first, &mut [item], span)?)),
             (MapOr | MapOrElse, Some(item)) => self.invoke(&second, &mut [item], span)?,
             (Filter, Some(item)) => Value::option(self.holds(&first, &item, span)?.then_some(item)),
-            (Map | AndThen | Filter, None) => Value::Option(None),
+            (Map | AndThen | Filter | TakeIf | And | Zip | Flatten, None) => Value::Option(None),
+            (And, Some(_)) | (Xor, None) => first,
+            (Xor, item) => Value::option(item.filter(|_| matches!(first, Value::Option(None)))),
+            (Zip, Some(item)) => {
+                Value::option(self.optional(first, span)?.map(|it| Value::pair(item, it)))
+            }
+            (Flatten, Some(item)) => item,
+            (Replace, item) => {
+                *receiver = Value::option(Some(first));
+                Value::option(item)
+            }
+            (TakeIf, Some(mut item)) => {
+                let is_taken =
+                    self.lending(&mut item, span, |this, it| this.holds(&first, &it, span))?;
+                let item = Value::option(Some(item));
+                if is_taken { item } else { std::mem::replace(receiver, item) }
+            }
             (Or | OrElse | Take, item) => Value::option(item),
         })
     }
@@ -185,7 +255,7 @@ impl<'t> Machine<'t> {
                 "a collective can use `{name}` only on a list, or on a range that has not been \
                  advanced: `collect` first"
             );
-            return Err(self.fail(span, message));
+            return Err(self.refuse(span, message));
         };
         match (method, range.start, range.end) {
             (RangeMethod::Contains, ..) => {
@@ -204,4 +274,8 @@ impl<'t> Machine<'t> {
             _ => Err(self.mistyped(span, "a range with both ends")),
         }
     }
+}
+
+fn only([argument, _]: [Value; 2]) -> Value {
+    argument
 }

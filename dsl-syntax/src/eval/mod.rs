@@ -7,13 +7,19 @@
 
 mod budget;
 mod chunk;
+mod compare;
 mod consume;
 mod control;
+mod endless;
 mod expr;
 mod iter;
+mod lend;
 mod list;
 mod method;
 mod place;
+mod print;
+mod sort;
+mod sorted;
 mod value;
 
 use ringsmith_compiler::Error;
@@ -22,8 +28,9 @@ use ringsmith_compiler::internal::{Known, Recorder, Setup, Site};
 use self::budget::Budget;
 pub(crate) use self::budget::on_large_stack;
 use self::value::Value;
+use crate::fault::ANY_RUST;
 use crate::int::IntType;
-use crate::tree::{Body, BodyId, Label, SpanId, Tree, Variable};
+use crate::tree::{Body, BodyId, Form, Label, SpanId, Tree, Variable};
 
 pub(crate) enum Failure {
     /// The function panicked, passed a limit, or did what cannot be evaluated.
@@ -66,10 +73,16 @@ pub(crate) fn formula(tree: &Tree, body: BodyId, known: Option<Known<'_>>) -> Re
     finish(value).map(|value| value.unwrap_or_default() as u64)
 }
 
-/// The operations of one variant.
-pub(crate) fn record(tree: &Tree, setup: &Setup) -> Result<Recorder, Failure> {
+/// The operations of one variant. What it prints goes to `printed`, even if it then fails.
+pub(crate) fn record(
+    tree: &Tree,
+    setup: &Setup,
+    printed: &mut String,
+) -> Result<Recorder, Failure> {
     let mut machine = Machine::new(tree, Some(setup));
-    finish(machine.run(tree.main, main_arguments(tree, setup)))?;
+    let outcome = machine.run(tree.main, main_arguments(tree, setup));
+    *printed = std::mem::take(&mut machine.printed);
+    finish(outcome)?;
     Ok(machine.recorder.unwrap_or_else(|| Recorder::new(setup.clone())))
 }
 
@@ -125,6 +138,7 @@ struct Activation<'t> {
 struct Machine<'t> {
     bodies: &'t [Body],
     int_types: &'t [IntType],
+    forms: &'t [Form],
     /// `None` while evaluating the attribute, as is `recorder`.
     setup: Option<&'t Setup>,
     recorder: Option<Recorder>,
@@ -139,8 +153,15 @@ struct Machine<'t> {
     budget: Budget,
     /// The method under way, if `std` leaves open which of its closures' calls happen, or when.
     unordered_by: Option<&'static str>,
-    /// How many there have been.
-    effects: u64,
+    /// The value of `cells` when it began. Younger cells are its closures' own.
+    unordered_since: u64,
+    /// How many variables have been shared or borrowed.
+    cells: u64,
+    /// The age of the oldest cell that has been changed lately. Any other effect makes it 0.
+    oldest_change: u64,
+    /// How often a variable has been changed from outside its own frame.
+    remote_changes: u64,
+    printed: String,
     is_watching: bool,
     watched: Vec<(Site, Option<Position>)>,
 }
@@ -150,6 +171,7 @@ impl<'t> Machine<'t> {
         Self {
             bodies: &tree.bodies,
             int_types: &tree.int_types,
+            forms: &tree.forms,
             setup,
             recorder: setup.cloned().map(Recorder::new),
             sites: 0,
@@ -159,7 +181,11 @@ impl<'t> Machine<'t> {
             carried: Value::Unit,
             budget: Budget::new(setup.map(|setup| setup.shape)),
             unordered_by: None,
-            effects: 0,
+            unordered_since: 0,
+            cells: 0,
+            oldest_change: u64::MAX,
+            remote_changes: 0,
+            printed: String::new(),
             is_watching: false,
             watched: Vec::new(),
         }
@@ -205,6 +231,11 @@ impl<'t> Machine<'t> {
 
     fn fail(&self, span: SpanId, message: impl Into<String>) -> Exit {
         failure(message.into(), None, self.position(span, &self.activations))
+    }
+
+    /// For what rustc could run, and we cannot.
+    fn refuse(&self, span: SpanId, message: impl Into<String>) -> Exit {
+        failure(message.into(), Some(ANY_RUST), self.position(span, &self.activations))
     }
 
     /// For a type error that inference lets through. rustc would not.

@@ -1,33 +1,23 @@
-//! Writing to variables and their parts.
+//! Reading and writing variables and their parts, by name or through a `&mut`.
 
-use super::value::Value;
-use super::{Exit, Flow, Machine};
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::value::{Address, Home, Store, Value};
+use super::{Flow, Machine};
 use crate::int::{IntOp, IntType};
-use crate::tree::{Expr, Place, Slot, SpanId};
-
-/// A [`Place`] whose indices have been evaluated.
-pub(super) struct Address {
-    slot: Slot,
-    path: Vec<(usize, SpanId)>,
-}
+use crate::tree::{Argument, Expr, Place, Root, SpanId};
 
 impl<'t> Machine<'t> {
     pub(super) fn assign(&mut self, place: &'t Place, value: &'t Expr, span: SpanId) -> Flow {
         let value = self.eval(value)?;
-        if place.path.is_empty() && !place.is_captured {
+        if let (Root::Own(slot), []) = (&place.root, place.path.as_slice()) {
             // A closure that still shares the variable must have taken its old value for good.
-            self.stack.as_mut_slice()[self.frame + place.slot.0] = value;
+            self.stack.as_mut_slice()[self.frame + slot.0] = value;
             return Ok(Value::Unit);
         }
         let address = self.address(place, span)?;
-        match self.replace(&address, value)? {
-            Value::Unit if place.path.is_empty() => {
-                let message = "this closure outlives the call or turn that lent it the variable: \
-                               pass the variable to it, or use a helper `fn`";
-                Err(self.fail(span, message))
-            }
-            _ => Ok(Value::Unit),
-        }
+        self.replace(&address, value, span).map(|_| Value::Unit)
     }
 
     pub(super) fn update(
@@ -39,65 +29,192 @@ impl<'t> Machine<'t> {
         span: SpanId,
     ) -> Flow {
         let (right, address) = (self.eval(value)?, self.address(place, span)?);
-        let left = self.read(&address)?;
+        let left = self.read(&address, span)?;
         let result = self.operate(op, &left, &right, ty, span)?;
-        self.replace(&address, result)?;
+        self.replace(&address, result, span)?;
         Ok(Value::Unit)
     }
 
-    pub(super) fn lend(
-        &mut self,
-        place: &'t Place,
-        slot: Slot,
-        body: &'t Expr,
-        span: SpanId,
-    ) -> Flow {
-        let address = self.address(place, span)?;
-        self.stack[self.frame + slot.0] = self.replace(&address, Value::Unit)?;
-        let outcome = self.eval(body);
-        if !matches!(outcome, Err(Exit::Fail(_))) {
-            let value = self.stack[self.frame + slot.0].exchange(Value::Unit);
-            self.replace(&address, value)?;
+    /// `&mut target`
+    pub(super) fn borrow(&mut self, target: &'t Argument, span: SpanId) -> Flow {
+        let mut address = match target {
+            Argument::Value(temporary) => return self.eval(temporary).map(|it| self.temporary(it)),
+            Argument::Borrowed(place) => self.address(place, span)?,
+        };
+        // An index that is out of range fails here, as it does in Rust.
+        self.whole(&address)?;
+        if let Home::Slot(slot) = address.home {
+            address.home = Home::Store(self.share(slot));
         }
-        outcome
+        Ok(Value::Reference(Rc::new(address)))
+    }
+
+    fn store(&mut self, value: Value) -> Rc<Store> {
+        self.cells += 1;
+        Rc::new(Store { value: Cell::new(value), age: self.cells })
+    }
+
+    /// A `&mut` to a variable that has no name.
+    pub(super) fn temporary(&mut self, value: Value) -> Value {
+        let home = Home::Store(self.store(value));
+        Value::Reference(Rc::new(Address { home, path: Vec::new(), window: None }))
+    }
+
+    /// Makes the variable at this position in the stack reachable from other frames.
+    pub(super) fn share(&mut self, slot: usize) -> Rc<Store> {
+        if let Value::Shared(store) = &self.stack[slot] {
+            return store.clone();
+        }
+        let value = std::mem::take(&mut self.stack[slot]);
+        let store = self.store(value);
+        self.stack[slot] = Value::Shared(store.clone());
+        store
+    }
+
+    pub(super) fn reference<'v>(&self, value: &'v Value, span: SpanId) -> Flow<&'v Rc<Address>> {
+        match value {
+            Value::Reference(address) => Ok(address),
+            _ => Err(self.mistyped(span, "a `&mut`")),
+        }
+    }
+
+    /// `*reference`
+    pub(super) fn load(&mut self, reference: &Value, span: SpanId) -> Flow {
+        let address = self.reference(reference, span)?;
+        self.read(address, span)
     }
 
     /// For a place that is about to be changed.
     pub(super) fn address(&mut self, place: &'t Place, span: SpanId) -> Flow<Address> {
-        if place.is_captured {
-            self.effect(span)?;
-        }
-        let mut path = Vec::new();
+        let in_frame = |slot| Address { home: Home::Slot(slot), path: Vec::new(), window: None };
+        let mut address = match &place.root {
+            Root::Own(slot) => in_frame(self.frame + slot.0),
+            Root::Captured(slot) => {
+                self.effect(span)?;
+                self.remote_changes += 1;
+                in_frame(self.frame + slot.0)
+            }
+            Root::Referent(reference) => {
+                let reference = self.eval(reference)?;
+                let address = self.reference(&reference, span)?;
+                self.spend(address.path.len(), span)?;
+                Address::clone(address)
+            }
+        };
         let mut steps = place.path.as_slice();
         while let [step, rest @ ..] = steps {
-            path.push((self.int(step)? as usize, step.span));
+            match self.eval(step)? {
+                Value::Int(index) => self.descend(&mut address, index as usize, step.span)?,
+                range => {
+                    let part = self.span_of(&range, self.length(&address, span)?, step.span)?;
+                    address = narrowed(&address, part);
+                }
+            }
             steps = rest;
         }
-        Ok(Address { slot: place.slot, path })
+        Ok(address)
     }
 
-    fn read(&self, address: &Address) -> Flow {
-        let mut value = &self.stack[self.frame + address.slot.0].current();
+    /// Goes on to one item or field.
+    pub(super) fn descend(&self, address: &mut Address, index: usize, span: SpanId) -> Flow<()> {
+        let start = match address.window.take() {
+            Some(window) if index >= window.len() => {
+                return Err(self.out_of_range(&Value::size(index), window.len(), span));
+            }
+            window => window.map_or(0, |window| window.start),
+        };
+        address.path.push((start + index, span));
+        Ok(())
+    }
+
+    pub(super) fn length(&self, address: &Address, span: SpanId) -> Flow<usize> {
+        match &address.window {
+            Some(window) => Ok(window.len()),
+            None => Ok(self.items(&self.whole(address)?, span)?.len()),
+        }
+    }
+
+    /// What is at `address`, whatever its window.
+    pub(super) fn whole(&self, address: &Address) -> Flow {
+        let variable = match &address.home {
+            Home::Slot(slot) => self.stack.as_slice()[*slot].current(),
+            Home::Store(store) => store.get(),
+        };
+        if address.path.is_empty() {
+            return Ok(variable);
+        }
+        let mut value = &variable;
         for &(index, span) in &address.path {
             value = self.item(value, index, span)?;
         }
         Ok(value.clone())
     }
 
-    /// Stores `value` at `address`, and returns what was there.
-    pub(super) fn replace(&mut self, address: &Address, value: Value) -> Flow {
-        let slot = self.frame + address.slot.0;
-        if address.path.is_empty() {
-            return Ok(self.stack.as_mut_slice()[slot].exchange(value));
+    pub(super) fn read(&mut self, address: &Address, span: SpanId) -> Flow {
+        self.spend(address.path.len(), span)?;
+        let whole = self.whole(address)?;
+        let Some(window) = &address.window else { return Ok(whole) };
+        match self.items(&whole, span)?.get(window.clone()) {
+            Some(items) => self.copy_of(items, span),
+            None => Err(self.mistyped(span, "a list that is still as long")),
         }
-        let mut variable = self.stack[slot].exchange(Value::Unit);
+    }
+
+    /// Has `change` work on what is at `address`, which nothing else can see meanwhile.
+    pub(super) fn change_at<T>(
+        &mut self,
+        address: &Address,
+        span: SpanId,
+        change: impl FnOnce(&mut Self, &mut Value) -> Flow<T>,
+    ) -> Flow<T> {
+        let mut value = match address.window {
+            Some(_) => self.read(address, span)?,
+            None => self.replace(address, Value::Unit, span)?,
+        };
+        let result = change(self, &mut value)?;
+        self.replace(address, value, span)?;
+        Ok(result)
+    }
+
+    /// Stores `value` at `address`, and returns what was there.
+    pub(super) fn replace(&mut self, address: &Address, value: Value, span: SpanId) -> Flow {
+        let mut variable = match &address.home {
+            Home::Slot(slot) => self.stack.as_mut_slice()[*slot].exchange(Value::Unit),
+            Home::Store(store) => {
+                self.change_of(store.age, span)?;
+                self.remote_changes += 1;
+                store.value.take()
+            }
+        };
         let mut target = &mut variable;
         for &(index, span) in &address.path {
             self.item(target, index, span)?;
-            target = &mut self.unshare(target, span)?.items_mut()[index];
+            target = match target {
+                Value::Option(Some(item)) => Rc::make_mut(item),
+                list => &mut self.unshare(list, span)?.items_mut()[index],
+            };
         }
-        let old = std::mem::replace(target, value);
-        self.stack[slot].exchange(variable);
+        let old = match &address.window {
+            None => std::mem::replace(target, value),
+            Some(window) => {
+                let mut new = self.items(&value, span)?.to_vec();
+                match self.unshare(target, span)?.items_mut().get_mut(window.clone()) {
+                    Some(old) if old.len() == new.len() => old.swap_with_slice(&mut new),
+                    _ => return Err(self.mistyped(span, "a slice of the same length")),
+                }
+                Value::list(new)
+            }
+        };
+        match &address.home {
+            Home::Slot(slot) => drop(self.stack.as_mut_slice()[*slot].exchange(variable)),
+            Home::Store(store) => store.value.set(variable),
+        }
         Ok(old)
     }
+}
+
+/// Some of the items at `address`.
+pub(super) fn narrowed(address: &Address, part: std::ops::Range<usize>) -> Address {
+    let start = address.window.as_ref().map_or(0, |window| window.start);
+    Address { window: Some(start + part.start..start + part.end), ..address.clone() }
 }

@@ -4,25 +4,23 @@ use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{GenericArgument, PathArguments, ReturnType, Token, Type, TypeParamBound};
 
+use super::scope::Meaning;
 use super::types::Head;
 use super::{Lowerer, unsupported};
 use crate::fault::{Fault, Result};
 use crate::int::IntType;
+use crate::module::Space;
 use crate::tree::TypeId;
 
 const USE_SUPPORTED: &str =
-    "use integers, `bool`, `Chunk`, tuples, arrays, `Vec`, `Option`, ranges or closures";
-pub(super) const MUT_IS_FOR_HELPERS: &str = "`&mut` can only be passed straight to a helper `fn` or looped over with `for`; \
-     elsewhere, change the variable itself, as in `v[i].push(x)`";
+    "use integers, `bool`, `Chunk`, collections, or a type that the attribute can see";
 
 /// What to use in place of a type that cannot be evaluated.
 pub(super) fn instead_of_type(name: &str) -> &'static str {
     match name {
         "f32" | "f64" => "use integer methods such as `ilog2`, `isqrt` and `div_ceil`",
-        "HashMap" | "BTreeMap" => "use a `Vec` of `Option`s, indexed by the key",
-        "HashSet" | "BTreeSet" => "use a `Vec`, with `contains`, `sort` and `dedup`",
-        "VecDeque" => "use a `Vec`, with `push` and `remove(0)`",
-        "Box" => "use `impl Fn(…)`, `&dyn Fn(…)`, or the value itself",
+        "HashMap" => "use a `BTreeMap`, whose order is the same in every run",
+        "HashSet" => "use a `BTreeSet`, whose order is the same in every run",
         "String" => "use a `&str`",
         _ => USE_SUPPORTED,
     }
@@ -35,8 +33,10 @@ impl Lowerer<'_> {
             Type::Group(inner) => self.annotation(&inner.elem),
             Type::Infer(_) => Ok(self.types.unknown()),
             Type::Reference(shared) if shared.mutability.is_none() => self.annotation(&shared.elem),
-            Type::Reference(_) => unsupported(ty, "`&mut` here", MUT_IS_FOR_HELPERS),
-            Type::Array(array) => self.compound(Head::List, [&*array.elem]),
+            Type::Reference(unique) => self.compound(Head::Mut, [&*unique.elem]),
+            Type::Array(array) => {
+                self.compound(Head::List, [&*array.elem]).map(|ty| self.types.mark_array(ty))
+            }
             Type::Slice(slice) => self.compound(Head::List, [&*slice.elem]),
             Type::Tuple(tuple) => self.compound(Head::Tuple, &tuple.elems),
             Type::FnPtr(function) => {
@@ -75,20 +75,18 @@ impl Lowerer<'_> {
         Ok(self.types.make(head, &parts))
     }
 
-    fn type_path(&mut self, path: &syn::Path) -> Result<TypeId> {
+    pub(super) fn type_path(&mut self, path: &syn::Path) -> Result<TypeId> {
         let Some(last) = path.segments.last() else {
             return unsupported(path, "this type", USE_SUPPORTED);
         };
-        if path.segments.len() == 1
-            && let Some(ty) = self.alias_named(&last.ident)?
-        {
+        if let Some(Meaning::Type(ty)) = self.resolve(path, Space::Type)? {
             return Ok(ty);
         }
         self.named_type(self.full_path(path).rsplit("::").next().unwrap_or_default(), last)
     }
 
     /// The type that `std` or Ringsmith calls `name`, with the arguments of `segment`.
-    pub(super) fn named_type(&mut self, name: &str, segment: &syn::PathSegment) -> Result<TypeId> {
+    fn named_type(&mut self, name: &str, segment: &syn::PathSegment) -> Result<TypeId> {
         if let Some(int) = IntType::named(name) {
             return Ok(self.types.plain(Head::Int(int)));
         }
@@ -97,7 +95,26 @@ impl Lowerer<'_> {
             "str" => return Ok(self.types.plain(Head::Text)),
             "Chunk" => return Ok(self.types.plain(Head::Chunk)),
             "Program" => return Ok(self.types.plain(Head::Program)),
+            "Ordering" => return Ok(self.types.plain(Head::Ordering)),
+            "Box" => {
+                let [ty] = self.type_arguments(&segment.arguments)?;
+                self.assume_no_reference(ty, segment.span());
+                return Ok(ty);
+            }
+            "BTreeMap" => {
+                let parts: [_; 2] = self.type_arguments(&segment.arguments)?;
+                let pair = self.types.make(Head::Tuple, &parts);
+                return Ok(self.types.make(Head::Map, &[pair]));
+            }
+            "Result" => {
+                let parts: [_; 2] = self.type_arguments(&segment.arguments)?;
+                return Ok(self.types.make(Head::Result, &parts));
+            }
             "Vec" => Head::List,
+            "VecDeque" => Head::Deque,
+            "BTreeSet" => Head::Set,
+            "BinaryHeap" => Head::Heap,
+            "Reverse" => Head::Reverse,
             "Option" => Head::Option,
             "Range" | "RangeInclusive" => Head::Iter,
             _ => {
@@ -106,11 +123,23 @@ impl Lowerer<'_> {
                     .or_invalid_rust());
             }
         };
-        let item = match &segment.arguments {
-            PathArguments::AngleBracketed(arguments) => self.type_argument(arguments)?,
-            _ => self.types.unknown(),
-        };
+        let [item] = self.type_arguments(&segment.arguments)?;
         Ok(self.types.make(head, &[item]))
+    }
+
+    /// They are open if none is written.
+    fn type_arguments<const N: usize>(&mut self, written: &PathArguments) -> Result<[TypeId; N]> {
+        let PathArguments::AngleBracketed(list) = written else {
+            return Ok([(); N].map(|()| self.types.unknown()));
+        };
+        let types = list.args.iter().filter_map(|argument| match argument {
+            GenericArgument::Type(ty) => Some(self.annotation(ty)),
+            _ => None,
+        });
+        match types.collect::<Result<Vec<_>>>()?.try_into() {
+            Ok(types) => Ok(types),
+            Err(_) => unsupported(list, "these generic arguments", &format!("give {N}")),
+        }
     }
 
     /// The `T` of `<T>` or `<Item = T>`.
@@ -141,7 +170,10 @@ impl Lowerer<'_> {
                         .function_type(call.inputs.iter().map(|input| &input.ty), &call.output);
                 }
                 (
-                    name @ ("Iterator" | "DoubleEndedIterator" | "IntoIterator"),
+                    name @ ("Iterator"
+                    | "DoubleEndedIterator"
+                    | "ExactSizeIterator"
+                    | "IntoIterator"),
                     PathArguments::AngleBracketed(item),
                 ) => {
                     let head = if name == "IntoIterator" { Head::Iterable } else { Head::Iter };

@@ -1,17 +1,19 @@
 //! Calls of functions, closures and methods.
 
 use proc_macro2::Span;
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr as Syntax, Ident};
 
-use super::scope::{Effect, Meaning};
+use super::scope::{Callee, Effect, Meaning};
 use super::signatures::{self, Sig, Signature};
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
 use crate::fault::{Fault, Result};
 use crate::inspect::{bare_name, peel};
 use crate::int::IntType;
-use crate::method::{Adapter, Consumer, ListMethod, Method};
+use crate::method::{Adapter, AnyMethod, Consumer, ListMethod, Method, OptionMethod};
+use crate::module::Space;
 use crate::tree::{Argument, Expr, Kind, MethodCall, TypeId};
 
 /// What the variables of a signature stand for in one call.
@@ -29,76 +31,73 @@ impl Lowerer<'_> {
     pub(super) fn call(&mut self, call: &syn::ExprCall) -> Result<Typed> {
         let span = call.func.span();
         let arguments: Vec<_> = call.args.iter().collect();
-        let name = bare_name(&call.func);
-        let item = name.map(|name| self.item_named(name)).transpose()?.flatten();
-        let is_variable = name
-            .and_then(|name| self.value_binding(name))
+        let is_variable = bare_name(&call.func)
+            .and_then(|name| self.binding(&name.unraw().to_string(), Space::Value))
             .is_some_and(|binding| matches!(binding.meaning, Meaning::Local(_)));
-        let (callee, borrows) = match (item, peel(&call.func)) {
-            (Some(Meaning::Function { body, ty, borrows }), _) => {
-                (self.typed(Kind::Function(body), ty, span), Some(borrows))
-            }
-            (None, Syntax::Path(path))
-                if !is_variable && let Some(result) = self.library_call(path, &arguments)? =>
-            {
-                return Ok(result);
-            }
-            (_, callee) => (self.operand(callee)?, None),
-        };
-        let types = self.types.split(callee.ty, Head::Function, arguments.len() + 1, span)?;
-        let lowered =
-            arguments.iter().zip(&types).enumerate().map(|(position, (argument, &ty))| {
-                match borrows.as_ref().map(|borrows| borrows[position]) {
-                    Some(true) => self.borrowed_argument(argument, ty),
-                    // The parameter's written type turns a `&mut` into a `&`.
-                    Some(false) if bare_name(argument).is_some() => {
-                        let value = self.operand(argument)?;
-                        self.coerce(value, ty).map(Argument::Value)
-                    }
-                    _ => self.check(argument, ty).map(Argument::Value),
+        if let Syntax::Path(path) = peel(&call.func)
+            && !is_variable
+            && path.qself.is_none()
+        {
+            match self.resolve(&path.path, Space::Value)? {
+                Some(Meaning::Function(callee)) => {
+                    return self.call_item(&callee, None, &arguments, span);
                 }
-            });
-        let kind = Kind::Call(Box::new(callee.expr), lowered.collect::<Result<_>>()?);
-        self.frame.effects.push(Effect::Call);
-        Ok(self.typed(kind, types[arguments.len()], span))
-    }
-
-    pub(super) fn borrowed_argument(&mut self, argument: &Syntax, ty: TypeId) -> Result<Argument> {
-        let (target, is_explicit) = match peel(argument) {
-            Syntax::Reference(borrow) if borrow.mutability.is_some() => (&*borrow.expr, true),
-            other => (other, false),
-        };
-        let target = self.operand(target)?;
-        if !is_explicit && !self.is_reference(&target.expr) {
-            let instead = "write `&mut variable`, or pass on a `&mut` parameter";
-            return Err(
-                Fault::unsupported(argument.span(), "this argument", instead).or_invalid_rust()
-            );
+                Some(Meaning::Variant(variant)) => {
+                    return self.construct(variant, &arguments, span);
+                }
+                None if let Some(boxed) = self.boxed(call) => return self.box_of(boxed),
+                None if let Some(result) = self.library_call(path, &arguments)? => {
+                    return Ok(result);
+                }
+                _ => {}
+            }
         }
-        let target = self.coerce(target, ty)?;
-        self.borrow(target)
+        let callee = self.expr(&call.func)?;
+        let callee = self.referent(callee);
+        self.call_value(callee, None, &arguments, &[], span)
     }
 
-    fn is_reference(&self, expr: &Expr) -> bool {
-        matches!(expr.kind, Kind::Local(slot) if self.frame.locals[slot.0].is_borrowed)
+    fn call_item(
+        &mut self,
+        callee: &Callee,
+        receiver: Option<Expr>,
+        arguments: &[&Syntax],
+        span: Span,
+    ) -> Result<Typed> {
+        let function = self.typed(Kind::Function(callee.body), callee.ty, span);
+        self.call_value(function, receiver, arguments, &callee.is_shared, span)
+    }
+
+    fn call_value(
+        &mut self,
+        callee: Typed,
+        receiver: Option<Expr>,
+        arguments: &[&Syntax],
+        is_shared: &[bool],
+        span: Span,
+    ) -> Result<Typed> {
+        let mut lowered = Vec::from_iter(receiver);
+        let count = lowered.len() + arguments.len();
+        let types = self.types.split(callee.ty, Head::Function, count + 1, span)?;
+        for (position, argument) in (lowered.len()..).zip(arguments) {
+            let ty = types[position];
+            let reads = is_shared.get(position) == Some(&true) && self.types.head(ty) != Head::Mut;
+            lowered.push(match reads && bare_name(argument).is_some() {
+                // The parameter's written type turns a `&mut` into a `&`.
+                true if self.types.head(ty) != Head::Function => {
+                    let value = self.operand(argument)?;
+                    let value = self.referent(value);
+                    self.coerce(value, ty)?
+                }
+                _ => self.check(argument, ty)?,
+            });
+        }
+        self.frame.effects.push(Effect::Call);
+        Ok(self.typed(Kind::Call(Box::new(callee.expr), lowered), types[count], span))
     }
 
     pub(super) fn method_call(&mut self, call: &syn::ExprMethodCall) -> Result<Typed> {
         let receiver = self.operand(&call.receiver)?;
-        if self.is_reference(&receiver.expr) {
-            // `&mut I` is an iterator too, so methods that take `self` would advance its owner's.
-            if self.types.head(receiver.ty) == Head::Iter && call.method != "next" {
-                let what = format!("`{}` on `&mut` of an iterator", call.method);
-                return unsupported(&call.method, &what, "use `next`, or keep lists instead");
-            }
-            if call.method == "into_iter" {
-                return unsupported(
-                    &call.method,
-                    "`into_iter` on a `&mut`",
-                    "use `iter`, or indices",
-                );
-            }
-        }
         let arguments: Vec<_> = call.args.iter().collect();
         self.apply(receiver, &call.method, call.turbofish.as_ref(), &arguments)
     }
@@ -110,12 +109,57 @@ impl Lowerer<'_> {
         turbofish: Option<&syn::AngleBracketedGenericArguments>,
         arguments: &[&Syntax],
     ) -> Result<Typed> {
-        match signatures::find(self.types.head(receiver.ty), &name.to_string()) {
-            Some(signature) => {
-                self.apply_as(signature, receiver, name.span(), turbofish, arguments)
-            }
-            None => Err(self.unknown_method(receiver.ty, name)),
+        let (span, is_reference) = (name.span(), self.types.head(receiver.ty) == Head::Mut);
+        let mut receiver = self.referent(receiver);
+        if self.types.head(receiver.ty) == Head::AnyCollection {
+            self.types.split(receiver.ty, Head::List, 1, span)?;
         }
+        let (head, text) = (self.types.head(receiver.ty), name.unraw().to_string());
+        if let Head::Named(id) = head {
+            match self.associated(receiver.ty, &text)? {
+                // Which one rustc takes depends on whether the receiver is a `&`.
+                Some(_) if self.definitions[id].trait_has(&text) => {
+                    return unsupported(
+                        name,
+                        "a method that a trait of the type also has",
+                        "rename it",
+                    );
+                }
+                Some(Meaning::Function(callee)) if callee.has_self => {
+                    if self.types.head(self.types.parts(callee.ty)[0]) == Head::Mut {
+                        receiver = self.lend(receiver)?;
+                    }
+                    return self.call_item(&callee, Some(receiver.expr), arguments, span);
+                }
+                _ => {}
+            }
+            let needed = match &*text {
+                "clone" | "to_owned" => "Clone",
+                "partial_cmp" => "PartialOrd",
+                _ => "Ord",
+            };
+            if !self.definitions[id].derives(needed) {
+                return Err(self.unknown_method(receiver.ty, name));
+            }
+        }
+        let lends = is_reference && text == "into_iter" && head != Head::Iter;
+        let Some(signature) = signatures::find(head, if lends { "iter_mut" } else { &text }) else {
+            return Err(self.unknown_method(receiver.ty, name));
+        };
+        match signature.method {
+            _ if !is_reference => {}
+            // These would return a `&mut` too.
+            Method::Any(AnyMethod::Min | AnyMethod::Max | AnyMethod::Clamp) => {
+                return unsupported(name, &format!("`{name}` on a `&mut`"), "use `*` on it first");
+            }
+            // `&mut I` is an iterator too, which advances its owner's.
+            Method::Adapter(_) | Method::Consumer(_) if head == Head::Iter => {
+                let (ty, reference) = (receiver.ty, self.lend(receiver)?);
+                receiver = Typed { ty, ..reference };
+            }
+            _ => {}
+        }
+        self.apply_as(signature, receiver, span, turbofish, arguments)
     }
 
     pub(super) fn apply_as(
@@ -127,8 +171,10 @@ impl Lowerer<'_> {
         arguments: &[&Syntax],
     ) -> Result<Typed> {
         let name = signature.name;
-        if arguments.len() != signature.parameters.len() {
-            let (wanted, given) = (signature.parameters.len(), arguments.len());
+        let is_written = |sig: &&Sig| !matches!(sig, Sig::Default(_));
+        let (wanted, given) =
+            (signature.parameters.iter().filter(is_written).count(), arguments.len());
+        if wanted != given {
             let message = format!("the number of arguments to `{name}` is {wanted}, not {given}");
             return Err(Fault::new(span, message).or_invalid_rust());
         }
@@ -142,6 +188,17 @@ impl Lowerer<'_> {
             Method::Adapter(Adapter::Flatten) | Method::List(ListMethod::Concat) => {
                 instance.iterables.push((element, parameter));
             }
+            Method::Option(OptionMethod::Flatten) => {
+                let inner = self.types.make(Head::Option, &[parameter]);
+                self.types.unify(inner, element, span)?;
+            }
+            _ if ["copied", "cloned", "as_deref", "as_deref_mut"].contains(&name) => {
+                self.assume_no_reference(element, span);
+            }
+            Method::Consumer(Consumer::Partition) => {
+                let side = self.types.make(Head::AnyCollection, &[element]);
+                self.types.unify(side, parameter, span)?;
+            }
             Method::Consumer(Consumer::Unzip) => {
                 let pair = self.types.make(Head::Tuple, &[parameter, second]);
                 self.types.unify(pair, element, span)?;
@@ -153,10 +210,18 @@ impl Lowerer<'_> {
         for (argument, &sig) in arguments.iter().zip(signature.parameters) {
             lowered.push(self.method_argument(argument, sig, &mut instance)?);
         }
+        if let [Sig::Default(sig)] = signature.parameters {
+            let ty = self.instantiate(**sig, &mut instance)?;
+            lowered.push(self.default_of(ty, span));
+        }
         for (iterable, item) in std::mem::take(&mut instance.iterables) {
-            self.types.unify(item, self.types.item(iterable, span)?, span)?;
+            let found = self.types.item(iterable, span)?;
+            self.types.unify(item, found, span)?;
         }
         let ty = self.instantiate(signature.result, &mut instance)?;
+        if let Method::List(ListMethod::Map) = method {
+            self.types.mark_array(ty);
+        }
         match (turbofish, method) {
             (None, _) => {}
             (
@@ -174,12 +239,12 @@ impl Lowerer<'_> {
         if method.may_record() || signature.parameters.iter().any(|sig| matches!(sig, Sig::Fn(_))) {
             self.frame.effects.push(Effect::Call);
         }
-        let receiver = match method.mutates() {
-            true => self.borrow(receiver.expr)?,
-            false => Argument::Value(receiver.expr),
+        let receiver = match method {
+            Method::Lend(_) => Argument::Value(self.lend(receiver)?.expr),
+            _ if method.mutates() => self.borrow(receiver.expr)?,
+            _ => Argument::Value(receiver.expr),
         };
-        let call =
-            MethodCall { method, name: signature.name, receiver, arguments: lowered, element };
+        let call = MethodCall { method, name, receiver, arguments: lowered, element, result: ty };
         Ok(self.typed(Kind::Method(Box::new(call)), ty, span))
     }
 
@@ -205,6 +270,12 @@ impl Lowerer<'_> {
             Sig::T => return Ok(instance.element),
             Sig::U => return Ok(instance.parameter),
             Sig::V => return Ok(instance.second),
+            Sig::Default(sig) => return self.instantiate(*sig, instance),
+            Sig::Key | Sig::Value => {
+                let pair = self.types.split(instance.element, Head::Tuple, 2, instance.span)?;
+                return Ok(pair[usize::from(matches!(sig, Sig::Value))]);
+            }
+            Sig::Failure => return Ok(self.types.parts(instance.receiver)[1]),
             Sig::Int => {
                 self.types.require(Head::AnyInt, instance.element, instance.span)?;
                 return Ok(instance.element);
@@ -214,7 +285,8 @@ impl Lowerer<'_> {
                 instance.iterables.push((iterable, item));
                 return Ok(iterable);
             }
-            Sig::Unsigned => match self.types.head(instance.receiver) {
+            Sig::Unsigned | Sig::Signed => match self.types.head(instance.receiver) {
+                Head::Int(int) if matches!(sig, Sig::Signed) => (Head::Int(int.signed()), vec![]),
                 Head::Int(int) => (Head::Int(int.unsigned()), vec![]),
                 _ => {
                     return Err(self.types.unexpected(
@@ -232,6 +304,11 @@ impl Lowerer<'_> {
             Sig::Text => (Head::Text, vec![]),
             Sig::At => (Head::Unknown, vec![]),
             Sig::Opt(item) => (Head::Option, vec![*item]),
+            Sig::Ordering => (Head::Ordering, vec![]),
+            Sig::Found => (Head::Result, vec![Sig::Usize; 2]),
+            Sig::Mut(item) => (Head::Mut, vec![*item]),
+            Sig::Collection(item) => (Head::AnyCollection, vec![*item]),
+            Sig::Entry => (Head::Entry, vec![Sig::T]),
             Sig::List(item) => (Head::List, vec![*item]),
             Sig::Iter(item) => (Head::Iter, vec![*item]),
             Sig::Pair(first, second) => (Head::Tuple, vec![*first, *second]),
@@ -252,16 +329,14 @@ impl Lowerer<'_> {
                 &format!("it has {}", Vec::from_iter(names).join(", "))
             }
             (Head::Text, _) => "text can only be passed on, compared, or given to `named_scratch`",
-            (_, "iter_mut") => "loop over it with `for`, or assign by index",
-            (_, "get_mut" | "first_mut" | "last_mut") => "assign by index, as in `v[i] = x`",
-            (_, "sort_by" | "sort_unstable_by" | "sort_unstable_by_key") => "use `sort_by_key`",
-            (Head::List, "append" | "drain") => "use `extend`, and then `clear`",
+            (Head::Named(_), _) => "define it in an `impl` of the type that the attribute can see",
+            (Head::Heap, "iter" | "into_iter" | "into_vec" | "drain") => "use `into_sorted_vec`",
             (Head::List | Head::Iterable, name) if signatures::find(Head::Iter, name).is_some() => {
                 "call `into_iter` first"
             }
             (_, "into" | "try_into") => "use `as`",
             (Head::Int(_) | Head::AnyInt, _) => "write it with operators",
-            (Head::Option, _) => "use `match` or `if let`",
+            (Head::Option | Head::Result, _) => "use `match` or `if let`",
             _ => "write it as a loop",
         };
         let what = format!("`{name}` on `{}`", self.types.describe(receiver));

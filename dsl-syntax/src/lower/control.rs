@@ -105,8 +105,7 @@ impl Lowerer<'_> {
                     syn::Pat::Guard(guarded) => (&*guarded.pat, Some(&guarded.guard)),
                     pattern => (pattern, None),
                 };
-                let pattern = this.pattern(pattern, subject.ty)?;
-                let guard = guard.map(|guard| this.check_plain(guard, Head::Bool)).transpose()?;
+                let (pattern, guard) = this.guarded(pattern, guard.map(|it| &**it), subject.ty)?;
                 Ok(Arm { pattern, guard, value: this.check(&arm.body, ty)? })
             })
         });
@@ -115,10 +114,12 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn for_loop(&mut self, each: &syn::ExprForLoop) -> Result<Typed> {
-        if let Some(lending) = self.lending_loop(each)? {
-            return Ok(lending);
+        let mut items = self.expr(&each.expr)?;
+        if let (map, 1) = self.types.peeled(items.ty)
+            && self.types.head(map) == Head::Map
+        {
+            items = self.chained(items, &["iter_mut"], each.for_token.span)?;
         }
-        let items = self.expr(&each.expr)?;
         let (item, unit) =
             (self.types.item(items.ty, self.span_of(&items.expr))?, self.types.unit());
         self.any_loop(&each.label, &each.body, unit, each.for_token.span, |this| {
@@ -139,7 +140,7 @@ impl Lowerer<'_> {
             let varies = |&slot: &Slot| match frame.locals[slot.0].access {
                 Access::Mutable => frame.effects[first_effect..].contains(&Effect::Read(slot)),
                 Access::Immutable => slot.0 >= first_local && !frame.locals[slot.0].name.is_empty(),
-                Access::Borrowed | Access::Captured => false,
+                Access::Captured => false,
             };
             let shown = frame.variables((0..frame.locals.len()).map(Slot).filter(varies));
             Ok((Header::While(condition), shown))
@@ -160,22 +161,23 @@ impl Lowerer<'_> {
         span: Span,
         header: impl FnOnce(&mut Self) -> Result<(Header, Vec<Variable>)>,
     ) -> Result<Typed> {
-        let label = self.open_target(name, true, ty);
+        let (label, outer_slots) = (self.open_target(name, true, ty), self.frame.locals.len());
         let ((header, shown), body) =
             self.scoped(|this| Ok((header(this)?, this.block(body)?.expr)))?;
-        self.frame.targets.pop();
-        Ok(self.typed(Kind::Loop(Box::new(Loop { label, header, shown, body })), ty, span))
+        let has_exit = self.frame.targets.pop().is_some_and(|target| target.has_exit);
+        let repeat = Loop { label, header, has_exit, outer_slots, shown, body };
+        Ok(self.typed(Kind::Loop(Box::new(repeat)), ty, span))
     }
 
-    pub(super) fn open_target(
-        &mut self,
-        label: &Option<syn::Label>,
-        is_loop: bool,
-        ty: TypeId,
-    ) -> Label {
+    fn open_target(&mut self, label: &Option<syn::Label>, is_loop: bool, ty: TypeId) -> Label {
         let name = label.as_ref().map(|label| label.name.ident.clone());
-        self.frame.targets.push(Target { name, is_loop, ty });
+        self.frame.targets.push(Target { name, is_loop, has_exit: false, ty });
         Label(self.frame.targets.len() - 1)
+    }
+
+    /// Notes a way out of the targets from `outermost` inwards.
+    fn exit(&mut self, outermost: usize) {
+        self.frame.targets[outermost..].iter_mut().for_each(|target| target.has_exit = true);
     }
 
     fn target(&self, name: &Option<syn::Lifetime>, span: Span) -> Result<Label> {
@@ -189,6 +191,7 @@ impl Lowerer<'_> {
     pub(super) fn break_to(&mut self, leave: &syn::ExprBreak) -> Result<Typed> {
         let span = leave.break_token.span;
         let label = self.target(&leave.label, span)?;
+        self.exit(label.0);
         let value = self.optional(&leave.expr, self.frame.targets[label.0].ty)?;
         Ok(self.plain(Kind::Break(label, value), Head::Unknown, span))
     }
@@ -199,6 +202,7 @@ impl Lowerer<'_> {
         if !self.frame.targets[label.0].is_loop {
             return Err(Fault::new(span, "only a loop can be continued").or_invalid_rust());
         }
+        self.exit(label.0 + 1);
         Ok(self.plain(Kind::Continue(label), Head::Unknown, span))
     }
 
@@ -207,6 +211,7 @@ impl Lowerer<'_> {
         let (span, subject) = (attempt.question_token.span, self.expr(&attempt.expr)?);
         let ty = self.types.split(subject.ty, Head::Option, 1, span)?[0];
         self.types.split(self.frame.result, Head::Option, 1, span)?;
+        self.exit(0);
         let (item, none) = (self.temporary(ty), Box::new(self.node(Kind::Option(None), span)));
         let arms = [
             (Pattern::Option(Some(Box::new(Pattern::Bind(item)))), Kind::Local(item)),
@@ -219,6 +224,7 @@ impl Lowerer<'_> {
 
     pub(super) fn return_from(&mut self, leave: &syn::ExprReturn) -> Result<Typed> {
         let value = self.optional(&leave.expr, self.frame.result)?;
+        self.exit(0);
         Ok(self.plain(Kind::Return(value), Head::Unknown, leave.return_token.span))
     }
 }

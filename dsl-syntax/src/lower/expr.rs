@@ -4,14 +4,16 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr as Syntax, Lit, UnOp};
 
-use super::annotation::MUT_IS_FOR_HELPERS;
 use super::library::unknown_path;
-use super::scope::{Meaning, unknown_name};
+use super::place::is_fixed;
+use super::scope::{Effect, Meaning, unknown_name};
+use super::signatures::MAP_INDEX;
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
 use crate::fault::{Fault, Result};
 use crate::inspect::{bare_name, peel};
 use crate::int::{IntOp, IntType};
+use crate::module::Space;
 use crate::tree::{Comparison, Expr, Kind, TypeId};
 
 impl Lowerer<'_> {
@@ -20,14 +22,21 @@ impl Lowerer<'_> {
             Syntax::Lit(literal) => self.literal(&literal.lit, false),
             Syntax::Path(path) => self.path(path),
             Syntax::Tuple(tuple) => self.tuple(tuple),
-            Syntax::Array(array) => self.list(array.elems.iter(), array.bracket_token.span.join()),
-            Syntax::Repeat(repeat) => {
-                self.repeat(&repeat.expr, &repeat.len, repeat.bracket_token.span.join())
+            Syntax::Array(array) => {
+                let list = self.list(array.elems.iter(), array.bracket_token.span.join())?;
+                Ok(Typed { ty: self.types.mark_array(list.ty), ..list })
             }
+            Syntax::Repeat(repeat) => {
+                let span = repeat.bracket_token.span.join();
+                let list = self.repeat(&repeat.expr, &repeat.len, span)?;
+                Ok(Typed { ty: self.types.mark_array(list.ty), ..list })
+            }
+            Syntax::Struct(literal) => self.struct_literal(literal),
             Syntax::Range(range) => self.range(range),
             Syntax::Field(field) => self.field(field),
             Syntax::Index(index) => self.index(index),
             Syntax::Reference(shared) if shared.mutability.is_none() => self.operand(&shared.expr),
+            Syntax::Reference(unique) => self.operand(&unique.expr).and_then(|it| self.lend(it)),
             Syntax::Unary(unary) => self.unary(unary),
             Syntax::Binary(binary) => self.binary(binary),
             Syntax::Cast(cast) => self.cast(cast),
@@ -51,7 +60,7 @@ impl Lowerer<'_> {
         }
     }
 
-    /// Lowers an expression that is looked through, so that it may be a `&mut` parameter.
+    /// Lowers an expression that is only looked through, and so hands no `&mut` to other code.
     pub(super) fn operand(&mut self, expr: &Syntax) -> Result<Typed> {
         if let Some(name) = bare_name(expr)
             && let Some(slot) = self.local_named(name)?
@@ -89,37 +98,40 @@ impl Lowerer<'_> {
 
     pub(super) fn path(&mut self, path: &syn::ExprPath) -> Result<Typed> {
         let span = path.span();
-        let Some(name) = path.path.get_ident().filter(|_| path.qself.is_none()) else {
-            return self.associated_constant(path);
-        };
-        if let Some(slot) = self.local_named(name)? {
-            let local = &self.frame.locals[slot.0];
-            if local.is_borrowed {
-                let instead = format!("write `*{name}` or `&*{name}`");
-                return unsupported(name, "a `&mut` reference as a value", &instead);
-            }
-            return Ok(self.typed(Kind::Local(slot), local.ty, span));
+        if path.qself.is_some() {
+            return unsupported(path, "`<…>::` in a path", "name the type directly");
         }
-        match self.item_named(name)? {
-            Some(Meaning::Const(body, ty)) => {
-                let value = Box::new(self.node(Kind::Function(body), span));
-                Ok(self.typed(Kind::Call(value, Vec::new()), ty, span))
+        let name = path.path.get_ident();
+        if let Some(slot) = name.map(|name| self.local_named(name)).transpose()?.flatten() {
+            let ty = self.frame.locals[slot.0].ty;
+            if self.types.head(ty) == Head::Mut {
+                self.frame.effects.push(Effect::Write(slot));
             }
-            Some(Meaning::Function { borrows, .. }) if borrows.contains(&true) => unsupported(
-                name,
-                "a function with `&mut` parameters as a value",
-                "call it directly",
-            ),
-            Some(Meaning::Function { body, ty, .. }) => {
-                Ok(self.typed(Kind::Function(body), ty, span))
+            return Ok(self.typed(Kind::Local(slot), ty, span));
+        }
+        match (self.resolve(&path.path, Space::Value)?, name) {
+            (Some(Meaning::Const(body, ty)), _) => {
+                Ok(Typed { expr: self.value_of(body, span), ty })
             }
-            _ if name == "None" => {
+            (Some(Meaning::Function(callee)), _) => {
+                Ok(self.typed(Kind::Function(callee.body), callee.ty, span))
+            }
+            (Some(Meaning::Variant(constructor)), _) if constructor.fields.is_empty() => {
+                self.construct(constructor, &[], span)
+            }
+            (Some(Meaning::Variant(_)), _) => {
+                unsupported(path, "a constructor as a value here", "write a closure")
+            }
+            (_, None) => self.associated_constant(path),
+            (_, Some(name)) if name == "None" => {
                 let item = self.types.unknown();
                 let ty = self.types.make(Head::Option, &[item]);
                 Ok(self.typed(Kind::Option(None), ty, span))
             }
-            _ if name == "Some" => unsupported(name, "`Some` as a value", "write `|x| Some(x)`"),
-            _ => Err(match self.full_path(&path.path) {
+            (_, Some(name)) if name == "Some" => {
+                unsupported(name, "`Some` as a value", "write `|x| Some(x)`")
+            }
+            (_, Some(name)) => Err(match self.full_path(&path.path) {
                 full if full.contains("::") => unknown_path(&full, span),
                 _ => unknown_name(&name.to_string(), span),
             }),
@@ -182,30 +194,19 @@ impl Lowerer<'_> {
         expr.as_ref().map(|expr| self.check(expr, ty).map(Box::new)).transpose()
     }
 
-    fn field(&mut self, field: &syn::ExprField) -> Result<Typed> {
-        let base = self.operand(&field.base)?;
-        let span = field.member.span();
-        match (&field.member, self.types.head(base.ty)) {
-            (syn::Member::Unnamed(position), Head::Tuple)
-                if let Some(&ty) = self.types.parts(base.ty).get(position.index as usize) =>
-            {
-                Ok(self.typed(Kind::Field(Box::new(base.expr), position.index as usize), ty, span))
-            }
-            (syn::Member::Named(name), Head::Iter) if name == "start" || name == "end" => {
-                self.apply(base, name, None, &[])
-            }
-            _ => Err(self.types.unexpected("a tuple or range with this field", base.ty, span)),
-        }
-    }
-
     fn index(&mut self, index: &syn::ExprIndex) -> Result<Typed> {
         let span = index.bracket_token.span.join();
         let first = self.frame.effects.len();
         let base = self.operand(&index.expr)?;
+        let base = self.referent(base);
+        if self.types.head(base.ty) == Head::Map {
+            return self.apply_as(&MAP_INDEX, base, span, None, &[&index.index]);
+        }
         let second = self.frame.effects.len();
         let at = self.expr(&index.index)?;
         self.require_independent(first, second, span)?;
-        let item = self.types.split(base.ty, Head::List, 1, span)?[0];
+        let head = if self.types.head(base.ty) == Head::Deque { Head::Deque } else { Head::List };
+        let item = self.types.split(base.ty, head, 1, span)?[0];
         self.require_position(at.ty, span)?;
         let (list, position) = (Box::new(base.expr), Box::new(at.expr));
         Ok(match self.types.head(at.ty) {
@@ -223,7 +224,7 @@ impl Lowerer<'_> {
     fn unary(&mut self, unary: &syn::ExprUnary) -> Result<Typed> {
         let span = unary.op.span();
         match (&unary.op, peel(&unary.expr)) {
-            (UnOp::Deref(_), inner) => self.operand(inner),
+            (UnOp::Deref(_), inner) => self.operand(inner).map(|value| self.deref(value)),
             (UnOp::Neg(_), Syntax::Lit(literal)) => self.literal(&literal.lit, true),
             (UnOp::Neg(_), inner) => {
                 let ty = self.types.plain(Head::AnyInt);
@@ -254,7 +255,8 @@ impl Lowerer<'_> {
             BinOp::Ge(_) => Comparison::Ge,
             _ => return self.arithmetic(binary),
         };
-        let left = self.expr(&binary.left)?;
+        let left = self.operand(&binary.left)?;
+        let left = self.referent(left);
         let right = self.check(&binary.right, left.ty)?;
         Ok(self.plain(
             Kind::Compare(comparison, Box::new(left.expr), Box::new(right)),
@@ -279,6 +281,9 @@ impl Lowerer<'_> {
         };
         let first = self.frame.effects.len();
         let Typed { expr: left, ty } = self.expr(&binary.left)?;
+        if self.types.head(ty) == Head::Set && !assigns {
+            return self.set_operator(op, Typed { expr: left, ty }, binary);
+        }
         if !matches!(op, IntOp::And | IntOp::Or | IntOp::Xor) {
             self.types.require(Head::AnyInt, ty, span)?;
         }
@@ -291,10 +296,26 @@ impl Lowerer<'_> {
             return Ok(self.typed(Kind::Binary(op, Box::new(left), right, ty), ty, span));
         }
         // Which side runs first depends on whether the right one is a reference.
-        self.require_independent(first, second, span)?;
-        self.require_one_call(first, second, span)?;
+        if !is_fixed(&left) {
+            self.require_independent(first, second, span)?;
+            self.require_one_call(first, second, span)?;
+        }
         let place = self.assigned_place(left)?;
         Ok(self.plain(Kind::Update(op, place, right, ty), Head::Tuple, span))
+    }
+
+    fn set_operator(&mut self, op: IntOp, left: Typed, binary: &syn::ExprBinary) -> Result<Typed> {
+        let name = match op {
+            IntOp::Or => "union",
+            IntOp::And => "intersection",
+            IntOp::Sub => "difference",
+            IntOp::Xor => "symmetric_difference",
+            _ => return Err(self.types.unexpected("an integer", left.ty, binary.op.span())),
+        };
+        let (ty, span) = (left.ty, binary.op.span());
+        let items = self.apply(left, &syn::Ident::new(name, span), None, &[&binary.right])?;
+        let set = self.chained(items, &["collect"], span)?;
+        Ok(Typed { expr: self.coerce(set, ty)?, ty })
     }
 
     fn cast(&mut self, cast: &syn::ExprCast) -> Result<Typed> {
@@ -347,8 +368,6 @@ fn int_operator(op: &BinOp) -> Option<(IntOp, bool)> {
 
 fn refusal(expr: &Syntax) -> Fault {
     let (what, instead) = match expr {
-        Syntax::Reference(_) => ("`&mut` here", MUT_IS_FOR_HELPERS),
-        Syntax::Struct(_) => ("structs", "use a tuple"),
         Syntax::Unsafe(_) => ("`unsafe`", "remove it"),
         Syntax::Const(_) => ("`const` blocks", "declare a `const` item"),
         _ => ("this kind of expression", "compute with integers, loops and closures"),

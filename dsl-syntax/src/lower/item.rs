@@ -1,15 +1,19 @@
-//! Bodies: the collective, its helper functions and constants, and closures.
+//! Bodies: the collective, its helper functions, methods and constants, and closures.
 
+use proc_macro2::Span;
+use quote::ToTokens;
 use ringsmith_compiler::internal::Parameter;
 use syn::ext::IdentExt;
-use syn::{FnArg, Item, Pat, ReturnType, Type};
+use syn::spanned::Spanned;
+use syn::{FnArg, Item, ReceiverKind, ReturnType, Type};
 
-use super::scope::{Access, Frame, Meaning};
+use super::definition::members;
+use super::scope::{Access, Callee, Frame, Meaning};
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
 use crate::fault::{Fault, Result};
 use crate::inspect::{qualifier, ungrouped};
-use crate::module::imports;
+use crate::module::{Impl, Space, imports};
 use crate::tree::{BodyId, Kind, Pattern, TypeId};
 
 impl Lowerer<'_> {
@@ -59,13 +63,14 @@ impl Lowerer<'_> {
 
     /// Brings `items` into scope, for each other too, and lowers them.
     pub(super) fn items(&mut self, items: &[&Item]) -> Result<()> {
-        // Imports and aliases come first, since any item may use any of them.
-        let (mut aliases, mut others) = (Vec::new(), Vec::new());
+        // Imports and types come first, since any item may use any of them.
+        let (mut globs, mut aliases, mut types) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut impls, mut others) = (Vec::new(), Vec::new());
         for &item in items {
             match item {
                 Item::Use(import) => {
                     let found = imports(&import.tree);
-                    found.glob.map_or(Ok(()), Err)?;
+                    globs.extend(found.globs);
                     for (name, path) in found.names {
                         self.define(name, Meaning::Import(path));
                     }
@@ -75,6 +80,11 @@ impl Lowerer<'_> {
                     self.define(alias.ident.unraw().to_string(), Meaning::Type(ty));
                     aliases.push((item, ty));
                 }
+                Item::Struct(syn::ItemStruct { ident, .. })
+                | Item::Enum(syn::ItemEnum { ident, .. }) => {
+                    types.push((item, self.local_type(ident, item, items)?));
+                }
+                Item::Impl(block) => impls.push(block),
                 _ => others.push(item),
             }
         }
@@ -83,21 +93,119 @@ impl Lowerer<'_> {
                 self.types.unify(ty, written, name.span())?;
             }
         }
+        globs.into_iter().try_for_each(|(path, span)| self.import_variants(&path, span))?;
+        for (item, ty) in types {
+            if let Head::Named(id) = self.types.head(ty) {
+                self.with_owner(Some(ty), |this| this.field_types(id, item))?;
+            }
+        }
         let mut declared = Vec::new();
         for item in others {
             let (name, meaning) = self.declare(item)?;
             self.define(name.unraw().to_string(), meaning.clone());
             declared.push((item, meaning));
         }
-        declared.iter().try_for_each(|(item, meaning)| self.item_body(item, meaning))
+        let mut members = Vec::new();
+        for block in impls {
+            members.extend(self.local_members(block)?);
+        }
+        declared.iter().try_for_each(|(item, meaning)| self.item_body(item, meaning))?;
+        members
+            .iter()
+            .try_for_each(|(item, meaning, ty)| self.member_body(item, meaning, Some(*ty)))
+    }
+
+    /// Declares a struct or enum of a body, which has these `siblings`.
+    fn local_type(&mut self, name: &syn::Ident, item: &Item, siblings: &[&Item]) -> Result<TypeId> {
+        let impls = siblings.iter().filter_map(|sibling| match sibling {
+            Item::Impl(block) => match ungrouped(&block.self_ty) {
+                Type::Path(ty) if ty.path.segments.iter().any(|it| it.ident == *name) => {
+                    self.split_impl(block)
+                }
+                _ => None,
+            },
+            _ => None,
+        });
+        let (ty, name) = (self.declare_type(item, impls.collect())?, name.unraw().to_string());
+        self.define(name.clone(), Meaning::Type(ty));
+        if matches!(item, Item::Struct(item) if item.semi_token.is_some())
+            && let Some(constructor) = self.struct_of(ty)
+        {
+            self.define(name, Meaning::Variant(constructor));
+        }
+        Ok(ty)
+    }
+
+    fn split_impl(&self, block: &syn::ItemImpl) -> Option<Impl> {
+        Impl::new(&Vec::from_iter(block.to_token_stream()), self.scope)
+    }
+
+    /// Declares the members of an `impl` in a body, which see that body's items.
+    fn local_members(&mut self, block: &syn::ItemImpl) -> Result<Vec<(Item, Meaning, TypeId)>> {
+        let ty = self.annotation(&block.self_ty)?;
+        let (Head::Named(id), Some(block)) = (self.types.head(ty), self.split_impl(block)) else {
+            return unsupported(&block.self_ty, "an `impl` for this type", "write plain functions");
+        };
+        let declare = |(name, member): (&str, &crate::module::Shared)| {
+            let item = member.parse()?;
+            let meaning = self.with_owner(Some(ty), |this| Ok(this.declare(&item)?.1))?;
+            self.definitions[id].members.insert(name.to_owned(), meaning.clone());
+            Ok((item, meaning, ty))
+        };
+        members(&block).map(declare).collect()
+    }
+
+    /// `use path::*`
+    fn import_variants(&mut self, path: &str, span: Span) -> Result<()> {
+        let words = Vec::from_iter(path.split("::").map(str::to_owned));
+        let variants = match self.resolve_words(&words, Space::Type, span)? {
+            Some(Meaning::Type(ty)) if let Head::Named(id) = self.types.head(ty) => Vec::from_iter(
+                self.definitions[id].variants.iter().map(|it| it.variant.name.clone()),
+            ),
+            None if path.ends_with("cmp::Ordering") => {
+                ["Less", "Equal", "Greater"].map(str::to_owned).into()
+            }
+            _ => {
+                let what = "`use …::*` in its body, except of an enum";
+                return Err(Fault::unsupported(span, what, "name what it needs"));
+            }
+        };
+        for name in variants {
+            self.define(name.clone(), Meaning::Import(format!("{path}::{name}")));
+        }
+        Ok(())
+    }
+
+    /// Lowers something in which `Self` is `owner`.
+    fn with_owner<T>(
+        &mut self,
+        owner: Option<TypeId>,
+        lower: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.scoped(|this| {
+            owner.into_iter().for_each(|owner| this.define("Self".into(), Meaning::Type(owner)));
+            lower(this)
+        })
+    }
+
+    pub(super) fn member_body(
+        &mut self,
+        item: &Item,
+        meaning: &Meaning,
+        owner: Option<TypeId>,
+    ) -> Result<()> {
+        self.with_owner(owner, |this| this.item_body(item, meaning))
     }
 
     pub(super) fn declare<'i>(&mut self, item: &'i Item) -> Result<(&'i syn::Ident, Meaning)> {
         match item {
             Item::Fn(function) => {
-                let (ty, borrows) = self.signature(&function.sig)?;
-                let body = self.declare_body();
-                Ok((&function.sig.ident, Meaning::Function { body, ty, borrows }))
+                let (ty, is_shared) = self.signature(&function.sig)?;
+                let (body, has_self) = (self.declare_body(), function.sig.receiver().is_some());
+                Ok((
+                    &function.sig.ident,
+                    Meaning::Function(Callee { body, ty, is_shared, has_self }),
+                ))
             }
             Item::Const(constant) => {
                 let ty = self.annotation(&constant.ty)?;
@@ -108,17 +216,15 @@ impl Lowerer<'_> {
             }
             Item::Type(alias) => Ok((&alias.ident, Meaning::Type(self.annotation(&alias.ty)?))),
             Item::Static(_) => unsupported(item, "`static`", "use `const`"),
-            Item::Struct(_) | Item::Enum(_) => {
-                unsupported(item, "types of its own", "use tuples and `Option`")
-            }
-            _ => unsupported(item, "this item", "declare only `fn`, `const`, `type` and `use`"),
+            Item::Trait(_) => unsupported(item, "traits of its own", "use an enum, or closures"),
+            _ => unsupported(item, "this item", "move it out of the body"),
         }
     }
 
     /// Lowers an item that `declare` gave this meaning.
-    pub(super) fn item_body(&mut self, item: &Item, meaning: &Meaning) -> Result<()> {
+    fn item_body(&mut self, item: &Item, meaning: &Meaning) -> Result<()> {
         match (item, meaning) {
-            (Item::Fn(function), &Meaning::Function { body, ty, .. }) => {
+            (Item::Fn(function), &Meaning::Function(Callee { body, ty, .. })) => {
                 self.function(body, ty, function)
             }
             (Item::Const(constant), &Meaning::Const(body, ty)) => self.define_body(
@@ -131,7 +237,7 @@ impl Lowerer<'_> {
         }
     }
 
-    /// A function's type, and which of its parameters are `&mut`.
+    /// A function's type, and which of its parameters are written as a `&`.
     fn signature(&mut self, signature: &syn::Signature) -> Result<(TypeId, Vec<bool>)> {
         if let Some(span) = qualifier(signature) {
             return Err(Fault::unsupported(span, "this kind of function", "write a plain `fn`"));
@@ -172,25 +278,34 @@ impl Lowerer<'_> {
     }
 
     fn parameter_types(&mut self, signature: &syn::Signature) -> Result<(TypeId, Vec<bool>)> {
-        let (mut types, mut borrows) = (Vec::new(), Vec::new());
+        let (mut types, mut is_shared) = (Vec::new(), Vec::new());
         for input in &signature.inputs {
-            let FnArg::Typed(input) = input else {
-                return unsupported(input, "`self`", "write a plain `fn`");
-            };
-            let borrowed = borrowed_type(&input.ty);
-            types.push(borrowed.unwrap_or(&input.ty));
-            borrows.push(borrowed.is_some());
+            types.push(match input {
+                FnArg::Typed(input) => self.annotation(&input.ty)?,
+                FnArg::Receiver(receiver) => self.receiver_type(receiver)?,
+            });
+            is_shared.push(matches!(input, FnArg::Typed(input)
+                if matches!(ungrouped(&input.ty), Type::Reference(it) if it.mutability.is_none())));
         }
-        Ok((self.function_type(types.into_iter(), &signature.output)?, borrows))
+        types.push(self.result_type(&signature.output)?);
+        Ok((self.types.make(Head::Function, &types), is_shared))
+    }
+
+    fn receiver_type(&mut self, receiver: &syn::Receiver) -> Result<TypeId> {
+        let Some(&Meaning::Type(owner)) = self.binding("Self", Space::Type).map(|it| &it.meaning)
+        else {
+            return Err(Fault::new(receiver.span(), "`self` needs an `impl`").or_invalid_rust());
+        };
+        match &receiver.kind {
+            ReceiverKind::Value | ReceiverKind::Reference(.., None) => Ok(owner),
+            ReceiverKind::Reference(..) => Ok(self.types.make(Head::Mut, &[owner])),
+            _ => unsupported(receiver, "this receiver", "write `self`, `&self` or `&mut self`"),
+        }
     }
 
     fn function(&mut self, body: BodyId, ty: TypeId, item: &syn::ItemFn) -> Result<()> {
-        let parts = self.types.parts(ty).to_vec();
+        let (inputs, parts) = (item.sig.inputs.iter(), self.types.parts(ty).to_vec());
         let result = parts[item.sig.inputs.len()];
-        let inputs = item.sig.inputs.iter().filter_map(|input| match input {
-            FnArg::Typed(input) => Some(input),
-            FnArg::Receiver(_) => None,
-        });
         self.define_body(
             body,
             Frame::new(result),
@@ -202,23 +317,14 @@ impl Lowerer<'_> {
         )
     }
 
-    fn parameter(&mut self, input: &syn::PatType, ty: TypeId) -> Result<Pattern> {
-        if borrowed_type(&input.ty).is_none() {
-            return self.pattern(&input.pat, ty);
-        }
-        // `&mut I` is an iterator too, so methods that take `self` would advance the caller's.
-        if matches!(self.types.head(ty), Head::Iter | Head::Iterable) {
-            return unsupported(&input.ty, "`&mut` of an iterator or range", "pass it by value");
-        }
-        match &*input.pat {
-            Pat::Ident(syn::PatIdent {
-                by_ref: None,
-                mutability: None,
-                subpat: None,
-                ident,
-                ..
-            }) => Ok(Pattern::Bind(self.define_local(ident, ty, Access::Borrowed)?)),
-            other => unsupported(other, "a pattern for a `&mut` parameter", "give it a plain name"),
+    fn parameter(&mut self, input: &FnArg, ty: TypeId) -> Result<Pattern> {
+        match input {
+            FnArg::Typed(input) => self.pattern(&input.pat, ty),
+            FnArg::Receiver(receiver) => {
+                let name = syn::Ident::new("self", receiver.self_token.span);
+                let access = receiver.mutability.map_or(Access::Immutable, |_| Access::Mutable);
+                self.define_local(&name, ty, access).map(Pattern::Bind)
+            }
         }
     }
 
@@ -253,13 +359,5 @@ impl Lowerer<'_> {
             |this| this.check(&closure.body, result),
         )?;
         Ok(self.typed(Kind::Function(body), ty, span))
-    }
-}
-
-/// The `T` of `&mut T`.
-fn borrowed_type(ty: &Type) -> Option<&Type> {
-    match ungrouped(ty) {
-        Type::Reference(reference) if reference.mutability.is_some() => Some(&reference.elem),
-        _ => None,
     }
 }

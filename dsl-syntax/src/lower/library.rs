@@ -5,13 +5,15 @@ use syn::spanned::Spanned;
 use syn::{Expr as Syntax, Ident};
 
 use super::annotation::instead_of_type;
-use super::signatures::{REPLACE, SUCCESSORS};
+use super::scope::Meaning;
+use super::signatures::{self, SUCCESSORS};
 use super::types::Head;
-use super::{Lowerer, Typed, unsupported};
+use super::{Lowerer, Typed};
 use crate::fault::{Fault, Result};
-use crate::inspect::peel;
 use crate::int::IntType;
-use crate::tree::{Argument, Expr, Kind, MethodCall, Place, TypeId};
+use crate::method::{Adapter, AnyMethod, Method};
+use crate::module::Space;
+use crate::tree::{Argument, Expr, Kind, MethodCall, TypeId};
 
 impl Lowerer<'_> {
     /// `None` if `path` is none of the few that are known.
@@ -21,68 +23,105 @@ impl Lowerer<'_> {
         arguments: &[&Syntax],
     ) -> Result<Option<Typed>> {
         let (text, span) = (self.full_path(&path.path), path.span());
-        let mut segments = path.path.segments.iter().rev();
-        let (Some(last), owner) = (segments.next(), segments.next()) else { return Ok(None) };
-        if path.qself.is_some() || !last.arguments.is_none() {
+        let Some(last) = path.path.segments.last() else { return Ok(None) };
+        if !last.arguments.is_none() {
             return Ok(None);
         }
-        if let Some(name) = text.strip_prefix("std::").or(text.strip_prefix("core::")) {
-            return self.std_call(name, arguments, span);
-        }
-        let (prefix, _) = text.rsplit_once("::").unwrap_or_default();
-        let head = match (prefix.strip_prefix("ringsmith::").unwrap_or(prefix), owner, arguments) {
-            ("", _, [item]) if text == "Some" => {
+        let standard = text.strip_prefix("std::").or(text.strip_prefix("core::"));
+        match (standard.unwrap_or(&text), arguments) {
+            ("Some", [item]) => {
                 let item = self.expr(item)?;
                 let ty = self.types.make(Head::Option, &[item.ty]);
                 return Ok(Some(self.typed(Kind::Option(Some(Box::new(item.expr))), ty, span)));
             }
-            ("Vec", Some(owner), _) => return self.vec_call(owner, &last.ident, arguments, span),
-            ("Chunk", ..) => Head::Chunk,
-            (prefix, ..) if let Some(int) = IntType::named(prefix) => Head::Int(int),
-            _ => return Ok(None),
-        };
-        let ty = self.types.plain(head);
-        match arguments {
-            [value] if head != Head::Chunk && last.ident == "from" => {
-                let value = self.expr(value)?;
-                // rustc would choose a type for it among the impls of `From`.
-                if matches!(self.types.head(value.ty), Head::AnyInt | Head::Unknown) {
-                    return unsupported(path, "`from` on an integer of no stated type", "use `as`");
-                }
-                Ok(Some(self.typed(Kind::Cast(Box::new(value.expr), ty), ty, span)))
+            ("Default::default" | "default::Default::default", []) => {
+                let ty = self.types.unknown();
+                return Ok(Some(Typed { expr: self.default_of(ty, span), ty }));
             }
-            [_] if last.ident == "try_from" => unsupported(path, "`try_from`", "use `as`"),
-            [receiver, others @ ..] => {
-                let expr = self.check(receiver, ty)?;
-                self.apply(Typed { expr, ty }, &last.ident, None, others).map(Some)
+            ("drop" | "mem::drop", [value]) => {
+                let statements = vec![self.expr(value)?.expr];
+                let kind = Kind::Block { statements, value: None };
+                return Ok(Some(self.plain(kind, Head::Tuple, span)));
             }
-            [] => Ok(None),
+            _ => {}
+        }
+        if let Some(name) = standard
+            && let Some(result) = self.std_call(name, arguments, span)?
+        {
+            return Ok(Some(result));
+        }
+        match self.owner(&path.path)? {
+            Some(ty) => self.associated_call(ty, &last.ident, arguments, span),
+            None => Ok(None),
         }
     }
 
-    fn vec_call(
+    /// The type that comes before the last word of `path`, if it is one that is known.
+    fn owner(&mut self, path: &syn::Path) -> Result<Option<TypeId>> {
+        let segments = path.segments.iter().take(path.segments.len() - 1).cloned().collect();
+        let owner = syn::Path { leading_colon: path.leading_colon, segments };
+        if let Some(Meaning::Type(ty)) = self.resolve(&owner, Space::Type)? {
+            return Ok(Some(ty));
+        }
+        let full = self.full_path(&owner);
+        let is_known = full
+            .split_once("::")
+            .is_none_or(|(first, _)| ["std", "core", "alloc", "ringsmith"].contains(&first));
+        Ok(if is_known && !full.ends_with("Box") { self.type_path(&owner).ok() } else { None })
+    }
+
+    /// `ty::name(…)`
+    fn associated_call(
         &mut self,
-        owner: &syn::PathSegment,
+        ty: TypeId,
         name: &Ident,
         arguments: &[&Syntax],
         span: Span,
     ) -> Result<Option<Typed>> {
-        let ty = self.named_type("Vec", owner)?;
+        let head = self.types.head(ty);
+        let (is_collection, is_int) = (head.is_collection(), matches!(head, Head::Int(_)));
         let expr = match (&*name.to_string(), arguments) {
-            ("new", []) => self.node(Kind::List(Vec::new()), span),
-            ("with_capacity", [capacity]) => {
+            ("default", []) => self.default_of(ty, span),
+            ("new", []) if is_collection => self.node(Kind::List(Vec::new()), span),
+            ("with_capacity", [capacity]) if is_collection => {
                 let statements = vec![self.check_plain(capacity, Head::Int(IntType::USIZE))?];
                 let value = Some(Box::new(self.node(Kind::List(Vec::new()), span)));
                 self.node(Kind::Block { statements, value }, span)
             }
-            ("from_iter", [items]) => {
+            (name @ ("from" | "from_iter"), [items]) if is_collection => {
                 let items = self.expr(items)?;
-                let list = self.chained(items, &["into_iter", "collect"], span)?;
-                self.coerce(list, ty)?
+                let items = if name == "from" { self.referent(items) } else { items };
+                let collected = self.chained(items, &["into_iter", "collect"], span)?;
+                self.coerce(collected, ty)?
             }
-            ("len" | "is_empty", [list]) => {
-                let expr = self.check(list, ty)?;
-                return self.apply(Typed { expr, ty }, name, None, &[]).map(Some);
+            (conversion @ ("from" | "try_from"), [value]) if is_int => {
+                let value = self.expr(value)?;
+                // rustc would choose a type for it among the impls of `From`.
+                if matches!(self.types.head(value.ty), Head::AnyInt | Head::Unknown) {
+                    let what = format!("`{conversion}` on an integer of no stated type");
+                    return Err(Fault::unsupported(span, &what, "use `as`"));
+                }
+                if conversion == "try_from" {
+                    self.types.require(Head::AnyInt, value.ty, span)?;
+                    let error = self.types.unit();
+                    let result = self.types.make(Head::Result, &[ty, error]);
+                    return Ok(Some(self.function_of(
+                        AnyMethod::TryFrom,
+                        value.expr,
+                        None,
+                        result,
+                        ty,
+                    )));
+                }
+                if !matches!(self.types.head(value.ty), Head::Int(_) | Head::Bool) {
+                    return Err(self.types.unexpected("an integer", value.ty, span));
+                }
+                self.node(Kind::Cast(Box::new(value.expr), ty), span)
+            }
+            (method, [receiver, others @ ..]) if signatures::find(head, method).is_some() => {
+                let receiver = self.expr(receiver)?;
+                self.types.unify(ty, self.types.referent(receiver.ty), span)?;
+                return self.apply(receiver, name, None, others).map(Some);
             }
             _ => return Ok(None),
         };
@@ -117,44 +156,71 @@ impl Lowerer<'_> {
                 self.types.split(first.ty, Head::Option, 1, span)?;
                 self.apply_as(&SUCCESSORS, first, span, None, &[next])?
             }
+            ("iter::from_fn" | "iter::repeat_with", [function]) => {
+                // It is `repeat(()).map_while(|()| function())`, or the same with `map`.
+                let (item, unit) = (self.types.unknown(), self.types.unit());
+                let (result, adapter) = match name {
+                    "iter::from_fn" => (self.types.make(Head::Option, &[item]), Adapter::MapWhile),
+                    _ => (item, Adapter::Map),
+                };
+                let ty = self.types.make(Head::Function, &[result]);
+                let arguments = vec![self.check(function, ty)?];
+                let units = Kind::List(vec![self.node(Kind::List(Vec::new()), span)]);
+                let ty = self.types.make(Head::List, &[unit]);
+                let units = self.typed(units, ty, span);
+                let units = self.chained(units, &["into_iter", "cycle"], span)?;
+                let (method, receiver) = (Method::Adapter(adapter), Argument::Value(units.expr));
+                let result = self.types.make(Head::Iter, &[item]);
+                let call =
+                    MethodCall { method, name: "map", receiver, arguments, element: unit, result };
+                self.typed(Kind::Method(Box::new(call)), result, span)
+            }
             ("mem::replace", [target, value]) => {
-                let ty = self.types.unknown();
-                let (target, value) = (self.lent_place(target, ty)?, self.check(value, ty)?);
-                Typed { expr: self.replacement(target, value, ty, span), ty }
+                let (target, ty) = self.mutable(target)?;
+                let value = self.check(value, ty)?;
+                self.function_of(AnyMethod::Replace, target, Some(value), ty, ty)
+            }
+            ("mem::take", [target]) => {
+                let (target, ty) = self.mutable(target)?;
+                let value = self.default_of(ty, span);
+                self.function_of(AnyMethod::Replace, target, Some(value), ty, ty)
             }
             ("mem::swap", [first, second]) => {
-                let ty = self.types.unknown();
-                let (first, second) = (self.lent_place(first, ty)?, self.lent_place(second, ty)?);
-                let slot = self.temporary(ty);
-                let held = self.node(Kind::Local(slot), span);
-                let other = Box::new(self.replacement(second, held, ty, span));
-                let store =
-                    Kind::Assign(Place { slot, path: Vec::new(), is_captured: false }, other);
-                let store = Box::new(self.node(store, span));
-                self.plain(Kind::Lend(first, slot, store), Head::Tuple, span)
+                let ((first, ty), unit) = (self.mutable(first)?, self.types.unit());
+                let reference = self.types.make(Head::Mut, &[ty]);
+                let second = self.check(second, reference)?;
+                self.function_of(AnyMethod::Swap, first, Some(second), unit, ty)
             }
             _ => return Ok(None),
         }))
     }
 
     /// `value.first().second()…`
-    fn chained(&mut self, value: Typed, methods: &[&str], span: Span) -> Result<Typed> {
+    pub(super) fn chained(&mut self, value: Typed, methods: &[&str], span: Span) -> Result<Typed> {
         methods
             .iter()
             .try_fold(value, |value, name| self.apply(value, &Ident::new(name, span), None, &[]))
     }
 
-    fn lent_place(&mut self, argument: &Syntax, ty: TypeId) -> Result<Place> {
-        match self.borrowed_argument(argument, ty)? {
-            Argument::Borrowed(place) => Ok(place),
-            Argument::Value(_) => unsupported(peel(argument), "this argument", "name a variable"),
-        }
+    /// An argument that must be a `&mut`, and the type of its referent.
+    fn mutable(&mut self, argument: &Syntax) -> Result<(Expr, TypeId)> {
+        let Typed { expr, ty } = self.expr(argument)?;
+        Ok((expr, self.types.split(ty, Head::Mut, 1, argument.span())?[0]))
     }
 
-    fn replacement(&mut self, target: Place, value: Expr, element: TypeId, span: Span) -> Expr {
-        let (receiver, arguments) = (Argument::Borrowed(target), vec![value]);
-        let call = MethodCall { method: REPLACE, name: "replace", receiver, arguments, element };
-        self.node(Kind::Method(Box::new(call)), span)
+    /// A function of `std`, as a method of its first argument.
+    fn function_of(
+        &mut self,
+        method: AnyMethod,
+        first: Expr,
+        second: Option<Expr>,
+        result: TypeId,
+        element: TypeId,
+    ) -> Typed {
+        let (span, method) = (self.span_of(&first), Method::Any(method));
+        let (receiver, arguments) = (Argument::Value(first), Vec::from_iter(second));
+        let call = MethodCall { method, name: "", receiver, arguments, element, result };
+        self.typed(Kind::Method(Box::new(call)), result, span)
     }
 
     /// Where a function is `expected`, takes a path such as `Some` for `|x| Some(x)`.
@@ -167,7 +233,12 @@ impl Lowerer<'_> {
             return Ok(None);
         }
         if let Some(name) = path.path.get_ident()
-            && (self.local_named(name)?.is_some() || self.item_named(name)?.is_some())
+            && self.local_named(name)?.is_some()
+        {
+            return Ok(None);
+        }
+        if let Some(Meaning::Function(_) | Meaning::Const(..)) =
+            self.resolve(&path.path, Space::Value)?
         {
             return Ok(None);
         }
@@ -183,12 +254,10 @@ impl Lowerer<'_> {
 pub(super) fn unknown_path(path: &str, span: Span) -> Fault {
     let (owner, name) = path.rsplit_once("::").unwrap_or_default();
     let instead = match (owner.rsplit("::").next().unwrap_or_default(), name) {
-        ("mem", "take") => "use `std::mem::replace`",
         ("array", "from_fn") => "`map` a range and `collect` it",
         ("Vec", _) => "use `vec!`, `Vec::new`, `to_vec` or `collect`",
-        (owner @ ("f32" | "f64" | "String" | "VecDeque"), _) => instead_of_type(owner),
-        (owner, _) if owner.ends_with("Map") || owner.ends_with("Set") => instead_of_type(owner),
-        _ => "write a `const` or `fn` of your own, in the body or in a `#[collectives] mod`",
+        (owner @ ("f32" | "f64" | "String" | "HashMap" | "HashSet"), _) => instead_of_type(owner),
+        _ => "define it in the body, or in a `#[collectives] mod` with this function",
     };
     Fault::unsupported(span, &format!("`{path}`"), instead).or_invalid_rust()
 }

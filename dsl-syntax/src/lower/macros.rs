@@ -1,16 +1,26 @@
-//! The macros of `std` that are known: `vec!`, `matches!`, and those that panic.
+//! The macros of `std` that are known: `vec!`, `matches!`, and those that print or panic.
 
 use proc_macro2::Span;
+use quote::ToTokens;
 use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Expr as Syntax, Token};
 
+use super::scope::Effect;
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
 use crate::fault::{Fault, Result};
-use crate::inspect::peel;
-use crate::tree::{Arm, Comparison, Expr, Kind, Pattern, Piece};
+use crate::tree::{Arm, Comparison, Expr, Kind, Pattern, Piece, Style};
+
+const DEBUG: Style = Style {
+    is_debug: true,
+    radix: None,
+    has_prefix: false,
+    pads_with_zeros: false,
+    width: 0,
+    alignment: None,
+};
 
 fn arguments(call: &syn::Macro) -> Result<Vec<Syntax>> {
     let list = call.parse_body_with(Punctuated::<Syntax, Token![,]>::parse_terminated);
@@ -29,6 +39,17 @@ impl Lowerer<'_> {
             "vec" => self.vec(call, span),
             "matches" => self.matches(call, span),
             "assert" | "assert_eq" | "assert_ne" => self.assertion(name, &arguments(call)?, span),
+            "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => {
+                self.debug_assertion(&name["debug_".len()..], &arguments(call)?, span)
+            }
+            "print" | "println" | "eprint" | "eprintln" => {
+                let mut pieces = Vec::new();
+                let mut statements = self.format(&arguments(call)?, &mut pieces)?;
+                pieces.extend(name.ends_with("ln").then(|| Piece::Text("\n".into())));
+                statements.push(self.node(Kind::Print(pieces), span));
+                Ok(self.plain(Kind::Block { statements, value: None }, Head::Tuple, span))
+            }
+            "dbg" => self.dbg(&arguments(call)?, span),
             "panic" | "unreachable" | "todo" | "unimplemented" => {
                 let pieces = vec![Piece::Text(format!("`{name}!` is reached"))];
                 let expr = self.panic(pieces, &arguments(call)?, span)?;
@@ -36,13 +57,9 @@ impl Lowerer<'_> {
             }
             _ => {
                 let instead = match name {
-                    "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => "drop the `debug_`",
                     "format" | "concat" => {
                         "to keep scratch apart, give `named_scratch` one name and a range of \
                          indices for each use, or call `new_scratch`"
-                    }
-                    "print" | "println" | "eprint" | "eprintln" | "dbg" => {
-                        "to see a value at build time, `panic!` with it"
                     }
                     _ => "write it out, or use a helper `fn`",
                 };
@@ -72,13 +89,46 @@ impl Lowerer<'_> {
         let (subject, pattern, guard) = parsed.map_err(malformed)?;
         let subject = self.expr(&subject)?;
         let matched = self.scoped(|this| {
-            let pattern = this.pattern(&pattern, subject.ty)?;
-            let guard = guard.map(|guard| this.check_plain(&guard, Head::Bool)).transpose()?;
+            let (pattern, guard) = this.guarded(&pattern, guard.as_ref(), subject.ty)?;
             Ok(Arm { pattern, guard, value: this.node(Kind::Bool(true), span) })
         })?;
         let other =
             Arm { pattern: Pattern::Wild, guard: None, value: self.node(Kind::Bool(false), span) };
         Ok(self.plain(Kind::Match(Box::new(subject.expr), vec![matched, other]), Head::Bool, span))
+    }
+
+    fn dbg(&mut self, arguments: &[Syntax], span: Span) -> Result<Typed> {
+        let (mut statements, mut values, mut types) = (Vec::new(), Vec::new(), Vec::new());
+        for argument in arguments {
+            let value = self.expr(argument)?;
+            types.push(value.ty);
+            let slot = self.keep(value, &mut statements);
+            let text =
+                argument.span().source_text().filter(|_| argument.span().join(span).is_some());
+            let text = text.unwrap_or_else(|| argument.to_token_stream().to_string());
+            let (name, end) = (Piece::Text(format!("{text} = ")), Piece::Text("\n".into()));
+            let pieces = vec![name, self.shown(slot, DEBUG, span), end];
+            statements.push(self.node(Kind::Print(pieces), span));
+            values.push(self.node(Kind::Local(slot), span));
+        }
+        let (value, ty) = match types[..] {
+            [only] => (values.swap_remove(0), only),
+            _ => (self.node(Kind::List(values), span), self.types.make(Head::Tuple, &types)),
+        };
+        Ok(self.typed(Kind::Block { statements, value: Some(Box::new(value)) }, ty, span))
+    }
+
+    /// It is always checked, so nothing else may depend on whether it runs.
+    fn debug_assertion(&mut self, name: &str, arguments: &[Syntax], span: Span) -> Result<Typed> {
+        let (first_effect, outer_slots) = (self.frame.effects.len(), self.frame.locals.len());
+        let assertion = Box::new(self.assertion(name, arguments, span)?.expr);
+        let changes =
+            |effect: &Effect| matches!(effect, Effect::Write(slot) if slot.0 < outer_slots);
+        if self.frame.effects[first_effect..].iter().any(changes) {
+            let what = "a `debug_assert!` that may change a variable";
+            return Err(Fault::unsupported(span, what, "drop the `debug_`"));
+        }
+        Ok(self.plain(Kind::Optional(assertion), Head::Tuple, span))
     }
 
     fn assertion(&mut self, name: &str, arguments: &[Syntax], span: Span) -> Result<Typed> {
@@ -91,11 +141,11 @@ impl Lowerer<'_> {
             (_, [left, right, message @ ..]) => {
                 let ty = self.types.unknown();
                 let mut side = |side, text: &str| -> Result<Box<Expr>> {
-                    let (value, slot) = (Box::new(self.check(side, ty)?), self.temporary(ty));
-                    let keep = Kind::Let { pattern: Pattern::Bind(slot), value, otherwise: None };
-                    statements.push(self.node(keep, span));
-                    pieces.push(Piece::Text(text.into()));
-                    pieces.push(Piece::Value(self.node(Kind::Local(slot), span)));
+                    let value = self.operand(side)?;
+                    let value = self.referent(value);
+                    let value = Typed { expr: self.coerce(value, ty)?, ty };
+                    let slot = self.keep(value, &mut statements);
+                    pieces.extend([Piece::Text(text.into()), self.shown(slot, DEBUG, span)]);
                     Ok(Box::new(self.node(Kind::Local(slot), span)))
                 };
                 let (left, right) = (side(left, " for ")?, side(right, " and ")?);
@@ -116,48 +166,9 @@ impl Lowerer<'_> {
 
     /// A panic that says `pieces`, and then `message`: a format string and its arguments.
     fn panic(&mut self, mut pieces: Vec<Piece>, message: &[Syntax], span: Span) -> Result<Expr> {
-        if let [format, values @ ..] = message {
-            let Syntax::Lit(syn::ExprLit { lit: syn::Lit::Str(format), .. }) = peel(format) else {
-                return unsupported(format, "a computed message", "write a string literal");
-            };
-            pieces.push(Piece::Text(": ".into()));
-            self.format(format, values, &mut pieces)?;
-        }
-        Ok(self.node(Kind::Panic(pieces), span))
-    }
-
-    fn format(
-        &mut self,
-        format: &syn::LitStr,
-        values: &[Syntax],
-        pieces: &mut Vec<Piece>,
-    ) -> Result<()> {
-        let refuse =
-            || unsupported(format, "this format", "use only `{}`, `{:?}` and `{variable}`");
-        let (text, mut values) = (format.value(), values.iter());
-        let mut rest = text.as_str();
-        while let Some(brace) = rest.find(['{', '}']) {
-            let (before, from_brace) = rest.split_at(brace);
-            pieces.push(Piece::Text(before.into()));
-            if from_brace.starts_with("{{") || from_brace.starts_with("}}") {
-                pieces.push(Piece::Text(from_brace[..1].into()));
-                rest = &from_brace[2..];
-                continue;
-            }
-            let Some((hole, after)) = from_brace[1..].split_once('}') else { return refuse() };
-            let name = hole.strip_suffix(":?").unwrap_or(hole);
-            let value = if name.is_empty() {
-                let Some(value) = values.next() else { return refuse() };
-                self.operand(value)?
-            } else {
-                let Ok(mut name) = syn::parse_str::<syn::Ident>(name) else { return refuse() };
-                name.set_span(format.span());
-                self.operand(&syn::parse_quote!(#name))?
-            };
-            pieces.push(Piece::Value(value.expr));
-            rest = after;
-        }
-        pieces.push(Piece::Text(rest.into()));
-        if values.next().is_some() { refuse() } else { Ok(()) }
+        pieces.extend((!message.is_empty()).then(|| Piece::Text(": ".into())));
+        let statements = self.format(message, &mut pieces)?;
+        let value = Some(Box::new(self.node(Kind::Panic(pieces), span)));
+        Ok(self.node(Kind::Block { statements, value }, span))
     }
 }

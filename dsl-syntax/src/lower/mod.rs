@@ -1,22 +1,25 @@
 //! Turns a function's syntax into a [`Tree`], refusing whatever cannot be evaluated exactly.
 //!
-//! The tree has values and no references. That is exact for code that rustc accepts:
+//! The tree has values and `&mut` references, but no `&`. That is exact for code that rustc accepts:
 //!
 //! - What is behind a `&` cannot change while it is borrowed, so a copy is as good.
 //! - So a closure copies what it only reads. What it changes, it shares with its maker.
-//! - `&mut` exists only as a parameter of a helper `fn` or as the variable of a `for` loop, and
-//!   cannot be stored or returned. Nothing else sees its referent, which is moved in and back out.
+//! - A `&mut` is a variable and a path into it. Nothing can move the variable's parts meanwhile.
 
 mod annotation;
 mod call;
 mod control;
+mod default;
+mod definition;
 mod expr;
+mod format;
 mod item;
-mod lend;
 mod library;
 mod macros;
 mod pattern;
 mod place;
+mod record;
+mod reference;
 mod scope;
 mod shared;
 mod signatures;
@@ -26,13 +29,14 @@ use proc_macro2::Span;
 use ringsmith_compiler::internal::Parameter;
 use syn::spanned::Spanned;
 
+use self::definition::Definition;
 use self::scope::{Binding, Frame};
 use self::shared::Used;
 use self::types::{Head, Types};
 use crate::fault::{Fault, Result};
 use crate::inspect::peel;
 use crate::int::IntType;
-use crate::tree::{Body, Expr, Kind, SpanId, Tree, TypeId};
+use crate::tree::{Argument, Body, BodyId, Expr, Kind, SpanId, Tree, TypeId};
 use crate::{Attribute, Expression, Module};
 
 /// The tree of `item` and its attribute, and the spans that its `SpanId`s stand for.
@@ -49,20 +53,28 @@ pub(crate) fn lower(
         Ok((*formula, lowerer.formula(value, Head::of_argument(*is_bool), variables)?))
     });
     let formulas = formulas.collect::<Result<_>>()?;
-    let constants = attribute.constant_expressions();
-    let constants = constants.map(|value| lowerer.formula(value, Head::Int(IntType::U64), &[]));
+    let constants = attribute.constants.iter();
+    let constants =
+        constants.map(|(_, value)| lowerer.formula(value, Head::Int(IntType::U64), &[]));
     let constants = constants.collect::<Result<_>>()?;
     lowerer.used_items()?;
+    lowerer.defaults()?;
+    lowerer.check_not_references()?;
     let int_types = lowerer.settle_integers()?;
     // Every declared body has been lowered, or we would have failed by now.
     let bodies = lowerer.bodies.into_iter().flatten().collect();
     let is_bool = parameters.iter().map(|parameter| parameter.is_bool).collect();
-    Ok((Tree { bodies, int_types, main, is_bool, formulas, constants }, lowerer.spans))
+    let forms = lowerer.types.forms();
+    Ok((Tree { bodies, int_types, forms, main, is_bool, formulas, constants }, lowerer.spans))
 }
 
 struct Lowerer<'m> {
     module: &'m Module,
+    /// The module's scope in which the body being lowered is written.
+    scope: usize,
     used: Used,
+    /// The structs and enums, by the number in their `Head`.
+    definitions: Vec<Definition>,
     types: Types,
     spans: Vec<Span>,
     /// By `BodyId`. `None` from a body's declaration until it is lowered.
@@ -77,6 +89,14 @@ struct Lowerer<'m> {
     literals: Vec<(i128, TypeId, Span)>,
     /// Chunk positions not yet known to be an index or a range.
     open_positions: Vec<(TypeId, Span)>,
+    /// Bodies that must give the default of a type, once that is settled.
+    open_defaults: Vec<(BodyId, TypeId, Span)>,
+    /// Types that have been taken not to be a `&mut`.
+    not_references: Vec<(TypeId, Span)>,
+    /// In a later case of a `|` pattern: the first slot of the first case.
+    alternative: Option<usize>,
+    /// How many `|` patterns have had variables.
+    binding_alternatives: usize,
 }
 
 struct Typed {
@@ -89,7 +109,9 @@ impl<'m> Lowerer<'m> {
         let mut types = Types::default();
         Self {
             module,
+            scope: module.home,
             used: Used::default(),
+            definitions: Vec::new(),
             frame: Frame::new(types.unit()),
             types,
             spans: Vec::new(),
@@ -98,12 +120,20 @@ impl<'m> Lowerer<'m> {
             outer_frames: Vec::new(),
             literals: Vec::new(),
             open_positions: Vec::new(),
+            open_defaults: Vec::new(),
+            not_references: Vec::new(),
+            alternative: None,
+            binding_alternatives: 0,
         }
     }
 
     fn node(&mut self, kind: Kind, span: Span) -> Expr {
+        kind.at(self.site(span))
+    }
+
+    fn site(&mut self, span: Span) -> SpanId {
         self.spans.push(span);
-        kind.at(SpanId(self.spans.len() - 1))
+        SpanId(self.spans.len() - 1)
     }
 
     fn typed(&mut self, kind: Kind, ty: TypeId, span: Span) -> Typed {
@@ -122,16 +152,13 @@ impl<'m> Lowerer<'m> {
     /// Requires an already lowered expression to have type `ty`.
     fn coerce(&mut self, value: Typed, ty: TypeId) -> Result<Expr> {
         let span = self.span_of(&value.expr);
-        match self.types.head(ty) {
-            Head::Iterable => {
-                self.types.unify(
-                    self.types.item(ty, span)?,
-                    self.types.item(value.ty, span)?,
-                    span,
-                )?;
-            }
-            _ => self.types.unify(ty, value.ty, span)?,
+        if self.types.head(ty) == Head::Iterable {
+            let (wanted, found) = (self.types.item(ty, span)?, self.types.item(value.ty, span)?);
+            self.types.unify(wanted, found, span)?;
+            return Ok(value.expr);
         }
+        let value = self.weaken(value, ty)?;
+        self.types.unify(ty, value.ty, span)?;
         Ok(value.expr)
     }
 
@@ -140,10 +167,18 @@ impl<'m> Lowerer<'m> {
         let value = match peel(expr) {
             // Its body may call methods on parameters whose types only `ty` gives.
             syn::Expr::Closure(closure) => self.closure(closure, Some(ty))?,
-            syn::Expr::Reference(shared)
-                if shared.mutability.is_none() && matches!(*shared.expr, syn::Expr::Closure(_)) =>
-            {
-                return self.check(&shared.expr, ty);
+            syn::Expr::Reference(borrow) if matches!(peel(&borrow.expr), syn::Expr::Closure(_)) => {
+                let function = self.types.referent(ty);
+                let closure = self.check(&borrow.expr, function)?;
+                return Ok(match self.types.head(ty) {
+                    Head::Mut => Kind::Borrow(Box::new(Argument::Value(closure)))
+                        .at(self.site(borrow.span())),
+                    _ => closure,
+                });
+            }
+            syn::Expr::Call(call) if let Some(boxed) = self.boxed(call) => {
+                self.not_references.push((ty, call.span()));
+                return self.check(boxed, ty);
             }
             syn::Expr::Path(path) if let Some(closure) = self.path_as_closure(path, ty)? => closure,
             _ => self.expr(expr)?,

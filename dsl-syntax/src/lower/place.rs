@@ -9,12 +9,12 @@ use super::{Lowerer, Typed};
 use crate::fault::{Fault, Result};
 use crate::inspect::peel;
 use crate::method::{Method, RangeMethod};
-use crate::tree::{Argument, Expr, Kind, MethodCall, Pattern, Place, Slot, TypeId};
+use crate::tree::{Argument, Expr, Kind, MethodCall, Pattern, Place, Root, Slot, TypeId};
 
-/// The variable that `expr` is, or is a part of.
-fn root(expr: &Expr) -> Option<Slot> {
+/// The variable or referent that `expr` is, or is a part of.
+fn root(expr: &Expr) -> Option<&Expr> {
     match &expr.kind {
-        Kind::Local(slot) => Some(*slot),
+        Kind::Local(_) | Kind::Deref(_) => Some(expr),
         Kind::Field(base, _) | Kind::Index(base, _) | Kind::Slice(base, _) => root(base),
         Kind::Method(call) => match &**call {
             MethodCall {
@@ -25,6 +25,24 @@ fn root(expr: &Expr) -> Option<Slot> {
             _ => None,
         },
         _ => None,
+    }
+}
+
+/// The variable through which `expr` is reached.
+fn origin(expr: &Expr) -> Option<Slot> {
+    match &root(expr)?.kind {
+        Kind::Local(slot) => Some(*slot),
+        Kind::Deref(reference) => origin(reference),
+        _ => None,
+    }
+}
+
+/// Whether the place is the same whenever it is worked out.
+pub(super) fn is_fixed(place: &Expr) -> bool {
+    match &place.kind {
+        Kind::Local(_) => true,
+        Kind::Field(base, _) | Kind::Deref(base) => is_fixed(base),
+        _ => false,
     }
 }
 
@@ -84,26 +102,32 @@ impl Lowerer<'_> {
 
     /// `&mut target`. Changes to a temporary are lost, so that is passed by value.
     pub(super) fn borrow(&mut self, mut target: Expr) -> Result<Argument> {
-        let Some(slot) = root(&target) else { return Ok(Argument::Value(target)) };
-        let span = self.span_of(&target);
-        self.change_variable(slot, span)?;
-        let mut path = Vec::new();
-        loop {
+        if root(&target).is_none() {
+            return Ok(Argument::Value(target));
+        }
+        let (span, mut path) = (self.span_of(&target), Vec::new());
+        let root = loop {
             let (base, step) = match target.kind {
-                Kind::Local(_) => break,
-                Kind::Index(base, index) => (base, *index),
+                Kind::Local(slot) => {
+                    self.change_variable(slot, span)?;
+                    let is_captured = self.frame.locals[slot.0].access == Access::Captured;
+                    break if is_captured { Root::Captured(slot) } else { Root::Own(slot) };
+                }
+                Kind::Deref(reference) => {
+                    self.frame.effects.extend(origin(&reference).map(Effect::Write));
+                    break Root::Referent(reference);
+                }
+                Kind::Index(base, at) | Kind::Slice(base, at) => (base, *at),
                 Kind::Field(base, position) => (base, Kind::Int(position as i128).at(target.span)),
                 _ => {
-                    let what = "a change to a sub-slice or to one end of a range";
-                    let instead = "assign elements one by one, or the whole value";
-                    return Err(Fault::unsupported(span, what, instead));
+                    let what = "a change to one end of a range";
+                    return Err(Fault::unsupported(span, what, "assign the whole range"));
                 }
             };
             path.insert(0, step);
             target = *base;
-        }
-        let is_captured = self.frame.locals[slot.0].access == Access::Captured;
-        Ok(Argument::Borrowed(Place { slot, path, is_captured }))
+        };
+        Ok(Argument::Borrowed(Place { root, path }))
     }
 
     /// The effects of two operands, which began at `first` and `second`.

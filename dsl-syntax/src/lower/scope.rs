@@ -5,7 +5,10 @@ use syn::Ident;
 use syn::ext::IdentExt;
 
 use super::Lowerer;
+use super::definition::Constructor;
+use super::types::Head;
 use crate::fault::{Fault, Result};
+use crate::module::Space;
 use crate::tree::{Body, BodyId, Capture, Expr, Pattern, Slot, TypeId, Variable};
 
 pub(super) struct Binding {
@@ -19,24 +22,28 @@ pub(super) struct Binding {
 pub(super) enum Meaning {
     Local(Slot),
     Const(BodyId, TypeId),
-    /// `borrows` says which parameters are `&mut`.
-    Function {
-        body: BodyId,
-        ty: TypeId,
-        borrows: Vec<bool>,
-    },
-    /// A type alias.
+    Function(Callee),
+    /// A variant of an enum, or a struct as a value.
+    Variant(Constructor),
+    /// A struct, an enum or an alias.
     Type(TypeId),
     /// A `use`, with its full path. It may be of a value, a type or a module.
     Import(String),
+}
+
+#[derive(Clone)]
+pub(super) struct Callee {
+    pub(super) body: BodyId,
+    pub(super) ty: TypeId,
+    /// By parameter: whether it is written as a `&`.
+    pub(super) is_shared: Vec<bool>,
+    pub(super) has_self: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
     Immutable,
     Mutable,
-    /// A `&mut` parameter or loop variable.
-    Borrowed,
     /// A variable of a body around this closure.
     Captured,
 }
@@ -46,8 +53,6 @@ pub(super) struct Local {
     pub(super) name: String,
     pub(super) ty: TypeId,
     pub(super) access: Access,
-    /// Whether it is `Borrowed`, or a capture of such a variable. Its slot holds the referent.
-    pub(super) is_borrowed: bool,
 }
 
 /// Something an expression does whose order can matter.
@@ -62,6 +67,7 @@ pub(super) enum Effect {
 pub(super) struct Target {
     pub(super) name: Option<Ident>,
     pub(super) is_loop: bool,
+    pub(super) has_exit: bool,
     pub(super) ty: TypeId,
 }
 
@@ -97,7 +103,7 @@ impl Frame {
     }
 
     pub(super) fn add(&mut self, name: String, ty: TypeId, access: Access) -> Slot {
-        self.locals.push(Local { name, ty, access, is_borrowed: access == Access::Borrowed });
+        self.locals.push(Local { name, ty, access });
         Slot(self.locals.len() - 1)
     }
 
@@ -110,7 +116,6 @@ impl Frame {
             return capture.inner;
         }
         let inner = self.add(local.name.clone(), local.ty, Access::Captured);
-        self.locals[inner.0].is_borrowed = local.is_borrowed;
         self.captures.push(Capture { outer, inner, is_shared: false });
         inner
     }
@@ -146,22 +151,20 @@ impl Lowerer<'_> {
         result
     }
 
-    pub(super) fn value_binding(&self, name: &Ident) -> Option<&Binding> {
-        let name = name.unraw().to_string();
-        let is_value = |binding: &Binding| !matches!(binding.meaning, Meaning::Type(_));
-        self.names.iter().rev().find(|binding| binding.name == name && is_value(binding))
-    }
-
-    pub(super) fn type_binding(&self, name: &str) -> Option<&Meaning> {
-        let named = self.names.iter().rev().filter(|binding| binding.name == name);
-        let mut meanings = named.map(|binding| &binding.meaning);
-        meanings.find(|meaning| matches!(meaning, Meaning::Type(_) | Meaning::Import(_)))
+    pub(super) fn binding(&self, name: &str, space: Space) -> Option<&Binding> {
+        self.names.iter().rev().filter(|binding| binding.name == name).find(|binding| match binding
+            .meaning
+        {
+            Meaning::Import(_) => true,
+            Meaning::Type(_) => space == Space::Type,
+            _ => space != Space::Type,
+        })
     }
 
     /// The variable that `name` refers to, captured into this body if need be.
     pub(super) fn local_named(&mut self, name: &Ident) -> Result<Option<Slot>> {
         let Some(&Binding { meaning: Meaning::Local(mut slot), depth, .. }) =
-            self.value_binding(name)
+            self.binding(&name.unraw().to_string(), Space::Value)
         else {
             return Ok(None);
         };
@@ -221,28 +224,23 @@ impl Lowerer<'_> {
             Ok((parameters, shown, value(this)?))
         })?;
         let outer = self.outer_frames.pop().expect("pushed above");
-        let Frame { locals, captures, .. } = std::mem::replace(&mut self.frame, outer);
-        for &Capture { outer, is_shared, .. } in &captures {
+        let Frame { locals, captures, effects, .. } = std::mem::replace(&mut self.frame, outer);
+        for &Capture { outer, inner, is_shared } in &captures {
+            let is_reference = self.types.head(locals[inner.0].ty) == Head::Mut;
+            let writes = is_shared || (is_reference && effects.contains(&Effect::Write(inner)));
             self.frame.effects.push(Effect::Read(outer));
-            self.frame.effects.extend(is_shared.then_some(Effect::Write(outer)));
+            self.frame.effects.extend(writes.then_some(Effect::Write(outer)));
         }
-        let borrowed =
-            parameters.iter().enumerate().filter_map(|(position, pattern)| match *pattern {
-                Pattern::Bind(slot) if locals[slot.0].access == Access::Borrowed => {
-                    Some((position, slot))
-                }
-                _ => None,
-            });
-        let (borrowed, slots) = (borrowed.collect(), locals.len());
-        self.bodies[id.0] = Some(Body { parameters, borrowed, captures, slots, shown, value });
+        let slots = locals.len();
+        self.bodies[id.0] = Some(Body { parameters, captures, slots, shown, value });
         Ok(())
     }
 }
 
 pub(super) fn unknown_name(name: &str, span: Span) -> Fault {
     let message = format!(
-        "`{name}` is not defined where the attribute can see it: move its `const` or `fn` into \
+        "`{name}` is not defined where the attribute can see it: move it into \
          the body, or into a `#[collectives] mod` with this function"
     );
-    Fault::new(span, message).or_invalid_rust()
+    Fault::refusal(span, message).or_invalid_rust()
 }

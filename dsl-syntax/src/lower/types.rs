@@ -1,7 +1,7 @@
 //! Type inference, by unification.
 //!
 //! It has two jobs: to give every integer the type that rustc gives it, and to choose methods.
-//! Neither depends on references or on which kind of list, iterator or function a value is, so
+//! Neither depends on a `&` or a `Box`, or on which kind of list, iterator or function a value is, so
 //! those differences are erased. Every equation made here also holds in rustc's typing, and no
 //! supported construct tells rustc anything about an integer that it does not tell us. Hence an
 //! integer left open here is an `i32` there too.
@@ -10,7 +10,7 @@ use proc_macro2::Span;
 
 use crate::fault::{Fault, Result};
 use crate::int::IntType;
-use crate::tree::TypeId;
+use crate::tree::{Form, Layout, TypeId};
 
 /// Types share their parts, so a short program can spell an enormous one.
 const MAX_PARTS: usize = 512;
@@ -29,16 +29,36 @@ pub(super) enum Head {
     Tuple,
     /// An array, slice or `Vec`.
     List,
+    Deque,
+    Set,
+    /// Its one part is the pair of key and value.
+    Map,
+    Heap,
+    /// One of those five, from `collect` or `into`. If nothing says which, it is a `Vec`.
+    AnyCollection,
+    /// A map's `Entry`, with the map's part.
+    Entry,
+    /// `&mut`
+    Mut,
+    /// A struct or enum of the user's.
+    Named(usize),
+    Ordering,
+    Reverse,
+    Result,
     Option,
     /// An iterator or a range.
     Iter,
-    /// An `impl IntoIterator`, which any of the three above becomes when it is passed.
+    /// An `impl IntoIterator`, which a collection, `Option` or iterator becomes when it is passed.
     Iterable,
     /// Its parts are the parameters, then the result.
     Function,
 }
 
 impl Head {
+    pub(super) fn is_collection(self) -> bool {
+        matches!(self, Self::List | Self::Deque | Self::Set | Self::Map | Self::Heap)
+    }
+
     /// Of an extra parameter.
     pub(super) fn of_argument(is_bool: bool) -> Self {
         if is_bool { Self::Bool } else { Self::Int(IntType::USIZE) }
@@ -56,12 +76,18 @@ enum Conflict {
 }
 
 #[derive(Default)]
-pub(super) struct Types(Vec<Node>);
+pub(super) struct Types {
+    nodes: Vec<Node>,
+    /// The lists that are known to be arrays.
+    arrays: Vec<TypeId>,
+    /// By the number in `Head::Named`.
+    pub(super) names: Vec<String>,
+}
 
 impl Types {
     pub(super) fn make(&mut self, head: Head, parts: &[TypeId]) -> TypeId {
-        self.0.push(Node::Type(head, parts.to_vec()));
-        TypeId(self.0.len() - 1)
+        self.nodes.push(Node::Type(head, parts.to_vec()));
+        TypeId(self.nodes.len() - 1)
     }
 
     pub(super) fn plain(&mut self, head: Head) -> TypeId {
@@ -76,9 +102,32 @@ impl Types {
         self.plain(Head::Tuple)
     }
 
+    pub(super) fn mark_array(&mut self, ty: TypeId) -> TypeId {
+        self.arrays.push(ty);
+        ty
+    }
+
+    /// Whether a list has been equated with an array, so that it may be one.
+    pub(super) fn may_be_array(&self, ty: TypeId) -> bool {
+        self.arrays.iter().any(|&array| self.resolve(array).0 == self.resolve(ty).0)
+    }
+
+    /// `ty` without any `&mut` before it, and how many there are.
+    pub(super) fn peeled(&self, mut ty: TypeId) -> (TypeId, usize) {
+        let mut layers = 0;
+        while let (_, Head::Mut, &[referent]) = self.resolve(ty) {
+            (ty, layers) = (referent, layers + 1);
+        }
+        (ty, layers)
+    }
+
+    pub(super) fn referent(&self, ty: TypeId) -> TypeId {
+        self.peeled(ty).0
+    }
+
     fn resolve(&self, mut ty: TypeId) -> (TypeId, Head, &[TypeId]) {
         loop {
-            match &self.0[ty.0] {
+            match &self.nodes[ty.0] {
                 Node::Same(other) => ty = *other,
                 Node::Type(head, parts) => return (ty, *head, parts),
             }
@@ -112,9 +161,15 @@ impl Types {
     }
 
     /// What a `for` loop over `ty` yields.
-    pub(super) fn item(&self, ty: TypeId, span: Span) -> Result<TypeId> {
-        match self.resolve(ty) {
-            (_, Head::List | Head::Option | Head::Iter | Head::Iterable, &[item]) => Ok(item),
+    pub(super) fn item(&mut self, ty: TypeId, span: Span) -> Result<TypeId> {
+        use Head::*;
+        let (referent, layers) = self.peeled(ty);
+        match (self.resolve(referent), layers) {
+            ((_, Iter, &[item]), _) => Ok(item),
+            ((_, List | Deque | Set | Map | AnyCollection | Option | Iterable, &[item]), 0) => {
+                Ok(item)
+            }
+            ((_, List | Deque | Option, &[item]), 1) => Ok(self.make(Mut, &[item])),
             _ => Err(self.unexpected("something to iterate over", ty, span)),
         }
     }
@@ -124,7 +179,7 @@ impl Types {
             Head::Unknown => "the type must be known here: write it where the value is made".into(),
             _ => format!("expected {expected}, found `{}`", self.describe(found)),
         };
-        Fault::new(span, message).or_invalid_rust()
+        Fault::refusal(span, message).or_invalid_rust()
     }
 
     pub(super) fn unify(&mut self, expected: TypeId, found: TypeId, span: Span) -> Result<()> {
@@ -132,7 +187,7 @@ impl Types {
             Conflict::TooLarge => too_large(span),
             Conflict::Different => {
                 let (expected, found) = (self.describe(expected), self.describe(found));
-                Fault::new(span, format!("expected `{expected}`, found `{found}`"))
+                Fault::refusal(span, format!("expected `{expected}`, found `{found}`"))
                     .or_invalid_rust()
             }
         })
@@ -164,6 +219,17 @@ impl Types {
             }
             (Head::Unknown, _) | (Head::AnyInt, Head::Int(_)) => (a, b),
             (_, Head::Unknown) | (Head::Int(_), Head::AnyInt) => (b, a),
+            (Head::AnyCollection, other) | (other, Head::AnyCollection)
+                if other.is_collection() || other == Head::AnyCollection =>
+            {
+                self.join(a_parts[0], b_parts[0], work)?;
+                if a_head == other { (b, a) } else { (a, b) }
+            }
+            // Lists become one node, which is how `may_be_array` follows them.
+            (Head::List, Head::List) => {
+                self.join(a_parts[0], b_parts[0], work)?;
+                if a.0 > b.0 { (a, b) } else { (b, a) }
+            }
             _ if a_head != b_head || a_parts.len() != b_parts.len() => {
                 return Err(Conflict::Different);
             }
@@ -173,7 +239,7 @@ impl Types {
             }
         };
         self.exclude(open, known, work)?;
-        self.0[open.0] = Node::Same(known);
+        self.nodes[open.0] = Node::Same(known);
         Ok(())
     }
 
@@ -211,7 +277,17 @@ impl Types {
             Head::Chunk => "Chunk".into(),
             Head::Program => "Program".into(),
             Head::Tuple => format!("({parts})"),
-            Head::List => format!("[{parts}]"),
+            Head::List | Head::AnyCollection => format!("[{parts}]"),
+            Head::Deque => format!("VecDeque<{parts}>"),
+            Head::Set => format!("BTreeSet<{parts}>"),
+            Head::Map => format!("BTreeMap<{}>", unbracketed(&parts)),
+            Head::Heap => format!("BinaryHeap<{parts}>"),
+            Head::Entry => format!("Entry<{}>", unbracketed(&parts)),
+            Head::Mut => format!("&mut {parts}"),
+            Head::Named(id) => self.names[id].clone(),
+            Head::Ordering => "Ordering".into(),
+            Head::Reverse => format!("Reverse<{parts}>"),
+            Head::Result => format!("Result<{parts}>"),
             Head::Option => format!("Option<{parts}>"),
             Head::Iter => format!("impl Iterator<Item = {parts}>"),
             Head::Iterable => format!("impl IntoIterator<Item = {parts}>"),
@@ -225,10 +301,31 @@ impl Types {
             Head::Int(int) => int,
             _ => IntType::I32,
         };
-        (0..self.0.len()).map(settle).collect()
+        (0..self.nodes.len()).map(settle).collect()
+    }
+
+    /// By `TypeId`.
+    pub(super) fn forms(&self) -> Vec<Form> {
+        let form = |id| {
+            let (_, head, parts) = self.resolve(TypeId(id));
+            let layout = match head {
+                Head::Tuple => Layout::Tuple,
+                Head::Set => Layout::Set,
+                Head::Map => Layout::Map,
+                Head::Heap => Layout::Heap,
+                Head::Mut => Layout::Reference,
+                _ => Layout::Plain,
+            };
+            Form { layout, parts: parts.to_vec() }
+        };
+        (0..self.nodes.len()).map(form).collect()
     }
 }
 
+fn unbracketed(pair: &str) -> &str {
+    pair.strip_prefix('(').and_then(|pair| pair.strip_suffix(')')).unwrap_or(pair)
+}
+
 fn too_large(span: Span) -> Fault {
-    Fault::new(span, "this value's type is too large: use flatter tuples, or a `Vec`")
+    Fault::refusal(span, "this value's type is too large: use flatter tuples, or a `Vec`")
 }

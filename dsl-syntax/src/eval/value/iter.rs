@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Link, List, Value};
+use super::{Address, Link, List, Value};
 use crate::int::IntType;
 
 #[derive(Clone)]
@@ -51,6 +51,15 @@ pub(in crate::eval) enum State {
     Zip(Box<Iter>, Box<Iter>),
     /// The next item, and the function that gives the one after.
     Successors(Option<Value>, Value),
+    /// With what `peek` has taken.
+    Peekable(Box<Iter>, Option<Option<Value>>),
+    MapWhile(Box<Iter>, Value),
+    /// With its state and its function.
+    Scan(Box<Iter>, Value, Value),
+    /// One of those two after its first `None`, when Rust's may go on.
+    Ended,
+    /// `&mut` of another iterator.
+    Borrowed(Rc<Address>),
     Cycle {
         original: Box<Iter>,
         current: Box<Iter>,
@@ -62,4 +71,5 @@ pub(in crate::eval) enum Each {
     Map,
     Filter,
     FilterMap,
+    Inspect,
 }

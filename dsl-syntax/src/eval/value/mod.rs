@@ -2,7 +2,7 @@
 
 mod iter;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::ops::Deref;
 use std::rc::Rc;
@@ -12,14 +12,22 @@ use ringsmith_compiler::Chunk;
 
 pub(super) use self::iter::{Each, Iter, State};
 use crate::int::IntType;
-use crate::tree::BodyId;
+use crate::tree::{BodyId, SpanId};
+use crate::variant::{Standard, Variant};
 
 thread_local! {
     /// Items in all lists now alive. An evaluation has its thread to itself.
     static LIVE_ITEMS: Cell<usize> = const { Cell::new(0) };
     /// Closures and iterators now alive.
     static LIVE_LINKS: Cell<usize> = const { Cell::new(0) };
+    /// Lists that are being dropped, each inside the one before.
+    static DROP_DEPTH: Cell<usize> = const { Cell::new(0) };
+    /// The items of lists that lay too deep to be dropped at once.
+    static DROP_LATER: RefCell<Vec<Vec<Value>>> = const { RefCell::new(Vec::new()) };
 }
+
+/// A struct that holds a list of itself can nest without limit.
+const MAX_DROP_DEPTH: usize = 1000;
 
 pub(super) fn live_items() -> usize {
     LIVE_ITEMS.get()
@@ -38,14 +46,49 @@ pub(super) enum Value {
     Text(Arc<str>),
     Chunk(Chunk),
     Program,
-    /// A tuple, an array, a slice or a `Vec`.
+    /// A tuple or a collection. A set or heap is in order, and a map is pairs in order.
     List(Rc<List>),
+    /// A struct or enum.
+    Record(Arc<Variant>, Rc<List>),
+    /// A `&mut`.
+    Reference(Rc<Address>),
     Option(Option<Rc<Value>>),
     Range(Rc<Range>),
     Iter(Rc<Iter>),
     Function(Rc<Closure>),
-    /// In the slot of a variable that a closure changes, and in that closure. Never a result.
-    Shared(Rc<Cell<Value>>),
+    /// In the slot of a variable that is borrowed, or that a closure changes. Never a result.
+    Shared(Rc<Store>),
+}
+
+/// A variable that can be reached from outside its frame.
+pub(super) struct Store {
+    pub(super) value: Cell<Value>,
+    /// How many there were before it.
+    pub(super) age: u64,
+}
+
+/// A variable or a part of one, with its indices worked out.
+#[derive(Clone)]
+pub(super) struct Address {
+    pub(super) home: Home,
+    pub(super) path: Vec<(usize, SpanId)>,
+    /// The items of the list there, if it is only some of them.
+    pub(super) window: Option<std::ops::Range<usize>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Home {
+    /// A position in the stack. A `&mut` never has this.
+    Slot(usize),
+    Store(Rc<Store>),
+}
+
+impl Store {
+    pub(super) fn get(&self) -> Value {
+        let value = self.value.take();
+        self.value.set(value.clone());
+        value
+    }
 }
 
 impl Value {
@@ -57,38 +100,43 @@ impl Value {
         Self::Option(item.map(Rc::new))
     }
 
+    pub(super) fn pair(first: Value, second: Value) -> Self {
+        Self::list(vec![first, second])
+    }
+
+    pub(super) fn standard(variant: Standard, field: Option<Value>) -> Self {
+        Self::Record(variant.variant(), Rc::new(List::new(Vec::from_iter(field))))
+    }
+
+    pub(super) fn ordering(order: std::cmp::Ordering) -> Self {
+        Self::standard(Standard::of(order), None)
+    }
+
     pub(super) fn size(size: usize) -> Self {
         Self::Int(size as i128)
     }
 
     /// What a variable with this in its slot holds.
     pub(super) fn current(&self) -> Self {
-        let Self::Shared(cell) = self else { return self.clone() };
-        let value = cell.take();
-        cell.set(value.clone());
-        value
+        match self {
+            Self::Shared(store) => store.get(),
+            _ => self.clone(),
+        }
     }
 
     /// Sets the variable with this in its slot, and returns what it held.
     pub(super) fn exchange(&mut self, value: Self) -> Self {
         match self {
-            Self::Shared(cell) => cell.replace(value),
+            Self::Shared(store) => store.value.replace(value),
             _ => std::mem::replace(self, value),
         }
-    }
-
-    /// A second slot for the variable with this in its slot.
-    pub(super) fn share(&mut self) -> Self {
-        if !matches!(self, Self::Shared(_)) {
-            *self = Self::Shared(Rc::new(Cell::new(std::mem::take(self))));
-        }
-        self.clone()
     }
 
     /// Whether it helps to say where in a loop an error happened.
     pub(super) fn is_plain(&self) -> bool {
         match self {
             Self::Int(_) | Self::Bool(_) | Self::Text(_) | Self::Range(_) => true,
+            Self::Record(_, fields) => fields.is_empty(),
             Self::List(items) => {
                 (1..=4).contains(&items.len())
                     && items.iter().all(|item| matches!(item, Self::Int(_)))
@@ -104,6 +152,9 @@ impl Value {
             (Self::Int(value), _) => write!(f, "{value}"),
             (Self::Bool(value), _) => write!(f, "{value}"),
             (Self::Text(text), _) => write!(f, "{text:.200}"),
+            (Self::Record(variant, fields), _) => {
+                write!(f, "{}{}", variant.name, if fields.is_empty() { "" } else { "(…)" })
+            }
             (Self::Option(None), _) => f.write_str("None"),
             (Self::Range(range), _) => {
                 let text = |bound: Option<i128>| bound.map(|at| at.to_string()).unwrap_or_default();
@@ -172,12 +223,24 @@ impl Clone for List {
 impl Drop for List {
     fn drop(&mut self) {
         LIVE_ITEMS.set(LIVE_ITEMS.get() - self.0.capacity());
+        let (items, depth) = (std::mem::take(&mut self.0), DROP_DEPTH.get());
+        if depth == MAX_DROP_DEPTH {
+            return DROP_LATER.with_borrow_mut(|later| later.push(items));
+        }
+        DROP_DEPTH.set(depth + 1);
+        drop(items);
+        while depth == 0
+            && let Some(items) = DROP_LATER.with_borrow_mut(Vec::pop)
+        {
+            drop(items);
+        }
+        DROP_DEPTH.set(depth);
     }
 }
 
 /// Counts towards [`live_links`].
 ///
-/// Only closures and iterators can nest deeper than their types show, so limiting their number
+/// Closures and iterators can nest deeper than their types show, so limiting their number
 /// limits the recursion of dropping and cloning.
 pub(super) struct Link(());
 
