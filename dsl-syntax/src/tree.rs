@@ -216,8 +216,14 @@ pub(crate) enum Argument {
 /// A variable or referent, or a part of one, that is written to.
 pub(crate) struct Place {
     pub(crate) root: Root,
-    /// Indices, ranges and positions of fields, outermost first.
-    pub(crate) path: Vec<Expr>,
+    /// Outermost first.
+    pub(crate) path: Vec<Step>,
+}
+
+pub(crate) enum Step {
+    /// An index, or the position of a field.
+    Item(Expr),
+    Slice(Expr),
 }
 
 pub(crate) enum Root {

@@ -227,6 +227,16 @@ fn printing_evaluates_each_argument_once() {
     assert_refused(&[(body, "then Some(3)")]);
 }
 
+/// With a step for each mention of a `&mut`, this would pass the limit.
+#[test]
+fn changing_things_through_references_is_no_dearer_than_by_name() {
+    let body = "
+        fn add(v: &mut Vec<usize>, sum: &mut usize) { for x in v.iter_mut() { *x += 1; *sum += *x; } }
+        let (mut v, mut sum) = (vec![0; 100], 0);
+        for _ in 0..10_000 { add(&mut v, &mut sum); }";
+    assert_eq!(refusal(body), "accepted");
+}
+
 #[test]
 fn nesting_is_bounded() {
     let many = |text: &str| text.repeat(20_000);

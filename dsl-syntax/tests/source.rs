@@ -279,6 +279,8 @@ fn helpers_come_from_anywhere_in_the_file() {
     {
         assert_faulty(&with(unseen), &Request::default(), expected);
     }
+    let hidden = with("one()").replace("use super::*;", "use {super::*, crate::elsewhere::one};");
+    assert_faulty(&hidden, &Request::default(), "`crate::elsewhere::one`");
     let flat = FAMILY.replace("#[collectives]\nmod family {\n    use super::*;", "");
     assert_eq!(size(flat.trim_end().strip_suffix('}').unwrap()), Some(2));
 }

@@ -113,3 +113,19 @@ same_values!(searches_leave_the_rest, |n, out| {
     out.extend(copy.next());
     out.extend(items);
 });
+
+same_values!(lengths_and_conversions, |n, out| {
+    let squares: [usize; 2 + 3] = std::array::from_fn(|at| at * at % n);
+    let mut items = squares.iter().skip(1).step_by(2).zip(0..n).enumerate().peekable();
+    out.push(items.len());
+    items.peek();
+    out.extend([items.len(), (0..n).rev().step_by(3).len(), squares.iter().take(n).len()]);
+    out.extend(squares.iter().rposition(|&square| square == 1));
+    out.extend(squares.get(2..=n).unwrap_or(&[9]));
+    out.extend(squares.rchunks(2).flatten());
+    let mut next = 20..;
+    out.resize_with(out.len() + 2, || next.next().unwrap());
+    let narrow: u8 = (n * 60).try_into().unwrap_or(7);
+    out.push(narrow.into());
+    out.push((n > 3).into());
+});

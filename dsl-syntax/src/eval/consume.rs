@@ -173,6 +173,13 @@ impl Machine<'_> {
                 Value::option(self.next_of_each(&mut items, Each::FilterMap, argument, span)?)
             }
             Search::Next => Value::option(self.pull(&mut items, span)?),
+            Search::Rposition => {
+                self.reverse(&mut items, span)?;
+                let found = self.first_where(&mut items, argument, true, span)?;
+                self.reverse(&mut items, span)?;
+                let before = items.len().ok_or_else(|| self.mistyped(span, "a known length"))?;
+                Value::option(found.map(|_| Value::size(before)))
+            }
             Search::NextBack => {
                 self.reverse(&mut items, span)?;
                 let item = self.pull(&mut items, span)?;

@@ -154,7 +154,7 @@ impl<'t> Machine<'t> {
         let callee = self.eval(callee)?;
         let mut values = Vec::with_capacity(arguments.len());
         for argument in arguments {
-            values.push(self.eval(argument)?);
+            values.push(self.eval_reference(argument)?);
         }
         self.invoke(&callee, &mut values, span)
     }

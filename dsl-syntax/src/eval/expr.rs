@@ -51,7 +51,9 @@ impl<'t> Machine<'t> {
             Kind::Assign(place, value) => self.assign(place, value, span),
             Kind::Record { variant, fields, base } => self.construct(variant, fields, base, span),
             Kind::Borrow(target) => self.borrow(target, span),
-            Kind::Deref(reference) => self.eval(reference).and_then(|it| self.load(&it, span)),
+            Kind::Deref(reference) => {
+                self.eval_reference(reference).and_then(|it| self.load(&it, span))
+            }
             Kind::Update(op, place, value, ty) => {
                 self.update(*op, place, value, self.int_types[ty.0], span)
             }
@@ -82,6 +84,10 @@ impl<'t> Machine<'t> {
                 if let Value::Int(value) = self.stack.as_slice()[self.frame + slot.0] =>
             {
                 return Ok(value);
+            }
+            Kind::Deref(reference) if let Kind::Local(_) = reference.kind => {
+                let value = self.eval_reference(reference)?;
+                return self.load(&value, expr.span).and_then(|it| self.integer(&it, expr.span));
             }
             Kind::Binary(op, left, right, ty)
                 if self.budget.steps_left > 0 && self.budget.depth_left > 0 =>

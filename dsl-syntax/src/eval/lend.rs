@@ -12,14 +12,16 @@ use crate::tree::SpanId;
 impl Machine<'_> {
     /// A `&mut` to what is at `path` from `address`.
     fn lent(&mut self, address: &Address, path: &[usize], span: SpanId) -> Flow {
-        self.reserve(address.path.len() + path.len(), span)?;
+        self.follow(address, span)?;
         let mut part = address.clone();
         path.iter().try_for_each(|&index| self.descend(&mut part, index, span))?;
         Ok(Value::Reference(Rc::new(part)))
     }
 
     fn all_lent(&mut self, address: &Address, then: &[usize], span: SpanId) -> Flow<Vec<Value>> {
-        let paths = (0..self.length(address, span)?).map(|index| [&[index], then].concat());
+        let length = self.length(address, span)?;
+        self.reserve(length, span)?;
+        let paths = (0..length).map(|index| [&[index], then].concat());
         paths.map(|path| self.lent(address, &path, span)).collect()
     }
 

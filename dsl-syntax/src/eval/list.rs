@@ -62,7 +62,7 @@ impl<'t> Machine<'t> {
     pub(super) fn index(&mut self, list: &'t Expr, index: &'t Expr, span: SpanId) -> Flow {
         // Looking through a `&mut` to a sub-slice would copy all of it.
         if let Kind::Deref(reference) = &list.kind {
-            let (reference, index) = (self.eval(reference)?, self.int(index)?);
+            let (reference, index) = (self.eval_reference(reference)?, self.int(index)?);
             let mut address = Address::clone(self.reference(&reference, span)?);
             self.descend(&mut address, index as usize, span)?;
             return self.read(&address, span);
@@ -151,6 +151,14 @@ impl<'t> Machine<'t> {
             ListMethod::First => Value::option(items.first().cloned()),
             ListMethod::Last => Value::option(items.last().cloned()),
             ListMethod::Get => Value::option(items.get(self.size(argument, span)?).cloned()),
+            ListMethod::GetRange => match self.span_of(argument, items.len(), span) {
+                Ok(part) => Value::option(Some(self.copy_of(&items[part], span)?)),
+                Err(_) if matches!(argument, Value::Range(_)) => Value::Option(None),
+                Err(exit) => return Err(exit),
+            },
+            ListMethod::Rchunks => {
+                self.parts(items.rchunks(self.nonzero(argument, call)?), span)?
+            }
             ListMethod::Contains => {
                 for item in items {
                     self.spend(1, span)?;
@@ -318,6 +326,14 @@ impl<'t> Machine<'t> {
                 }
             },
             ListEdit::Reserve => {}
+            ListEdit::ResizeWith => {
+                let wanted = self.size(&first, span)?;
+                list.edit(|items| items.truncate(wanted));
+                while list.len() < wanted {
+                    let item = self.invoke(&second, &mut [], span)?;
+                    self.push(list, item, span)?;
+                }
+            }
             ListEdit::RetainMut => {
                 for item in std::mem::replace(list, List::new(Vec::new())).items_mut() {
                     if self.lending(item, span, |this, item| this.holds(&first, &item, span))? {

@@ -250,6 +250,11 @@ impl<'t> Machine<'t> {
         call: Call,
     ) -> Flow {
         let Call { name, span, .. } = call;
+        if let (RangeMethod::Len, Value::Iter(items)) = (method, receiver)
+            && let Some(length) = items.len()
+        {
+            return Ok(Value::size(length));
+        }
         let Value::Range(range) = receiver else {
             let message = format!(
                 "a collective can use `{name}` only on a list, or on a range that has not been \

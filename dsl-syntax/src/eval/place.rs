@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::value::{Address, Home, Store, Value};
 use super::{Flow, Machine};
 use crate::int::{IntOp, IntType};
-use crate::tree::{Argument, Expr, Place, Root, SpanId};
+use crate::tree::{Argument, Expr, Kind, Place, Root, SpanId, Step};
 
 impl<'t> Machine<'t> {
     pub(super) fn assign(&mut self, place: &'t Place, value: &'t Expr, span: SpanId) -> Flow {
@@ -78,6 +78,34 @@ impl<'t> Machine<'t> {
         }
     }
 
+    /// Like `eval`. Naming or taking a `&mut` is no step of its own: only its use is.
+    pub(super) fn eval_reference(&mut self, expr: &'t Expr) -> Flow {
+        match &expr.kind {
+            Kind::Local(slot)
+                if let reference @ Value::Reference(_) = &self.stack[self.frame + slot.0] =>
+            {
+                Ok(reference.clone())
+            }
+            Kind::Borrow(target)
+                if let Argument::Borrowed(Place {
+                    root: Root::Own(_) | Root::Captured(_), ..
+                }) = **target =>
+            {
+                self.borrow(target, expr.span)
+            }
+            _ => self.eval(expr),
+        }
+    }
+
+    /// Pays for copying or walking a path, which in a recursive type can be any length.
+    pub(super) fn follow(&mut self, address: &Address, span: SpanId) -> Flow<()> {
+        const FREE: usize = 8;
+        match address.path.len().checked_sub(FREE) {
+            Some(steps) => self.spend(steps, span),
+            None => Ok(()),
+        }
+    }
+
     /// `*reference`
     pub(super) fn load(&mut self, reference: &Value, span: SpanId) -> Flow {
         let address = self.reference(reference, span)?;
@@ -95,18 +123,22 @@ impl<'t> Machine<'t> {
                 in_frame(self.frame + slot.0)
             }
             Root::Referent(reference) => {
-                let reference = self.eval(reference)?;
+                let reference = self.eval_reference(reference)?;
                 let address = self.reference(&reference, span)?;
-                self.spend(address.path.len(), span)?;
+                self.follow(address, span)?;
                 Address::clone(address)
             }
         };
         let mut steps = place.path.as_slice();
         while let [step, rest @ ..] = steps {
-            match self.eval(step)? {
-                Value::Int(index) => self.descend(&mut address, index as usize, step.span)?,
-                range => {
-                    let part = self.span_of(&range, self.length(&address, span)?, step.span)?;
+            match step {
+                Step::Item(at) => {
+                    let index = self.int(at)? as usize;
+                    self.descend(&mut address, index, at.span)?;
+                }
+                Step::Slice(at) => {
+                    let range = self.eval(at)?;
+                    let part = self.span_of(&range, self.length(&address, span)?, at.span)?;
                     address = narrowed(&address, part);
                 }
             }
@@ -151,7 +183,7 @@ impl<'t> Machine<'t> {
     }
 
     pub(super) fn read(&mut self, address: &Address, span: SpanId) -> Flow {
-        self.spend(address.path.len(), span)?;
+        self.follow(address, span)?;
         let whole = self.whole(address)?;
         let Some(window) = &address.window else { return Ok(whole) };
         match self.items(&whole, span)?.get(window.clone()) {

@@ -142,6 +142,16 @@ impl Lowerer<'_> {
                 return Err(self.unknown_method(receiver.ty, name));
             }
         }
+        match (head, &*text, arguments) {
+            (Head::Int(_) | Head::Bool, "into" | "try_into", []) => {
+                let ty = self.types.plain(Head::AnyInt);
+                return self.convert(receiver, ty, text == "try_into", span);
+            }
+            (Head::List, "get", [at]) if matches!(peel(at), Syntax::Range(_)) => {
+                return self.apply_as(&signatures::GET_RANGE, receiver, span, turbofish, arguments);
+            }
+            _ => {}
+        }
         let lends = is_reference && text == "into_iter" && head != Head::Iter;
         let Some(signature) = signatures::find(head, if lends { "iter_mut" } else { &text }) else {
             return Err(self.unknown_method(receiver.ty, name));

@@ -54,7 +54,11 @@ impl Lowerer<'_> {
             }
             return Ok(None);
         };
-        let value = Box::new(self.check(&init.expr, ty)?);
+        let array = match &local.pat {
+            syn::Pat::Type(typed) => self.array_from_fn(&init.expr, &typed.ty),
+            _ => None,
+        };
+        let value = Box::new(self.check(array.as_ref().unwrap_or(&init.expr), ty)?);
         let otherwise = match &init.diverge {
             Some((_, otherwise)) => Some(Box::new(self.expr(otherwise)?.expr)),
             None => None,

@@ -10,6 +10,7 @@ use super::signatures::{self, SUCCESSORS};
 use super::types::Head;
 use super::{Lowerer, Typed};
 use crate::fault::{Fault, Result};
+use crate::inspect::{peel, ungrouped};
 use crate::int::IntType;
 use crate::method::{Adapter, AnyMethod, Method};
 use crate::module::Space;
@@ -96,27 +97,7 @@ impl Lowerer<'_> {
             }
             (conversion @ ("from" | "try_from"), [value]) if is_int => {
                 let value = self.expr(value)?;
-                // rustc would choose a type for it among the impls of `From`.
-                if matches!(self.types.head(value.ty), Head::AnyInt | Head::Unknown) {
-                    let what = format!("`{conversion}` on an integer of no stated type");
-                    return Err(Fault::unsupported(span, &what, "use `as`"));
-                }
-                if conversion == "try_from" {
-                    self.types.require(Head::AnyInt, value.ty, span)?;
-                    let error = self.types.unit();
-                    let result = self.types.make(Head::Result, &[ty, error]);
-                    return Ok(Some(self.function_of(
-                        AnyMethod::TryFrom,
-                        value.expr,
-                        None,
-                        result,
-                        ty,
-                    )));
-                }
-                if !matches!(self.types.head(value.ty), Head::Int(_) | Head::Bool) {
-                    return Err(self.types.unexpected("an integer", value.ty, span));
-                }
-                self.node(Kind::Cast(Box::new(value.expr), ty), span)
+                return self.convert(value, ty, conversion == "try_from", span).map(Some);
             }
             (method, [receiver, others @ ..]) if signatures::find(head, method).is_some() => {
                 let receiver = self.expr(receiver)?;
@@ -126,6 +107,45 @@ impl Lowerer<'_> {
             _ => return Ok(None),
         };
         Ok(Some(Typed { expr, ty }))
+    }
+
+    /// `From` or `TryFrom`, to the integer type `ty`.
+    pub(super) fn convert(
+        &mut self,
+        value: Typed,
+        ty: TypeId,
+        may_fail: bool,
+        span: Span,
+    ) -> Result<Typed> {
+        match self.types.head(value.ty) {
+            // rustc would choose a type for it among the impls of `From`.
+            Head::AnyInt | Head::Unknown => {
+                Err(Fault::unsupported(span, "`from` on an integer of no stated type", "use `as`"))
+            }
+            Head::Int(_) if may_fail => {
+                let error = self.types.unit();
+                let result = self.types.make(Head::Result, &[ty, error]);
+                Ok(self.function_of(AnyMethod::TryFrom, value.expr, None, result, ty))
+            }
+            Head::Int(_) | Head::Bool if !may_fail => {
+                Ok(self.typed(Kind::Cast(Box::new(value.expr), ty), ty, span))
+            }
+            _ => Err(self.types.unexpected("an integer", value.ty, span)),
+        }
+    }
+
+    /// `array::from_fn(f)` as `(0..length).map(f).collect()`, if `ty` spells out the length.
+    pub(super) fn array_from_fn(&self, value: &Syntax, ty: &syn::Type) -> Option<Syntax> {
+        let (Syntax::Call(call), syn::Type::Array(array)) = (peel(value), ungrouped(ty)) else {
+            return None;
+        };
+        let Syntax::Path(path) = peel(&call.func) else { return None };
+        let is_it =
+            ["std::array::from_fn", "core::array::from_fn"].contains(&&*self.full_path(&path.path));
+        let (length, function) = (&array.len, &call.args);
+        let made =
+            quote::quote_spanned!(path.span()=> (0_usize..(#length)).map(#function).collect());
+        is_it.then(|| syn::parse2(made).ok()).flatten()
     }
 
     fn std_call(&mut self, name: &str, arguments: &[&Syntax], span: Span) -> Result<Option<Typed>> {
@@ -254,7 +274,7 @@ impl Lowerer<'_> {
 pub(super) fn unknown_path(path: &str, span: Span) -> Fault {
     let (owner, name) = path.rsplit_once("::").unwrap_or_default();
     let instead = match (owner.rsplit("::").next().unwrap_or_default(), name) {
-        ("array", "from_fn") => "`map` a range and `collect` it",
+        ("array", "from_fn") => "give it to a `let` with a type, as in `let a: [_; 4] = …`",
         ("Vec", _) => "use `vec!`, `Vec::new`, `to_vec` or `collect`",
         (owner @ ("f32" | "f64" | "String" | "HashMap" | "HashSet"), _) => instead_of_type(owner),
         _ => "define it in the body, or in a `#[collectives] mod` with this function",

@@ -9,7 +9,7 @@ use super::{Lowerer, Typed};
 use crate::fault::{Fault, Result};
 use crate::inspect::peel;
 use crate::method::{Method, RangeMethod};
-use crate::tree::{Argument, Expr, Kind, MethodCall, Pattern, Place, Root, Slot, TypeId};
+use crate::tree::{Argument, Expr, Kind, MethodCall, Pattern, Place, Root, Slot, Step, TypeId};
 
 /// The variable or referent that `expr` is, or is a part of.
 fn root(expr: &Expr) -> Option<&Expr> {
@@ -117,8 +117,9 @@ impl Lowerer<'_> {
                     self.frame.effects.extend(origin(&reference).map(Effect::Write));
                     break Root::Referent(reference);
                 }
-                Kind::Index(base, at) | Kind::Slice(base, at) => (base, *at),
-                Kind::Field(base, position) => (base, Kind::Int(position as i128).at(target.span)),
+                Kind::Index(base, at) => (base, Step::Item(*at)),
+                Kind::Slice(base, range) => (base, Step::Slice(*range)),
+                Kind::Field(base, at) => (base, Step::Item(Kind::Int(at as i128).at(target.span))),
                 _ => {
                     let what = "a change to one end of a range";
                     return Err(Fault::unsupported(span, what, "assign the whole range"));

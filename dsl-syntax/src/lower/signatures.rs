@@ -114,6 +114,14 @@ const PREDICATE: Sig = Fn(&[T, Bool]);
 
 const COMPARISON: Sig = Fn(&[T, T, Ordering]);
 
+/// `list.get(start..end)`
+pub(super) const GET_RANGE: Signature = Signature {
+    name: "get",
+    method: Method::List(ListMethod::GetRange),
+    parameters: &[Iter(&Usize)],
+    result: Opt(&Same),
+};
+
 /// `map[key]`
 pub(super) const MAP_INDEX: Signature = Signature {
     name: "index",
@@ -326,6 +334,7 @@ const SEQUENCE: &[Signature] = signatures! {
     append(Mut(&Same)) -> Unit => Edit(ListEdit::Append);
     drain(Iter(&Usize)) -> Iter(&T) => Edit(ListEdit::Drain);
     resize(Usize, T) -> Unit => Edit(ListEdit::Resize);
+    resize_with(Usize, Fn(&[T])) -> Unit => Edit(ListEdit::ResizeWith);
     reserve(Usize) -> Unit => Edit(ListEdit::Reserve);
     split_off(Usize) -> Same => Edit(ListEdit::SplitOff);
     truncate(Usize) -> Unit => Edit(ListEdit::Truncate);
@@ -338,6 +347,7 @@ const LIST: &[Signature] = signatures! {
     split_first() -> Opt(&Pair(&T, &Same)) => List(ListMethod::SplitFirst);
     split_last() -> Opt(&Pair(&T, &Same)) => List(ListMethod::SplitLast);
     chunks(Usize) -> Iter(&Same) => List(ListMethod::Chunks);
+    rchunks(Usize) -> Iter(&Same) => List(ListMethod::Rchunks);
     chunks_exact(Usize) -> Iter(&Same) => List(ListMethod::ChunksExact);
     concat() -> List(&U) => List(ListMethod::Concat);
     map(Fn(&[T, U])) -> List(&U) => List(ListMethod::Map);
@@ -508,5 +518,6 @@ const ITERATOR: &[Signature] = signatures! {
     all(PREDICATE) -> Bool => Search(Search::All);
     find(PREDICATE) -> Opt(&T) => Search(Search::Find);
     find_map(Fn(&[T, Opt(&U)])) -> Opt(&U) => Search(Search::FindMap);
+    rposition(PREDICATE) -> Opt(&Usize) => Search(Search::Rposition);
     position(PREDICATE) -> Opt(&Usize) => Search(Search::Position);
 };

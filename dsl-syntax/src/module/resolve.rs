@@ -124,10 +124,18 @@ impl<'m> Search<'m> {
         found
     }
 
+    fn exists(&mut self, scope: usize, path: &[String]) -> bool {
+        let mut spaces = [Space::Type, Space::Value].into_iter();
+        spaces.any(|space| !matches!(self.path(scope, path, space), Found::Missing))
+    }
+
     fn imported(&mut self, scope: usize, name: &str, space: Space) -> Option<Found> {
         let module = self.module;
         for (_, path) in module.scopes[scope].imports.iter().filter(|import| import.0 == name) {
-            match self.path(scope, &split(path), space) {
+            let path = split(path);
+            match self.path(scope, &path, space) {
+                // It may be in a module of another file, and then it hides any glob's.
+                Found::Missing if !self.exists(scope, &path) => return Some(Found::Outside(path)),
                 Found::Missing => {}
                 found => return Some(found),
             }

@@ -73,3 +73,26 @@ pub(in crate::eval) enum Each {
     FilterMap,
     Inspect,
 }
+
+impl Iter {
+    /// `None` unless it is known without running anything.
+    pub(in crate::eval) fn len(&self) -> Option<usize> {
+        match &self.state {
+            State::Done => Some(0),
+            State::Count { next, last, step } => {
+                usize::try_from(last.checked_sub(*next)? / step).ok()?.checked_add(1)
+            }
+            State::Items { left, .. } => Some(left.len()),
+            State::Each(source, Each::Map | Each::Inspect, _)
+            | State::Enumerate(source, _)
+            | State::Peekable(source, None) => source.len(),
+            State::Peekable(source, Some(peeked)) => source.len()?.checked_add(peeked.iter().len()),
+            State::Stride { source, pending, between, .. } => {
+                Some(source.len()?.saturating_sub(*pending).div_ceil(between + 1))
+            }
+            State::Take(source, left) => Some(source.len()?.min(*left)),
+            State::Zip(left, right) => Some(left.len()?.min(right.len()?)),
+            _ => None,
+        }
+    }
+}
