@@ -21,9 +21,9 @@ mod method;
 mod module;
 #[cfg(feature = "source")]
 mod source;
+mod standard;
 mod tokens;
 mod tree;
-mod variant;
 
 pub use attribute::{Attribute, Constant};
 pub use fault::Fault;

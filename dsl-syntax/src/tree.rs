@@ -8,7 +8,6 @@ use ringsmith_compiler::internal::Formula;
 
 use crate::int::{IntOp, IntType};
 use crate::method::Method;
-use crate::variant::Variant;
 
 /// An index into the table of spans kept beside the tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +63,28 @@ pub(crate) enum Layout {
     Heap,
     /// Not a list, but a `&mut` to its one part.
     Reference,
+}
+
+/// What a value of a struct or enum knows of its type. A struct has one variant.
+pub(crate) struct Variant {
+    pub(crate) name: String,
+    /// Tells it from the type's other variants, and orders them.
+    pub(crate) discriminant: i128,
+    /// Those of a tuple are `0`, `1`….
+    pub(crate) fields: Vec<String>,
+    /// By field. Empty for the generic types of `std`.
+    pub(crate) types: Vec<TypeId>,
+    pub(crate) derives: Derives,
+}
+
+/// Which comparisons are known to go field by field.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Derives {
+    Neither,
+    Equality,
+    Order,
+    /// `cmp::Reverse`
+    ReversedOrder,
 }
 
 /// A function, a closure, or the value of a constant.

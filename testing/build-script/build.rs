@@ -1,10 +1,12 @@
 //! Embeds the sound collectives, and hands the errors of the others to the crate's tests.
 
-#[path = "src/algorithms.rs"]
-mod algorithms;
 mod faulty;
+mod src {
+    pub(crate) mod algorithms;
+}
 
 use ringsmith::build::embed;
+use src::algorithms;
 
 fn main() -> Result<(), ringsmith::Error> {
     for algorithm in [

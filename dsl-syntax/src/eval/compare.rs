@@ -4,8 +4,7 @@ use std::cmp::Ordering;
 
 use super::value::Value;
 use super::{Flow, Machine};
-use crate::tree::{Comparison, Expr, SpanId};
-use crate::variant::Derives;
+use crate::tree::{Comparison, Derives, Expr, SpanId};
 
 impl<'t> Machine<'t> {
     pub(super) fn comparison(

@@ -7,8 +7,7 @@ use super::method::Call;
 use super::value::{Address, List, Value};
 use super::{Exit, Flow, Machine};
 use crate::method::{ListEdit, ListMethod};
-use crate::tree::{Expr, Kind, SpanId};
-use crate::variant::Variant;
+use crate::tree::{Expr, Kind, SpanId, Variant};
 
 impl<'t> Machine<'t> {
     pub(super) fn list(&mut self, items: &'t [Expr], span: SpanId) -> Flow {

@@ -6,8 +6,8 @@ use super::value::Value;
 use super::{Flow, Machine};
 use crate::int::{IntMethod, IntResult, IntType};
 use crate::method::{AnyMethod, Method, OptionMethod, OrderingMethod, RangeMethod, ResultMethod};
+use crate::standard::Standard;
 use crate::tree::{Argument, Kind, MethodCall, SpanId, TypeId};
-use crate::variant::Standard;
 
 /// What a method needs to know about its call, besides the values.
 #[derive(Clone, Copy)]

@@ -6,8 +6,8 @@ use super::method::Call;
 use super::value::{List, Value};
 use super::{Flow, Machine};
 use crate::method::SortBy;
+use crate::standard::Standard;
 use crate::tree::SpanId;
-use crate::variant::Standard;
 
 impl Machine<'_> {
     pub(super) fn sort(

@@ -9,15 +9,15 @@ use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
 use syn::{Item, Token};
 
-use super::scope::Meaning;
+use super::scope::{Constructor, Meaning};
 use super::types::Head;
 use super::{Lowerer, signatures, unsupported};
 use crate::fault::Result;
 use crate::inspect::peel;
 use crate::module::{Impl, ItemKind, Shared, Space, is_named};
+use crate::standard::Standard;
 use crate::tokens;
-use crate::tree::{BodyId, TypeId};
-use crate::variant::{Derives, Standard, Variant};
+use crate::tree::{BodyId, Derives, TypeId, Variant};
 
 /// The name under which the `default` of an `impl Default` is kept.
 pub(super) const DEFAULT: &str = "Default::default";
@@ -34,14 +34,6 @@ pub(super) struct Definition {
     pub(super) members: HashMap<String, Meaning>,
     /// Those of the module, whose members are declared as they are named.
     impls: Rc<[Impl]>,
-}
-
-/// A variant with its types.
-#[derive(Clone)]
-pub(super) struct Constructor {
-    pub(super) variant: Arc<Variant>,
-    pub(super) ty: TypeId,
-    pub(super) fields: Vec<TypeId>,
 }
 
 impl Definition {

@@ -5,8 +5,8 @@ use syn::Pat;
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
-use super::definition::{Constructor, field_name};
-use super::scope::{Access, Meaning, unknown_name};
+use super::definition::field_name;
+use super::scope::{Access, Constructor, Meaning, unknown_name};
 use super::types::Head;
 use super::{Lowerer, Typed, unsupported};
 use crate::fault::Result;

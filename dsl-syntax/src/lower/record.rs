@@ -4,8 +4,8 @@ use proc_macro2::Span;
 use syn::Expr as Syntax;
 use syn::spanned::Spanned;
 
-use super::definition::{Constructor, field_name};
-use super::scope::{Meaning, unknown_name};
+use super::definition::field_name;
+use super::scope::{Constructor, Meaning, unknown_name};
 use super::types::Head;
 use super::{Lowerer, Typed};
 use crate::fault::{Fault, Result};

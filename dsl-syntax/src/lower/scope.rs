@@ -1,15 +1,16 @@
 //! Names: what each refers to, and what closures capture.
 
+use std::sync::Arc;
+
 use proc_macro2::Span;
 use syn::Ident;
 use syn::ext::IdentExt;
 
 use super::Lowerer;
-use super::definition::Constructor;
 use super::types::Head;
 use crate::fault::{Fault, Result};
 use crate::module::Space;
-use crate::tree::{Body, BodyId, Capture, Expr, Pattern, Slot, TypeId, Variable};
+use crate::tree::{Body, BodyId, Capture, Expr, Pattern, Slot, TypeId, Variable, Variant};
 
 pub(super) struct Binding {
     name: String,
@@ -29,6 +30,14 @@ pub(super) enum Meaning {
     Type(TypeId),
     /// A `use`, with its full path. It may be of a value, a type or a module.
     Import(String),
+}
+
+/// A variant with its types.
+#[derive(Clone)]
+pub(super) struct Constructor {
+    pub(super) variant: Arc<Variant>,
+    pub(super) ty: TypeId,
+    pub(super) fields: Vec<TypeId>,
 }
 
 #[derive(Clone)]

@@ -12,8 +12,8 @@ use ringsmith_compiler::Chunk;
 
 pub(super) use self::iter::{Each, Iter, State};
 use crate::int::IntType;
-use crate::tree::{BodyId, SpanId};
-use crate::variant::{Standard, Variant};
+use crate::standard::Standard;
+use crate::tree::{BodyId, SpanId, Variant};
 
 thread_local! {
     /// Items in all lists now alive. An evaluation has its thread to itself.

@@ -1,32 +1,11 @@
-//! What a value of a struct or enum knows of its type. A struct is a type with one variant.
+//! The variants of `std`'s own structs and enums.
 
 use std::cmp::Ordering;
 use std::sync::{Arc, LazyLock};
 
-use crate::tree::TypeId;
+use crate::tree::{Derives, Variant};
 
-pub(crate) struct Variant {
-    pub(crate) name: String,
-    /// Tells it from the type's other variants, and orders them.
-    pub(crate) discriminant: i128,
-    /// Those of a tuple are `0`, `1`….
-    pub(crate) fields: Vec<String>,
-    /// By field. Empty for the generic types of `std`.
-    pub(crate) types: Vec<TypeId>,
-    pub(crate) derives: Derives,
-}
-
-/// Which comparisons are known to go field by field.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Derives {
-    Neither,
-    Equality,
-    Order,
-    /// `cmp::Reverse`
-    ReversedOrder,
-}
-
-/// The variants that `std` defines, apart from `Option`'s.
+/// `Option` is not among them: it is so common that it has values of its own.
 #[derive(Clone, Copy)]
 pub(crate) enum Standard {
     Less,
