@@ -21,13 +21,14 @@ mod method;
 mod module;
 #[cfg(feature = "source")]
 mod source;
+mod standard;
 mod tokens;
 mod tree;
 
-pub use attribute::Attribute;
+pub use attribute::{Attribute, Constant};
 pub use fault::Fault;
 pub use function::{Built, Function};
-pub use interface::Expression;
+pub use interface::{Expression, Interface};
 pub use module::{Module, split_items};
 #[cfg(feature = "source")]
 pub use source::{Compiled, Diagnostic, Request, SourceError, compile_source};

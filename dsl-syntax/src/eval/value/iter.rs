@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Link, List, Value};
+use super::{Address, Link, List, Value};
 use crate::int::IntType;
 
 #[derive(Clone)]
@@ -51,6 +51,15 @@ pub(in crate::eval) enum State {
     Zip(Box<Iter>, Box<Iter>),
     /// The next item, and the function that gives the one after.
     Successors(Option<Value>, Value),
+    /// With what `peek` has taken.
+    Peekable(Box<Iter>, Option<Option<Value>>),
+    MapWhile(Box<Iter>, Value),
+    /// With its state and its function.
+    Scan(Box<Iter>, Value, Value),
+    /// One of those two after its first `None`, when Rust's may go on.
+    Ended,
+    /// `&mut` of another iterator.
+    Borrowed(Rc<Address>),
     Cycle {
         original: Box<Iter>,
         current: Box<Iter>,
@@ -62,4 +71,28 @@ pub(in crate::eval) enum Each {
     Map,
     Filter,
     FilterMap,
+    Inspect,
+}
+
+impl Iter {
+    /// `None` unless it is known without running anything.
+    pub(in crate::eval) fn len(&self) -> Option<usize> {
+        match &self.state {
+            State::Done => Some(0),
+            State::Count { next, last, step } => {
+                usize::try_from(last.checked_sub(*next)? / step).ok()?.checked_add(1)
+            }
+            State::Items { left, .. } => Some(left.len()),
+            State::Each(source, Each::Map | Each::Inspect, _)
+            | State::Enumerate(source, _)
+            | State::Peekable(source, None) => source.len(),
+            State::Peekable(source, Some(peeked)) => source.len()?.checked_add(peeked.iter().len()),
+            State::Stride { source, pending, between, .. } => {
+                Some(source.len()?.saturating_sub(*pending).div_ceil(between + 1))
+            }
+            State::Take(source, left) => Some(source.len()?.min(*left)),
+            State::Zip(left, right) => Some(left.len()?.min(right.len()?)),
+            _ => None,
+        }
+    }
 }
