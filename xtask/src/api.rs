@@ -10,8 +10,9 @@ use public_api::{PublicApi, PublicItem};
 use crate::shell::{self, cargo};
 
 /// Each package with public items, and its library's name. `ringsmith` re-exports the next four.
-const PACKAGES: [(&str, &str); 6] = [
+const PACKAGES: [(&str, &str); 7] = [
     ("ringsmith", "ringsmith"),
+    ("ringsmith-build", "ringsmith_build"),
     ("ringsmith-macros", "ringsmith_macros"),
     ("ringsmith-compiler", "ringsmith_compiler"),
     ("ringsmith-library", "ringsmith_library"),
