@@ -18,7 +18,7 @@ use crate::cuda::lock;
 use crate::shared::Segment;
 use crate::trying::Trying;
 
-/// It is freed when the GPUs are next [quiet](quiet::collect), so dropping it never waits.
+/// It is freed when the GPUs are next quiet, so dropping it never waits.
 pub struct Memory {
     context: Arc<CudaContext>,
     region: Region,
