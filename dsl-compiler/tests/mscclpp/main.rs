@@ -324,3 +324,35 @@ fn what_the_loader_cannot_take_is_a_fault() {
         faulty(&plan, "structure", words);
     }
 }
+
+#[test]
+fn shared_scratch_is_placed_by_the_senders_own_chunks() {
+    let sender = plan("custom", [1, 1], &[&guarded("put i0 > Rs1")]);
+    let mut shared = with(with(sender, "reuse_resources", true), "max_message_size", 1 << 20);
+    shared["gpus"][1] = plan("custom", [1, 1], &[&guarded("nop")])["gpus"][1].take();
+    sound(&shared);
+    shared["gpus"][0]["scratch_chunks"] = json!(0);
+    faulty(&shared, "structure", "by its own `scratch_chunks`");
+    shared["gpus"][0]["scratch_chunks"] = json!(1024);
+    unjudged(&shared, "wraps around");
+}
+
+#[test]
+fn what_a_proof_rests_on_is_warned_of() {
+    let warns =
+        |plan: &Value, words: &str| sound(plan).warnings.iter().any(|it| it.contains(words));
+    assert!(warns(&by_packets(), "allocation must be the same size"));
+    // Four chunks of scratch must fit 32 bits, and a message has two.
+    assert!(warns(&by_port(), "proved only up to 2147483616 bytes"));
+    assert!(!warns(&with(by_port(), "max_message_size", 2_147_483_616_u64), "proved only"));
+}
+
+#[test]
+fn operations_that_the_kernel_reads_otherwise_are_not_judged() {
+    let mut untyped = allgather(&["ppkt i0 > Rs0", "rppkt s0 >; upkt s0 > oPEER", OWN]);
+    untyped["gpus"][0]["threadblocks"][1]["ops"][0]["channel_type"] = json!("none");
+    unjudged(&untyped, "operands");
+    let mut own = by_pipeline();
+    own["gpus"][0]["remote_buffers"][2]["rank"] = json!(0);
+    unjudged(&own, "its own rank's");
+}

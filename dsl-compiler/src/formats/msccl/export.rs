@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use super::dialect::{Dialect, MAX_COUNT};
+use super::document::Kind;
 use super::fit::{Attempt, Strictness, fit};
 use super::import::Reduces;
 use super::objection::Severity;
 use super::{loader, read, write};
 use crate::formats::{ExportedFile, reshape};
-use crate::ir::{Draft, RankPlan};
+use crate::ir::{Draft, RankPlan, Step};
 use crate::text::Text;
 use crate::{Collective, Error, ErrorKind, Plan};
 
@@ -50,7 +51,13 @@ fn refuse_if_hopeless(draft: &Draft, dialect: Dialect) -> Result<(), Error> {
     if draft.all_steps().count() * draft.instances < LARGE_PLAN_STEPS {
         return Ok(());
     }
-    let elements = |plan: &RankPlan| plan.blocks.iter().map(|it| 1 + it.steps.len()).sum::<usize>();
+    // RCCL takes a fused step only in parts.
+    let parts = |step: &Step| {
+        1 + usize::from(dialect == Dialect::Rccl && Kind::of(&step.action).is_fused())
+    };
+    let elements = |plan: &RankPlan| {
+        plan.blocks.len() + plan.blocks.iter().flat_map(|it| &it.steps).map(parts).sum::<usize>()
+    };
     let most = draft.ranks.iter().map(elements).max().unwrap_or(0);
     let most_blocks = draft.ranks.iter().map(|plan| plan.blocks.len()).max().unwrap_or(0);
     loader::check_size(

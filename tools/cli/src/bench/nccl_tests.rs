@@ -1,6 +1,10 @@
 //! The names and flags of nccl-tests, so that its command lines can be pasted.
 
+use std::ffi::OsStr;
+use std::path::Path;
+
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{Arg, Command};
 use ringsmith::{Collective, DataType, Invitation, Operator};
 use ringsmith_measure::Repeats;
 
@@ -89,7 +93,7 @@ pub(super) struct Flags {
 impl Benchmark {
     pub(super) fn parser() -> impl TypedValueParser<Value = Self> {
         let all = Collective::ALL.iter().copied().map(Self::Collective).chain([Self::SendRecv]);
-        in_any_spelling(all.map(|it| (it.name(), it)).collect())
+        ProgramName(in_any_spelling(all.map(|it| (it.name(), it)).collect()))
     }
 
     pub(super) fn name(self) -> &'static str {
@@ -97,6 +101,28 @@ impl Benchmark {
             Self::Collective(collective) => collective.name(),
             Self::SendRecv => "sendrecv",
         }
+    }
+}
+
+/// Also takes a name as the path of its program, such as `./build/all_reduce_perf_mpi`.
+#[derive(Clone)]
+struct ProgramName<P>(P);
+
+impl<P: TypedValueParser> TypedValueParser for ProgramName<P> {
+    type Value = P::Value;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        arg: Option<&Arg>,
+        value: &OsStr,
+    ) -> Result<P::Value, clap::Error> {
+        let name = Path::new(value).file_name().unwrap_or(value).to_string_lossy();
+        self.0.parse_ref(command, arg, name.trim_end_matches("_mpi").as_ref())
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
     }
 }
 

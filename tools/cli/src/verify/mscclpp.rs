@@ -19,6 +19,8 @@ pub(crate) fn judge(file: &File, overrides: &Overrides) -> Result<Report, Failur
         overrides.choices();
     let fixed = if overrides.ranks.is_some_and(|ranks| ranks != report.cells.len()) {
         format!("the plan is for {} ranks, which `--ranks` cannot change", report.cells.len())
+    } else if overrides.collective.is_some_and(|it| it.name() != report.collective) {
+        "the file names another collective, which `--collective` cannot change".to_owned()
     } else if overrides.in_place && !report.in_place {
         "the plan is out of place only".to_owned()
     } else if ranks_per_node.or(instances).or(max_blocks).is_some()

@@ -93,7 +93,7 @@ fn bench_takes_the_command_lines_of_nccl_tests() {
         Value::from_iter(rows.into_iter().map(|row| row[field].clone())).to_string()
     };
     for (arguments, field, expected) in [
-        ("all_reduce_perf -b 8 -e 32 -f 2 -g 2 -w 3 -c 0", "bytes", "[8,16,32]"),
+        ("./build/all_reduce_perf_mpi -b 8 -e 32 -f 2 -g 2 -w 3 -c 0", "bytes", "[8,16,32]"),
         (
             "reduce_scatter --minbytes 64 --maxbytes 200 --stepbytes 64 -g 2 -t 2",
             "bytes",

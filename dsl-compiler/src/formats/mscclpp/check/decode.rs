@@ -186,6 +186,8 @@ impl Decoder<'_> {
             "rres" => self.sum((&[Local], Some(Remote)), (&[Local], Some(Remote)))?,
             "cpkt" => self.sum((&[Local], None), (&[LocalPackets], None))?,
             "upkt" => self.sum((&[LocalPackets], None), (&[Local], None))?,
+            // The kernel does nothing for one that has no type of channel.
+            "rppkt" if self.side().is_err() => return odd_operands(),
             "rppkt" => self.sum((&[LocalPackets], None), (&[], Some(RemotePackets)))?,
             name @ ("repkt" | "respkt" | "recpkt" | "recspkt") => {
                 let kept = &[Local, LocalPackets][..1 + usize::from(name.starts_with("rec"))];
@@ -429,6 +431,13 @@ impl Decoder<'_> {
     fn remote_buffer(&self, operand: Operand) -> Result<(u32, BufferType), Refusal> {
         let Some(id) = operand.buffer_id else { return odd_operands() };
         match self.scope.tables.buffers[self.side()?].get(id.0 as usize) {
+            // A port's channel has a peer to hold it to.
+            Some(buffer)
+                if buffer.0 == self.scope.rank
+                    && self.op.channel_type != Some(ChannelType::Port) =>
+            {
+                doubtful("its remote buffer is its own rank's")
+            }
             Some(buffer) => Ok(*buffer),
             None => {
                 malformed(format!("uses remote buffer {}, which its block does not list", id.0))

@@ -78,6 +78,7 @@ pub(in crate::formats) fn verify_as(text: &str, expected: Expected<'_>) -> Resul
     counters::mark_contention(&mut program, &mut report);
     if prove::prove(&program, windows, expected, &mut report)? {
         scratch::check(&document, &program, windows, &mut report);
+        settings::warn_of_large_sizes(&document, &program.layout, &mut report);
     }
     Ok(report)
 }

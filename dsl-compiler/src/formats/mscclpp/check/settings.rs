@@ -85,6 +85,23 @@ pub(super) fn layout(document: &Document<'_>, report: &mut Report) -> Result<Lay
     })
 }
 
+/// Offsets past 32 bits wrap around, and the proof does not follow them there.
+pub(super) fn warn_of_large_sizes(document: &Document<'_>, layout: &Layout, report: &mut Report) {
+    let Layout { input_chunks, output_chunks, alignment, .. } = *layout;
+    let scratch =
+        layout.scratch_chunks.iter().map(|&it| u64::from(it) << u32::from(layout.alternates));
+    let most_chunks = scratch.fold(input_chunks.max(output_chunks).max(1).into(), u64::max);
+    let measured = if document.collective == "allgather" { output_chunks } else { input_chunks };
+    let step = alignment * u64::from(measured.max(1));
+    let words = u64::from(u32::MAX) / most_chunks / alignment;
+    if document.max_message_size.is_none_or(|bytes| bytes.0 / step > words) {
+        report.warn(&format!(
+            "the executor's offsets have 32 bits, so the plan is proved only up to {} bytes",
+            words * step
+        ));
+    }
+}
+
 fn fits(collective: Collective, ranks: u64, inputs: u64, outputs: u64) -> bool {
     match collective {
         Collective::AllReduce | Collective::Broadcast | Collective::Reduce => inputs == outputs,
