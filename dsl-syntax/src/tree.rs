@@ -97,12 +97,13 @@ pub(crate) struct Body {
 }
 
 /// A variable that a closure takes when it is made.
-#[derive(Clone, Copy)]
 pub(crate) struct Capture {
     pub(crate) outer: Slot,
     pub(crate) inner: Slot,
     /// Whether the closure changes it, and so must share it. Otherwise it takes a copy.
     pub(crate) is_shared: bool,
+    /// The paths of the fields that the closure uses, through any `&mut`, if those could change.
+    pub(crate) parts: Vec<Vec<usize>>,
 }
 
 /// A loop variable or parameter whose value is shown with an error.
@@ -183,6 +184,8 @@ pub(crate) enum Kind {
     Print(Vec<Piece>),
     /// A `debug_assert!`, which only some profiles run.
     Optional(Box<Expr>),
+    /// The right side of a compound assignment, which Rust may run before or after the left's calls.
+    Unsequenced(Box<Expr>),
 }
 
 #[derive(Clone, Copy)]

@@ -3,9 +3,13 @@
 use ringsmith_syntax::{Request, SourceError, compile_source};
 
 /// The message for `body`, in a collective that is correct if it does nothing.
+///
+/// What comes before an `@@` goes outside the function.
 fn refusal(body: &str) -> String {
-    let text =
-        format!("#[collective(AllReduce, ranks = 1, in_place)]\nfn f(p: &Program) {{\n{body}\n}}");
+    let (items, body) = body.split_once("@@").unwrap_or(("", body));
+    let text = format!(
+        "{items}#[collective(AllReduce, ranks = 1, in_place)]\nfn f(p: &Program) {{\n{body}\n}}"
+    );
     match compile_source(&text, &Request::default()) {
         Ok(_) => "accepted".into(),
         Err(SourceError::Unusable(diagnostics) | SourceError::Faulty { diagnostics, .. }) => {
@@ -91,7 +95,18 @@ fn an_uncertain_order_is_refused() {
         (&format!("{parts}.count();"), "under `count`"),
         ("let mut a = [0]; a[{ a[0] = 1; 0 }];", "changes a variable of the other operand"),
         ("let (mut a, mut i) = ([0], 0); a[i] += &{ i = 1; 1 };", "changes a variable"),
-        ("let mut a = [0]; let f = || 0; a[f()] += &f();", "calls on both sides"),
+        (
+            "let mut a = [0]; let f = || p.new_scratch(0, 1).rank(); a[f()] += &f();",
+            "calls on both sides",
+        ),
+        (
+            "let (mut a, mut n) = ([0], 0); let mut f = || { n += 1; 0 }; a[f()] += &f();",
+            "calls on both sides",
+        ),
+        (
+            "let (mut a, mut n) = ([0], 0); let mut f = || { n *= 2; 0 }; a[f()] += &{ n = 1; (0..1).sum() };",
+            "calls on both sides",
+        ),
         ("[1].iter_mut().map(|x| *x = 2).count();", "under `count`"),
         ("[1].iter_mut().map(|x| *x = 2).zip(0..0).next();", "under `zip`"),
         ("let a = &mut [0]; a[(|| { a[0] = 1; 0 })()];", "changes a variable of the other"),
@@ -99,6 +114,15 @@ fn an_uncertain_order_is_refused() {
         ("[1, 2].sort_by(|_, _| Ordering::Less);", "not an order"),
         ("[1, 2].sort_unstable_by_key(|_| 0);", "drop the `unstable`"),
         ("[1, 1].binary_search(&1);", "several items match"),
+        ("[0, 1, 1, 2].binary_search(&1);", "several items match"),
+        (
+            "let mut v = [1, 2]; v.binary_search(&1); v[0] = 3; v.binary_search(&2);",
+            "not in the order",
+        ),
+        (
+            "let mut v = vec![1]; v.binary_search(&1); v.insert(0, 3); v.binary_search(&2);",
+            "not in the order",
+        ),
         ("[2, 1].partition_point(|&x| x < 2);", "not in the order"),
         ("let mut i = (0..2).map_while(|x| None); i.next(); i.next();", "already given `None`"),
         ("match (1, 2) { (x, _) | (_, x) if x > 1 => {} _ => {} }", "a guard after a `|`"),
@@ -130,6 +154,95 @@ fn what_the_attribute_cannot_see_is_refused() {
         ("fn f<T>(x: T) {}", "generic functions"),
         ("p.named_scratch(&format!(\"a{}\", 1), 0, 0);", "`new_scratch`"),
     ]);
+}
+
+#[test]
+fn a_closure_does_not_see_a_field_change_that_rust_hides() {
+    for body in [
+        "let mut c = || h.n += h.s[0]; h.s = &[2]; c();",
+        "let mut c = || h.n += h.s[0]; c(); let r = &mut h.s; *r = &[2]; c();",
+        "let mut c = || (0..1).for_each(|i| h.n += h.s[i]); h.s = &[2]; c();",
+        "let c = || { h.n += 1; h.v }; h.v = vec![7]; c();",
+        "let c = || { h.v.push(1); h.v }; h.v = vec![7]; c();",
+        "let r = &mut h; let c = || r.s[0]; r.s = &[2]; c();",
+        "let t = (&mut h, 0); let c = || t.0.s[0]; t.0.s = &[2]; c();",
+        "let mut t = (&1, 0); let mut i = (0..1).map(|_| t.1 += *t.0); t.0 = &2; i.next();",
+    ] {
+        let start = "struct H<'a> { s: &'a [u8], n: u8, v: Vec<u8> } let mut h = H { s: &[1], n: 0, v: vec![] };";
+        assert_refused(&[(&format!("{start} {body}"), "assigned to since it was made")]);
+    }
+}
+
+#[test]
+fn an_impl_that_runs_unnamed_is_refused_wherever_it_is() {
+    for (name, member) in [
+        ("Drop", "fn drop(&mut self) {}"),
+        ("Clone", "fn clone(&self) -> Self { S }"),
+        ("Ord", "fn cmp(&self, _: &Self) -> Ordering { Ordering::Equal }"),
+    ] {
+        for layout in [
+            "struct S; @@ impl TRAIT for S {} S;",
+            "struct S; { impl TRAIT for S {} }",
+            "struct S; type A = S; impl TRAIT for A {}",
+            "struct S; type A = S; type B = A; impl TRAIT for B {} @@ S;",
+            "struct S; fn unused() { let x = 1; { impl TRAIT for S {} } } @@ S;",
+            "struct S; const _: () = { impl TRAIT for S {} }; @@ S;",
+            "struct S; use std::prelude::v1::TRAIT as T; impl T for S {} @@ S;",
+        ] {
+            let body = layout.replace("TRAIT", name).replace("{}", &format!("{{ {member} }}"));
+            assert_refused(&[(&body, &format!("its own `impl {name}`"))]);
+        }
+    }
+    let namesake =
+        "struct S; fn unused() { struct S; impl Drop for S { fn drop(&mut self) {} } } @@ S;";
+    assert_eq!(refusal(namesake), "accepted");
+}
+
+#[test]
+fn a_method_that_a_trait_could_hide_is_refused() {
+    let provided = "struct S; impl S { fn f(&self) {} } trait T: Sized { fn f(self) {} }";
+    for body in [
+        "#[derive(Clone)] struct S; impl S { fn clone(&self) {} } Box::new(S).clone();",
+        "#[derive(Ord)] struct S; impl S { fn cmp(&self, _: &S) {} } (&&S).cmp(&&S);",
+        "#[derive(PartialEq)] struct S; impl S { fn ne(&self, _: &S) {} } (&&S).ne(&&S);",
+        "struct S; impl S { fn as_ref(&self) {} } Box::new(S).as_ref();",
+        "#[derive(Clone)] struct S; S.clone(); { impl S { fn clone(&self) {} } }",
+        &format!("{provided} impl T for S {{}} @@ S.f();"),
+        &format!("{provided} impl T for Box<S> {{}} @@ Box::new(S).f();"),
+        &format!("{provided} impl<A> T for A {{}} @@ S.f();"),
+        &format!("{provided} @@ S.f(); {{ impl T for S {{}} }}"),
+    ] {
+        assert_refused(&[(body, "a trait of the type also has")]);
+    }
+    assert_eq!(refusal(&format!("{provided} impl T for u8 {{}} @@ S.f();")), "accepted");
+}
+
+#[test]
+fn advice_can_be_followed() {
+    let entry = "let mut m = BTreeMap::from([(1, 2)]); if let Entry::Vacant(e) = m.entry(1) {}";
+    assert_refused(&[
+        (entry, "use `contains_key` and `insert`"),
+        (&format!("use std::collections::btree_map::Entry; {entry}"), "use `contains_key`"),
+        ("std::convert::identity(1);", "that the manual lists"),
+        ("usize::from_str_radix(\"1\", 2);", "that the manual lists"),
+        ("let std::ops::Bound::Included(x) = 1;", "that the manual lists"),
+        ("static T: [u8; 1] = [1]; @@ T[0];", "make it a `const`"),
+        ("let a: [u8; 1] = vec![1][..].try_into().unwrap();", "`let [a, b] = list[..] else"),
+        ("struct S; impl Ord for S {}", "`Reverse` or a tuple"),
+    ]);
+    assert_eq!(refusal("static MAX: u8 = 1; @@ u8::MAX;"), "accepted");
+}
+
+#[test]
+fn queues_heaps_and_searches_are_cheap() {
+    for body in [
+        "let mut q: VecDeque<_> = (0..20_000).collect(); while let Some(_) = q.pop_front() {}",
+        "let mut h = BinaryHeap::new(); for i in 0..20_000 { h.push(-i); }",
+        "let v = Vec::from_iter(0..20_000); for i in 0..20_000 { v.binary_search(&i).unwrap(); }",
+        "let mut v = vec![]; for i in 0..20_000 { if let Err(at) = v.binary_search(&-i) { v.insert(at, -i); } }",
+    ] {
+        assert_eq!(refusal(body), "accepted", "{body}");
+    }
 }
 
 #[test]
@@ -172,7 +285,9 @@ fn time_and_memory_are_bounded() {
 
 #[test]
 fn a_refusal_names_the_way_out() {
-    for body in ["1.5;", "helper();", "trait T {}", "[1, 2].sort_unstable_by_key(|_| 0);"] {
+    for body in
+        ["1.5;", "helper();", "trait T {}", "(1..).len();", "[1, 2].sort_unstable_by_key(|_| 0);"]
+    {
         assert_refused(&[(body, "add `build_script` to the attribute")]);
     }
 }

@@ -129,3 +129,75 @@ same_values!(more_iterators, |n, out| {
     out.extend([n.midpoint(8), n.wrapping_add_signed(-4), (-3_i32).midpoint(0) as usize]);
     out.push(u8::try_from(n * 60).unwrap_or(1) as usize);
 });
+
+same_values!(a_shared_reference_or_box_is_a_temporary, |n, out| {
+    #[derive(Clone, Copy)]
+    struct Count(usize);
+    impl Count {
+        fn bump(&mut self) -> usize {
+            self.0 += 1;
+            self.0
+        }
+    }
+    fn advance(rest: &mut &[usize]) -> usize {
+        let first = rest[0];
+        *rest = &rest[1..];
+        first
+    }
+    fn pick<'a>(chosen: &mut &'a [usize], other: &'a [usize]) {
+        *chosen = other;
+    }
+    let (count, mut a, mut b, mut list) = (Count(n), n, 50, vec![n, 2]);
+    (a, b, list[1]) = (a + 1, b + 1, 3);
+    #[allow(unused_allocation, reason = "the box is what is tested")]
+    out.push(Box::new(count).bump());
+    let boxed = &mut Box::new(a);
+    **boxed += 1;
+    std::mem::swap(&mut &a, &mut (&b));
+    pick(&mut &list[..], &[8, 9]);
+    out.push(advance(&mut &list[..]));
+    out.extend([count.0, **boxed, a, b].into_iter().chain(list));
+});
+
+same_values!(closures_leave_other_fields_free, |n, out| {
+    struct State {
+        list: Vec<usize>,
+        pair: (usize, usize),
+    }
+    fn thin(state: &mut State) {
+        state.list.retain(|item| {
+            state.pair.0 += item;
+            item % 3 != state.pair.1 % 3
+        });
+    }
+    let mut state = State { list: (0..n).collect(), pair: (1, 2) };
+    for turn in 0..2 {
+        let mut double = || state.pair.0 *= 2;
+        double();
+        state.pair.1 += n;
+        state.list.push(turn);
+        double();
+        state.pair.0 += 1;
+    }
+    thin(&mut state);
+    out.extend(state.list.into_iter().chain([state.pair.0, state.pair.1]));
+});
+
+same_values!(calls_on_both_sides_of_a_compound_assignment, |n, out| {
+    struct Graph(usize);
+    impl Graph {
+        fn link(&self, rank: usize) -> usize {
+            rank % self.0
+        }
+        fn cost(&self) -> usize {
+            (0..self.0).sum()
+        }
+    }
+    let (graph, mut load) = (Graph(n), vec![0; n]);
+    let mut totals = std::collections::BTreeMap::new();
+    for rank in 0..9 {
+        load[graph.link(rank)] += graph.cost();
+        *totals.entry(graph.link(rank * 2)).or_insert(0) += graph.cost();
+    }
+    out.extend(load.into_iter().chain(totals.into_values()));
+});

@@ -90,3 +90,24 @@ same_values!(sorting_and_searching, |n, out| {
     }
     out.extend([keys.starts_with(&[0]), keys.ends_with(&keys.repeat(2))].map(usize::from));
 });
+
+same_values!(one_item_needs_no_key, |n, out| {
+    let mut list = vec![0];
+    list.sort_by_key(|item| n / item);
+    list.sort_by_cached_key(|item| n / item);
+    list.sort_unstable_by_key(|item| n / item);
+    list.dedup_by_key(|item| n / *item);
+    out.extend(list);
+});
+
+same_values!(searching_a_list_that_changes, |n, out| {
+    let mut list = Vec::new();
+    for turn in 0..40 {
+        let item = (turn * n % 11, turn % 2);
+        match list.binary_search(&item) {
+            Ok(at) => out.push(at + list.remove(at).0),
+            Err(at) => list.insert(at, item),
+        }
+    }
+    out.extend(list.into_iter().map(|item| item.0));
+});

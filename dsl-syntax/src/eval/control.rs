@@ -146,7 +146,9 @@ impl<'t> Machine<'t> {
                 self.stack[slot].current()
             }
         });
-        let closure = Closure { body, captured: captured.collect(), _link: self.link(span)? };
+        let captured = Vec::from_iter(captured);
+        let watch = self.watch_captures(body, &captured, span)?;
+        let closure = Closure { body, captured, watch, _link: self.link(span)? };
         Ok(Value::Function(Rc::new(closure)))
     }
 
@@ -161,6 +163,9 @@ impl<'t> Machine<'t> {
 
     pub(super) fn invoke(&mut self, callee: &Value, arguments: &mut [Value], span: SpanId) -> Flow {
         match callee {
+            Value::Function(closure) if let Some(watch) = &closure.watch => {
+                self.invoke_watched(closure, watch, arguments, span)
+            }
             Value::Function(closure) => {
                 self.enter(closure.body, &closure.captured, arguments, span)
             }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::iter::OPTIONAL;
+use super::iter::{OPTIONAL, UNSEQUENCED};
 use super::value::{Range, Value};
 use super::{Exit, Flow, Machine, failure};
 use crate::int::{IntOp, IntType};
@@ -71,6 +71,7 @@ impl<'t> Machine<'t> {
             Kind::Panic(pieces) => self.panic(pieces, span),
             Kind::Print(pieces) => self.print(pieces, span),
             Kind::Optional(check) => self.unordered(OPTIONAL, |this| this.eval(check)),
+            Kind::Unsequenced(value) => self.unordered(UNSEQUENCED, |this| this.eval(value)),
         };
         self.budget.depth_left += 1;
         result

@@ -17,6 +17,8 @@ use crate::tree::SpanId;
 const EARLY: &str = "rev";
 /// Stands for a method, since Rust may not run it at all.
 pub(super) const OPTIONAL: &str = "debug_assert!";
+/// Stands for a method while the right side of a compound assignment runs.
+pub(super) const UNSEQUENCED: &str = "+=";
 
 impl Machine<'_> {
     fn iter(&self, state: State, span: SpanId) -> Flow<Iter> {
@@ -103,6 +105,11 @@ impl Machine<'_> {
     }
 
     fn uncertain(&self, method: &str, span: SpanId) -> Exit {
+        if method == UNSEQUENCED {
+            let message = "this is an effect on the right of a compound assignment that has calls on \
+                           both sides: compute that side first, with `let`";
+            return self.refuse(span, message);
+        }
         if method == OPTIONAL {
             let message = "this has an effect, which a release build would skip: drop the `debug_`";
             return self.refuse(span, message);

@@ -126,9 +126,9 @@ impl<'t> Machine<'t> {
         Ok(())
     }
 
-    /// Moving an item is far cheaper than evaluating an expression.
+    /// Opening or closing a gap is one copy of memory, far cheaper than evaluating an expression.
     pub(super) fn shift(&mut self, items: usize, span: SpanId) -> Flow<()> {
-        self.spend(items / 16, span)
+        self.spend(items / 128, span)
     }
 
     /// Takes all the items of the collection that `reference` refers to.
@@ -198,9 +198,9 @@ impl<'t> Machine<'t> {
                 self.reserve(length, span)?;
                 Value::list(items.iter().cycle().take(length).cloned().collect())
             }
-            ListMethod::BinarySearch => self.binary_search(items, argument, None, call)?,
+            ListMethod::BinarySearch => self.binary_search(list, argument, None, call)?,
             ListMethod::BinarySearchByKey => {
-                self.binary_search(items, argument, Some(second), call)?
+                self.binary_search(list, argument, Some(second), call)?
             }
             ListMethod::PartitionPoint => self.partition_point(items, argument, call)?,
             ListMethod::Map => {
@@ -257,21 +257,18 @@ impl<'t> Machine<'t> {
     ) -> Flow {
         let span = call.span;
         let list = self.unshare(list, span)?;
-        let length = list.len();
-        if matches!(
-            edit,
+        let (length, was_ordered) = (list.len(), list.is_ordered.get());
+        match edit {
             ListEdit::Insert
-                | ListEdit::Remove
-                | ListEdit::Reverse
-                | ListEdit::PushFront
-                | ListEdit::PopFront
-                | ListEdit::TryRemove
-                | ListEdit::Drain
-                | ListEdit::Fill
-                | ListEdit::RotateLeft
-                | ListEdit::RotateRight
-        ) {
-            self.shift(length, span)?;
+            | ListEdit::Remove
+            | ListEdit::PushFront
+            | ListEdit::PopFront
+            | ListEdit::TryRemove
+            | ListEdit::Drain => self.shift(length, span)?,
+            ListEdit::Reverse | ListEdit::Fill | ListEdit::RotateLeft | ListEdit::RotateRight => {
+                self.spend(length / 16, span)?;
+            }
+            _ => {}
         }
         let element = |index| self.below(index, length, length, span);
         let boundary = |index| self.below(index, length + 1, length, span);
@@ -282,9 +279,14 @@ impl<'t> Machine<'t> {
                 let at = boundary(&first)?;
                 self.reserve(1, span)?;
                 list.edit(|items| items.insert(at, second));
+                // A list is often kept in order by searching it and inserting there.
+                let near = &list[at.saturating_sub(1)..list.len().min(at + 2)];
+                list.is_ordered.set(was_ordered && self.stay_ordered(near, span)?);
             }
             ListEdit::Remove => {
-                return element(&first).map(|at| list.edit(|items| items.remove(at)));
+                let item = element(&first).map(|at| list.edit(|items| items.remove(at)));
+                list.is_ordered.set(was_ordered);
+                return item;
             }
             ListEdit::SwapRemove => {
                 return element(&first).map(|at| list.edit(|items| items.swap_remove(at)));
@@ -373,6 +375,10 @@ impl<'t> Machine<'t> {
     }
 
     fn dedup(&mut self, list: &mut List, key: Option<&Value>, call: Call) -> Flow<()> {
+        // With nothing to compare, `std` asks for no key.
+        if list.len() < 2 {
+            return Ok(());
+        }
         let (span, mut last) = (call.span, None);
         for item in &*std::mem::replace(list, List::new(Vec::new())) {
             let key = match key {

@@ -21,6 +21,7 @@ mod print;
 mod sort;
 mod sorted;
 mod value;
+mod watch;
 
 use ringsmith_compiler::Error;
 use ringsmith_compiler::internal::{Known, Recorder, Setup, Site};
@@ -238,9 +239,9 @@ impl<'t> Machine<'t> {
         failure(message.into(), Some(ANY_RUST), self.position(span, &self.activations))
     }
 
-    /// For a type error that inference lets through. rustc would not.
+    /// For a type error that inference lets through, or valid Rust that it has misread.
     fn mistyped(&self, span: SpanId, expected: &str) -> Exit {
-        self.fail(span, format!("expected {expected} here"))
+        self.refuse(span, format!("expected {expected} here"))
     }
 
     fn integer(&self, value: &Value, span: SpanId) -> Flow<i128> {

@@ -1,6 +1,6 @@
 //! Reading and writing variables and their parts, by name or through a `&mut`.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::value::{Address, Home, Store, Value};
@@ -51,7 +51,7 @@ impl<'t> Machine<'t> {
 
     fn store(&mut self, value: Value) -> Rc<Store> {
         self.cells += 1;
-        Rc::new(Store { value: Cell::new(value), age: self.cells })
+        Rc::new(Store { value: Cell::new(value), age: self.cells, watches: RefCell::default() })
     }
 
     /// A `&mut` to a variable that has no name.
@@ -211,8 +211,14 @@ impl<'t> Machine<'t> {
     /// Stores `value` at `address`, and returns what was there.
     pub(super) fn replace(&mut self, address: &Address, value: Value, span: SpanId) -> Flow {
         let mut variable = match &address.home {
-            Home::Slot(slot) => self.stack.as_mut_slice()[*slot].exchange(Value::Unit),
+            Home::Slot(slot) => {
+                if let Value::Shared(store) = &self.stack.as_slice()[*slot] {
+                    self.alert(&store.clone(), address, span)?;
+                }
+                self.stack.as_mut_slice()[*slot].exchange(Value::Unit)
+            }
             Home::Store(store) => {
+                self.alert(store, address, span)?;
                 self.change_of(store.age, span)?;
                 self.remote_changes += 1;
                 store.value.take()

@@ -9,6 +9,21 @@ use crate::method::SortBy;
 use crate::standard::Standard;
 use crate::tree::SpanId;
 
+const SEVERAL_MATCH: &str = "several items match, and Rust may find any: use `partition_point`";
+
+/// Whether a glance shows that `value` holds no `&mut`, through which it could change unseen.
+fn is_small_data(value: &Value, depth: usize) -> bool {
+    match value {
+        Value::Int(_) | Value::Bool(_) | Value::Text(_) | Value::Option(None) => true,
+        _ if depth == 0 => false,
+        Value::Option(Some(item)) => is_small_data(item, depth - 1),
+        Value::List(items) | Value::Record(_, items) => {
+            items.len() <= 8 && items.iter().all(|item| is_small_data(item, depth - 1))
+        }
+        _ => false,
+    }
+}
+
 impl Machine<'_> {
     pub(super) fn sort(
         &mut self,
@@ -17,6 +32,10 @@ impl Machine<'_> {
         is_stable: bool,
         call: Call,
     ) -> Flow<()> {
+        // With nothing to compare, `std` calls no closure.
+        if list.len() < 2 {
+            return Ok(());
+        }
         let span = call.span;
         self.reserve(2 * list.len(), span)?;
         let order = self.unordered(call.name, |this| {
@@ -95,12 +114,28 @@ impl Machine<'_> {
 
     pub(super) fn binary_search(
         &mut self,
-        items: &[Value],
+        list: &Value,
         wanted: &Value,
         key: Option<&Value>,
         call: Call,
     ) -> Flow {
         let span = call.span;
+        let items = self.items(list, span)?;
+        if let (Value::List(known), None) = (list, key)
+            && self.is_ordered(known, span)?
+        {
+            let at = match self.locate(list, wanted, false, span)? {
+                Ok(at) => at,
+                Err(at) => return Ok(Value::standard(Standard::Err, Some(Value::size(at)))),
+            };
+            for neighbour in [at.wrapping_sub(1), at + 1].into_iter().filter_map(|at| items.get(at))
+            {
+                if self.compare(neighbour, wanted, span)?.is_eq() {
+                    return Err(self.refuse(span, SEVERAL_MATCH));
+                }
+            }
+            return Ok(Value::standard(Standard::Ok, Some(Value::size(at))));
+        }
         let orders = self.probe(items, call, |this, item| match key {
             Some(key) => {
                 let key = this.invoke(key, &mut [item.clone()], span)?;
@@ -112,11 +147,30 @@ impl Machine<'_> {
         match orders.iter().filter(|order| order.is_eq()).count() {
             0 => Ok(Value::standard(Standard::Err, before)),
             1 => Ok(Value::standard(Standard::Ok, before)),
-            _ => {
-                let message = "several items match, and Rust may find any: use `partition_point`";
-                Err(self.refuse(span, message))
+            _ => Err(self.refuse(span, SEVERAL_MATCH)),
+        }
+    }
+
+    /// The list remembers a yes, so that searching it again need not look at every item.
+    fn is_ordered(&mut self, list: &List, span: SpanId) -> Flow<bool> {
+        if !list.is_ordered.get() {
+            list.is_ordered.set(self.stay_ordered(list, span)?);
+        }
+        Ok(list.is_ordered.get())
+    }
+
+    /// Whether `items` are in order, and only a change to their list can alter that.
+    pub(super) fn stay_ordered(&mut self, items: &[Value], span: SpanId) -> Flow<bool> {
+        self.spend(items.len(), span)?;
+        if !items.iter().all(|item| is_small_data(item, 2)) {
+            return Ok(false);
+        }
+        for pair in items.windows(2) {
+            if self.compare(&pair[0], &pair[1], span)?.is_gt() {
+                return Ok(false);
             }
         }
+        Ok(true)
     }
 
     pub(super) fn partition_point(

@@ -116,15 +116,9 @@ impl Lowerer<'_> {
         }
         let (head, text) = (self.types.head(receiver.ty), name.unraw().to_string());
         if let Head::Named(id) = head {
+            self.require_one_method(id, name)?;
+            self.method_calls.push((id, name.clone()));
             match self.associated(receiver.ty, &text)? {
-                // Which one rustc takes depends on whether the receiver is a `&`.
-                Some(_) if self.definitions[id].trait_has(&text) => {
-                    return unsupported(
-                        name,
-                        "a method that a trait of the type also has",
-                        "rename it",
-                    );
-                }
                 Some(Meaning::Function(callee)) if callee.has_self => {
                     if self.types.head(self.types.parts(callee.ty)[0]) == Head::Mut {
                         receiver = self.lend(receiver)?;
@@ -344,7 +338,11 @@ impl Lowerer<'_> {
             (Head::List | Head::Iterable, name) if signatures::find(Head::Iter, name).is_some() => {
                 "call `into_iter` first"
             }
-            (_, "into" | "try_into") => "use `as`",
+            (Head::Int(_) | Head::AnyInt | Head::Bool, "into" | "try_into") => "use `as`",
+            (Head::List, "try_into") => {
+                "index it, or match it with `let [a, b] = list[..] else { … }`"
+            }
+            (_, "into" | "try_into") => "write the new value out, or `collect` it",
             (Head::Int(_) | Head::AnyInt, _) => "write it with operators",
             (Head::Option | Head::Result, _) => "use `match` or `if let`",
             _ => "write it as a loop",

@@ -11,7 +11,7 @@ use syn::{Item, Token};
 
 use super::scope::{Constructor, Meaning};
 use super::types::Head;
-use super::{Lowerer, signatures, unsupported};
+use super::{Lowerer, unsupported};
 use crate::fault::Result;
 use crate::inspect::peel;
 use crate::module::{Impl, ItemKind, Shared, Space, is_named};
@@ -33,24 +33,14 @@ pub(super) struct Definition {
     pub(super) default_body: Option<BodyId>,
     pub(super) members: HashMap<String, Meaning>,
     /// Those of the module, whose members are declared as they are named.
-    impls: Rc<[Impl]>,
+    pub(super) impls: Rc<[Impl]>,
+    /// Those in bodies, whose members are declared only if that body is lowered.
+    pub(super) nested: Vec<Impl>,
 }
 
 impl Definition {
     pub(super) fn derives(&self, name: &str) -> bool {
         self.derives.iter().any(|derived| derived == name)
-    }
-
-    /// Whether a trait that it is known to implement has this method.
-    pub(super) fn trait_has(&self, method: &str) -> bool {
-        let implements = |block: &Impl| match block.trait_name() {
-            Some(name) if name == "Iterator" => signatures::find(Head::Iter, method).is_some(),
-            Some(_) => block.members.iter().any(|member| member.name == method),
-            None => false,
-        };
-        ["into", "try_into"].contains(&method)
-            || (self.derives("Ord") && ["min", "max", "clamp"].contains(&method))
-            || self.impls.iter().any(implements)
     }
 }
 
@@ -108,7 +98,12 @@ pub(super) fn members(block: &Impl) -> impl Iterator<Item = (&str, &Shared)> {
 
 impl Lowerer<'_> {
     /// Declares a struct or enum. Its fields get their types from `field_types`.
-    pub(super) fn declare_type(&mut self, item: &Item, impls: Vec<Impl>) -> Result<TypeId> {
+    pub(super) fn declare_type(
+        &mut self,
+        item: &Item,
+        impls: Vec<Impl>,
+        nested: Vec<Impl>,
+    ) -> Result<TypeId> {
         let (name, attributes, generics) = match item {
             Item::Struct(item) => (&item.ident, &item.attrs, &item.generics),
             Item::Enum(item) => (&item.ident, &item.attrs, &item.generics),
@@ -118,13 +113,7 @@ impl Lowerer<'_> {
         if let Some(generic) = generics.params.iter().find(|it| !is_lifetime(it)) {
             return unsupported(generic, "generic structs and enums", "name the type");
         }
-        // These run without being named, or inside the methods of `std`.
-        let mut traits = impls.iter().filter_map(Impl::trait_name);
-        if let Some(hidden) = traits.find(|it| *it == "Drop" || *it == "Clone" || *it == "Ord") {
-            let what = format!("a type with its own `impl {hidden}`");
-            let instead = if hidden == "Drop" { "remove it" } else { "derive it" };
-            return unsupported(hidden, &what, instead);
-        }
+        impls.iter().chain(&nested).try_for_each(|block| self.refuse_implicit(block))?;
         let ty = self.types.plain(Head::Named(self.definitions.len()));
         self.types.names.push(name.unraw().to_string());
         let (derived, written) = (derives(attributes)?, variants(item));
@@ -157,6 +146,7 @@ impl Lowerer<'_> {
             default_body: None,
             members: HashMap::new(),
             impls: impls.into(),
+            nested,
         });
         Ok(ty)
     }

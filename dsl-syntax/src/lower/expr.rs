@@ -4,7 +4,7 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr as Syntax, Lit, UnOp};
 
-use super::library::unknown_path;
+use super::library::{is_standard, unknown_path};
 use super::place::is_fixed;
 use super::scope::{Effect, Meaning, unknown_name};
 use super::signatures::MAP_INDEX;
@@ -36,7 +36,7 @@ impl Lowerer<'_> {
             Syntax::Field(field) => self.field(field),
             Syntax::Index(index) => self.index(index),
             Syntax::Reference(shared) if shared.mutability.is_none() => self.operand(&shared.expr),
-            Syntax::Reference(unique) => self.operand(&unique.expr).and_then(|it| self.lend(it)),
+            Syntax::Reference(unique) => self.unique_reference(&unique.expr),
             Syntax::Unary(unary) => self.unary(unary),
             Syntax::Binary(binary) => self.binary(binary),
             Syntax::Cast(cast) => self.cast(cast),
@@ -121,6 +121,13 @@ impl Lowerer<'_> {
             }
             (Some(Meaning::Variant(_)), _) => {
                 unsupported(path, "a constructor as a value here", "write a closure")
+            }
+            (None, _)
+                if let full = self.full_path(&path.path)
+                    && !is_standard(&full)
+                    && self.module.is_static(&full) =>
+            {
+                unsupported(path, "a `static`", "make it a `const`")
             }
             (_, None) => self.associated_constant(path),
             (_, Some(name)) if name == "None" => {
@@ -288,7 +295,7 @@ impl Lowerer<'_> {
             self.types.require(Head::AnyInt, ty, span)?;
         }
         let second = self.frame.effects.len();
-        let right = Box::new(match op {
+        let mut right = Box::new(match op {
             IntOp::Shl | IntOp::Shr => self.check_plain(&binary.right, Head::AnyInt)?,
             _ => self.check(&binary.right, ty)?,
         });
@@ -298,7 +305,7 @@ impl Lowerer<'_> {
         // Which side runs first depends on whether the right one is a reference.
         if !is_fixed(&left) {
             self.require_independent(first, second, span)?;
-            self.require_one_call(first, second, span)?;
+            *right = self.in_either_order(*right, first, second, span)?;
         }
         let place = self.assigned_place(left)?;
         Ok(self.plain(Kind::Update(op, place, right, ty), Head::Tuple, span))

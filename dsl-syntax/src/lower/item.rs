@@ -126,7 +126,8 @@ impl Lowerer<'_> {
             },
             _ => None,
         });
-        let (ty, name) = (self.declare_type(item, impls.collect())?, name.unraw().to_string());
+        let (ty, name) =
+            (self.declare_type(item, impls.collect(), Vec::new())?, name.unraw().to_string());
         self.define(name.clone(), Meaning::Type(ty));
         if matches!(item, Item::Struct(item) if item.semi_token.is_some())
             && let Some(constructor) = self.struct_of(ty)
@@ -146,13 +147,16 @@ impl Lowerer<'_> {
         let (Head::Named(id), Some(block)) = (self.types.head(ty), self.split_impl(block)) else {
             return unsupported(&block.self_ty, "an `impl` for this type", "write plain functions");
         };
+        self.refuse_implicit(&block)?;
         let declare = |(name, member): (&str, &crate::module::Shared)| {
             let item = member.parse()?;
             let meaning = self.with_owner(Some(ty), |this| Ok(this.declare(&item)?.1))?;
             self.definitions[id].members.insert(name.to_owned(), meaning.clone());
             Ok((item, meaning, ty))
         };
-        members(&block).map(declare).collect()
+        let declared = members(&block).map(declare).collect();
+        self.definitions[id].nested.push(block);
+        declared
     }
 
     /// `use path::*`

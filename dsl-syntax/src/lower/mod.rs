@@ -23,6 +23,7 @@ mod reference;
 mod scope;
 mod shared;
 mod signatures;
+mod traits;
 mod types;
 
 use proc_macro2::Span;
@@ -60,6 +61,7 @@ pub(crate) fn lower(
     lowerer.used_items()?;
     lowerer.defaults()?;
     lowerer.check_not_references()?;
+    lowerer.method_calls.iter().try_for_each(|(id, name)| lowerer.require_one_method(*id, name))?;
     let int_types = lowerer.settle_integers()?;
     // Every declared body has been lowered, or we would have failed by now.
     let bodies = lowerer.bodies.into_iter().flatten().collect();
@@ -93,6 +95,8 @@ struct Lowerer<'m> {
     open_defaults: Vec<(BodyId, TypeId, Span)>,
     /// Types that have been taken not to be a `&mut`.
     not_references: Vec<(TypeId, Span)>,
+    /// Calls on structs and enums, to be checked again once every body's `impl` has been met.
+    method_calls: Vec<(usize, syn::Ident)>,
     /// In a later case of a `|` pattern: the first slot of the first case.
     alternative: Option<usize>,
     /// How many `|` patterns have had variables.
@@ -122,6 +126,7 @@ impl<'m> Lowerer<'m> {
             open_positions: Vec::new(),
             open_defaults: Vec::new(),
             not_references: Vec::new(),
+            method_calls: Vec::new(),
             alternative: None,
             binding_alternatives: 0,
         }

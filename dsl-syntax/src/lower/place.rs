@@ -157,13 +157,22 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    /// Refuses two operands that could both move chunks.
-    pub(super) fn require_one_call(&self, first: usize, second: usize, span: Span) -> Result<()> {
+    /// The right side of a compound assignment, which must have no effect if the left may have one.
+    pub(super) fn in_either_order(
+        &mut self,
+        value: Expr,
+        first: usize,
+        second: usize,
+        span: Span,
+    ) -> Result<Expr> {
         let (left, right) = self.operand_effects(first, second);
-        if left.contains(&Effect::Call) && right.contains(&Effect::Call) {
-            let what = "calls on both sides of a compound assignment";
-            return Err(Fault::unsupported(span, what, "compute the index first, with `let`"));
+        if !left.contains(&Effect::Call) || !right.contains(&Effect::Call) {
+            return Ok(value);
         }
-        Ok(())
+        if right.iter().any(|effect| matches!(effect, Effect::Write(_))) {
+            let what = "calls on both sides of a compound assignment, with an effect on the right";
+            return Err(Fault::unsupported(span, what, "compute that side first, with `let`"));
+        }
+        Ok(self.node(Kind::Unsequenced(Box::new(value)), span))
     }
 }

@@ -77,6 +77,7 @@ impl Lowerer<'_> {
         let base = self.referent(base);
         if let Some(constructor) = self.struct_of(base.ty) {
             let position = constructor.position(&field.member)?;
+            self.frame.narrow_mention(&base.expr, position);
             let kind = Kind::Field(Box::new(base.expr), position);
             return Ok(self.typed(kind, constructor.fields[position], span));
         }
@@ -84,6 +85,7 @@ impl Lowerer<'_> {
             (syn::Member::Unnamed(position), Head::Tuple)
                 if let Some(&ty) = self.types.parts(base.ty).get(position.index as usize) =>
             {
+                self.frame.narrow_mention(&base.expr, position.index as usize);
                 Ok(self.typed(Kind::Field(Box::new(base.expr), position.index as usize), ty, span))
             }
             (syn::Member::Named(name), Head::Iter) if name == "start" || name == "end" => {

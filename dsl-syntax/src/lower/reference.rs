@@ -18,6 +18,21 @@ impl Lowerer<'_> {
         Ok(self.typed(Kind::Borrow(Box::new(target)), ty, span))
     }
 
+    /// `&mut target`, as it is written.
+    pub(super) fn unique_reference(&mut self, target: &Syntax) -> Result<Typed> {
+        let mut value = self.operand(target)?;
+        if matches!(peel(target), Syntax::Reference(shared) if shared.mutability.is_none()) {
+            value = self.detached(value);
+        }
+        self.lend(value)
+    }
+
+    /// `value` as a temporary. `&x` and `Box::new(x)` lower to `x`, but are not the place `x`.
+    fn detached(&mut self, Typed { expr, ty }: Typed) -> Typed {
+        let span = self.span_of(&expr);
+        self.typed(Kind::Block { statements: Vec::new(), value: Some(Box::new(expr)) }, ty, span)
+    }
+
     /// `*value`. A `&` and a `Box` are the value itself.
     pub(super) fn deref(&mut self, value: Typed) -> Typed {
         let span = self.span_of(&value.expr);
@@ -65,7 +80,7 @@ impl Lowerer<'_> {
     pub(super) fn box_of(&mut self, value: &Syntax) -> Result<Typed> {
         let boxed = self.expr(value)?;
         self.assume_no_reference(boxed.ty, value.span());
-        Ok(boxed)
+        Ok(self.detached(boxed))
     }
 
     /// For where a `&mut` would need one `*` more or less than we can tell.

@@ -7,10 +7,11 @@ use syn::Ident;
 use syn::ext::IdentExt;
 
 use super::Lowerer;
+use super::library::{is_standard, unknown_path};
 use super::types::Head;
 use crate::fault::{Fault, Result};
 use crate::module::Space;
-use crate::tree::{Body, BodyId, Capture, Expr, Pattern, Slot, TypeId, Variable, Variant};
+use crate::tree::{Body, BodyId, Capture, Expr, Kind, Pattern, Slot, TypeId, Variable, Variant};
 
 pub(super) struct Binding {
     name: String,
@@ -92,6 +93,8 @@ pub(super) struct Frame {
     is_closure: bool,
     is_move: bool,
     captures: Vec<Capture>,
+    /// Each mention of a captured variable, with the fields that follow it.
+    mentions: Vec<(Slot, Vec<usize>)>,
 }
 
 impl Frame {
@@ -104,6 +107,7 @@ impl Frame {
             is_closure: false,
             is_move: false,
             captures: Vec::new(),
+            mentions: Vec::new(),
         }
     }
 
@@ -120,12 +124,30 @@ impl Frame {
         slots.map(|slot| Variable { name: self.locals[slot.0].name.clone(), slot }).collect()
     }
 
+    fn mention(&mut self, slot: Slot, path: Vec<usize>) {
+        if self.locals[slot.0].access == Access::Captured {
+            self.mentions.push((slot, path));
+        }
+    }
+
+    /// Notes that only this field is used of `base`, which has just been lowered.
+    pub(super) fn narrow_mention(&mut self, mut base: &Expr, field: usize) {
+        while let Kind::Field(inner, _) | Kind::Deref(inner) = &base.kind {
+            base = inner;
+        }
+        if let (Kind::Local(variable), Some((slot, path))) = (&base.kind, self.mentions.last_mut())
+            && variable == slot
+        {
+            path.push(field);
+        }
+    }
+
     fn capture(&mut self, outer: Slot, local: &Local) -> Slot {
         if let Some(capture) = self.captures.iter().find(|capture| capture.outer == outer) {
             return capture.inner;
         }
         let inner = self.add(local.name.clone(), local.ty, Access::Captured);
-        self.captures.push(Capture { outer, inner, is_shared: false });
+        self.captures.push(Capture { outer, inner, is_shared: false, parts: Vec::new() });
         inner
     }
 }
@@ -187,6 +209,7 @@ impl Lowerer<'_> {
             slot = frame.capture(slot, &local);
         }
         self.frame.effects.push(Effect::Read(slot));
+        self.frame.mention(slot, Vec::new());
         Ok(Some(slot))
     }
 
@@ -233,10 +256,24 @@ impl Lowerer<'_> {
             Ok((parameters, shown, value(this)?))
         })?;
         let outer = self.outer_frames.pop().expect("pushed above");
-        let Frame { locals, captures, effects, .. } = std::mem::replace(&mut self.frame, outer);
-        for &Capture { outer, inner, is_shared } in &captures {
-            let is_reference = self.types.head(locals[inner.0].ty) == Head::Mut;
-            let writes = is_shared || (is_reference && effects.contains(&Effect::Write(inner)));
+        let Frame { locals, mut captures, effects, mut mentions, .. } =
+            std::mem::replace(&mut self.frame, outer);
+        mentions.sort_by(|a, b| (a.0.0, &a.1).cmp(&(b.0.0, &b.1)));
+        mentions.dedup();
+        for capture in &mut captures {
+            let Capture { outer, inner, is_shared, .. } = *capture;
+            let head = self.types.head(locals[inner.0].ty);
+            let may_see_changes = match head {
+                Head::Int(_) | Head::AnyInt | Head::Bool => false,
+                Head::Mut | Head::Named(_) | Head::Tuple | Head::Reverse | Head::Unknown => true,
+                _ => is_shared,
+            };
+            for (_, path) in mentions.iter().filter(|mention| mention.0 == inner) {
+                self.frame.mention(outer, path.clone());
+                capture.parts.extend(may_see_changes.then(|| path.clone()));
+            }
+            let writes =
+                is_shared || (head == Head::Mut && effects.contains(&Effect::Write(inner)));
             self.frame.effects.push(Effect::Read(outer));
             self.frame.effects.extend(writes.then_some(Effect::Write(outer)));
         }
@@ -247,6 +284,9 @@ impl Lowerer<'_> {
 }
 
 pub(super) fn unknown_name(name: &str, span: Span) -> Fault {
+    if is_standard(name) {
+        return unknown_path(name, span);
+    }
     let message = format!(
         "`{name}` is not defined where the attribute can see it: move it into \
          the body, or into a `#[collectives] mod` with this function"

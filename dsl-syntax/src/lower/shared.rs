@@ -103,7 +103,8 @@ impl Lowerer<'_> {
         let meaning = match shared.kind {
             ItemKind::Struct | ItemKind::Enum => {
                 let item = shared.parse()?;
-                let ty = self.declare_type(&item, self.module.impls(index))?;
+                let (impls, nested) = (self.module.impls(index), self.module.nested_impls(index));
+                let ty = self.declare_type(&item, impls, nested)?;
                 let (meaning, scope) = (Meaning::Type(ty), shared.scope);
                 let pending = Pending { item, meaning: meaning.clone(), scope, owner: Some(ty) };
                 self.used.fields.push(pending);

@@ -3,8 +3,11 @@
 //! They are told apart by their first few tokens, and one is parsed only if a collective uses it.
 //! So the others may hold any Rust at all, and cost nothing.
 
+mod impls;
 mod import;
 mod resolve;
+
+use std::cell::OnceCell;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
@@ -24,6 +27,13 @@ pub struct Module {
     pub(crate) home: usize,
     /// Whether `crate` is the outermost scope.
     is_file: bool,
+    statics: Vec<String>,
+    /// Each trait's name and body.
+    traits: Vec<(String, TokenStream)>,
+    /// The `impl` blocks inside other items, once they have been looked for.
+    nested: OnceCell<Vec<Shared>>,
+    /// The `impl` blocks of traits for what is no item, such as a `&`, likewise.
+    indirect: OnceCell<Vec<Impl>>,
 }
 
 #[derive(Default)]
@@ -60,6 +70,7 @@ pub(crate) enum ItemKind {
 pub(crate) struct Impl {
     pub(crate) header: syn::ItemImpl,
     pub(crate) members: Vec<Shared>,
+    pub(crate) scope: usize,
 }
 
 impl Default for Module {
@@ -72,7 +83,16 @@ impl Module {
     /// `content` is what is between the module's braces.
     pub fn new(content: TokenStream) -> Self {
         let scopes = vec![Scope::default()];
-        let mut module = Self { scopes, items: Vec::new(), home: 0, is_file: false };
+        let mut module = Self {
+            scopes,
+            items: Vec::new(),
+            home: 0,
+            is_file: false,
+            statics: Vec::new(),
+            traits: Vec::new(),
+            nested: OnceCell::new(),
+            indirect: OnceCell::new(),
+        };
         let mut pending = vec![(0, content)];
         while let Some((scope, content)) = pending.pop() {
             for item in split_items(content) {
@@ -86,6 +106,12 @@ impl Module {
                             ..Scope::default()
                         });
                     }
+                    (Some("trait"), Some(TokenTree::Group(body))) => {
+                        module
+                            .traits
+                            .extend(name_after("trait", &item).map(|it| (it, body.stream())));
+                    }
+                    (Some("static"), _) => module.statics.extend(name_after("static", &item)),
                     (Some("use"), _) => module.import(scope, &item),
                     _ => module.items.extend(Shared::new(item, scope)),
                 }
@@ -114,22 +140,9 @@ impl Module {
         }
     }
 
-    /// The `impl` blocks of the struct or enum that is item `owner`.
-    pub(crate) fn impls(&self, owner: usize) -> Vec<Impl> {
-        let is_visible = |item: &&Shared| {
-            item.scope == self.items[owner].scope || !self.scopes[item.scope].is_conditional
-        };
-        let impls = self.items.iter().filter(|item| item.kind == ItemKind::Impl).filter(is_visible);
-        let of_owner = impls.filter_map(|item| {
-            let block = Impl::new(&item.tokens, item.scope)?;
-            let syn::Type::Path(ty) = crate::inspect::ungrouped(&block.header.self_ty) else {
-                return None;
-            };
-            let found = self.find(item.scope, &crate::inspect::names(&ty.path), Space::Type);
-            matches!(found, Found::Item(index, rest) if index == owner && rest.is_empty())
-                .then_some(block)
-        });
-        of_owner.collect()
+    /// Whether the last word of `path` is the name of a `static`.
+    pub(crate) fn is_static(&self, path: &str) -> bool {
+        self.statics.iter().any(|name| path.rsplit("::").next() == Some(name))
     }
 }
 
@@ -141,7 +154,7 @@ impl Impl {
         let header = quote!(#(#header)* {});
         tokens::check_nesting(header.clone()).ok()?;
         let members = split_items(body.stream()).into_iter().flat_map(|it| Shared::new(it, scope));
-        Some(Self { header: syn::parse2(header).ok()?, members: members.collect() })
+        Some(Self { header: syn::parse2(header).ok()?, members: members.collect(), scope })
     }
 
     /// The last word of its trait's path.
@@ -218,7 +231,8 @@ pub(crate) fn is_named(attribute: &syn::Attribute, name: &str) -> bool {
 /// The word that says what an item is, if it is one that matters here.
 fn keyword(item: &[TokenTree]) -> Option<&'static str> {
     const QUALIFIERS: [&str; 5] = ["pub", "unsafe", "async", "extern", "const"];
-    const KNOWN: [&str; 8] = ["fn", "type", "use", "static", "struct", "enum", "impl", "mod"];
+    const KNOWN: [&str; 9] =
+        ["trait", "fn", "type", "use", "static", "struct", "enum", "impl", "mod"];
     let mut is_const = false;
     for token in item {
         let TokenTree::Ident(word) = token else { continue };

@@ -5,7 +5,7 @@ mod iter;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::ops::Deref;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use ringsmith_compiler::Chunk;
@@ -65,6 +65,15 @@ pub(super) struct Store {
     pub(super) value: Cell<Value>,
     /// How many there were before it.
     pub(super) age: u64,
+    /// The closures that can see it change, each with the path of a part that it uses.
+    pub(super) watches: RefCell<Vec<(Weak<Watch>, Vec<usize>)>>,
+}
+
+/// Tells whether other code has changed what a closure uses.
+#[derive(Default)]
+pub(super) struct Watch {
+    pub(super) is_running: Cell<bool>,
+    pub(super) is_stale: Cell<bool>,
 }
 
 /// A variable or a part of one, with its indices worked out.
@@ -186,22 +195,28 @@ impl fmt::Display for Value {
 }
 
 /// A `Vec` that counts towards [`live_items`].
-pub(super) struct List(Vec<Value>);
+pub(super) struct List {
+    items: Vec<Value>,
+    /// Whether the items are known to be in order. Any change forgets it.
+    pub(super) is_ordered: Cell<bool>,
+}
 
 impl List {
     pub(super) fn new(items: Vec<Value>) -> Self {
         LIVE_ITEMS.set(LIVE_ITEMS.get() + items.capacity());
-        Self(items)
+        Self { items, is_ordered: Cell::new(false) }
     }
 
     pub(super) fn items_mut(&mut self) -> &mut [Value] {
-        &mut self.0
+        self.is_ordered.set(false);
+        &mut self.items
     }
 
     pub(super) fn edit<T>(&mut self, edit: impl FnOnce(&mut Vec<Value>) -> T) -> T {
-        let before = self.0.capacity();
-        let result = edit(&mut self.0);
-        LIVE_ITEMS.set(LIVE_ITEMS.get() + self.0.capacity() - before);
+        self.is_ordered.set(false);
+        let before = self.items.capacity();
+        let result = edit(&mut self.items);
+        LIVE_ITEMS.set(LIVE_ITEMS.get() + self.items.capacity() - before);
         result
     }
 }
@@ -210,20 +225,20 @@ impl Deref for List {
     type Target = [Value];
 
     fn deref(&self) -> &[Value] {
-        &self.0
+        &self.items
     }
 }
 
 impl Clone for List {
     fn clone(&self) -> Self {
-        Self::new(self.0.clone())
+        Self::new(self.items.clone())
     }
 }
 
 impl Drop for List {
     fn drop(&mut self) {
-        LIVE_ITEMS.set(LIVE_ITEMS.get() - self.0.capacity());
-        let (items, depth) = (std::mem::take(&mut self.0), DROP_DEPTH.get());
+        LIVE_ITEMS.set(LIVE_ITEMS.get() - self.items.capacity());
+        let (items, depth) = (std::mem::take(&mut self.items), DROP_DEPTH.get());
         if depth == MAX_DROP_DEPTH {
             return DROP_LATER.with_borrow_mut(|later| later.push(items));
         }
@@ -266,6 +281,7 @@ impl Drop for Link {
 pub(super) struct Closure {
     pub(super) body: BodyId,
     pub(super) captured: Vec<Value>,
+    pub(super) watch: Option<Rc<Watch>>,
     pub(super) _link: Link,
 }
 
