@@ -12,6 +12,7 @@ bundle=$(realpath "$(dirname "$0")")
 suite=$bundle/ringsmith-suite
 budget=480
 failed=()
+find "$bundle" -name '*.gz' -exec gzip --decompress --force {} + || exit
 
 # Prints all but the cases that passed, and fails if the suite's tally says that none did.
 summarize() {

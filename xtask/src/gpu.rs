@@ -36,6 +36,8 @@ pub(crate) fn run(bundle_only: bool) -> Result<()> {
     // Backtraces need no symbols there, and four programs have the runtime.
     let programs = ["ringsmith", "ringsmith-suite", EXTENSION, NCCL];
     shell::run(Command::new("strip").args(programs).current_dir(&bundle))?;
+    // `gpu-suite.sh` unpacks them.
+    shell::run(Command::new("gzip").args(programs).current_dir(&bundle))?;
     let usage = shell::output(Command::new("du").args(["--summarize", "--bytes"]).arg(&bundle))?;
     let bytes: u64 = usage.split_whitespace().next().unwrap_or_default().parse()?;
     ensure!(bytes <= MAX_BUNDLE_BYTES, "the bundle has grown to {bytes} bytes");
