@@ -4,6 +4,7 @@ use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{GenericArgument, PathArguments, ReturnType, Token, Type, TypeParamBound};
 
+use super::advice::{USE_SUPPORTED, instead_of_type};
 use super::scope::Meaning;
 use super::types::Head;
 use super::{Lowerer, unsupported};
@@ -11,20 +12,6 @@ use crate::fault::{Fault, Result};
 use crate::int::IntType;
 use crate::module::Space;
 use crate::tree::TypeId;
-
-const USE_SUPPORTED: &str =
-    "use integers, `bool`, `Chunk`, collections, or a type that the attribute can see";
-
-/// What to use in place of a type that cannot be evaluated.
-pub(super) fn instead_of_type(name: &str) -> &'static str {
-    match name {
-        "f32" | "f64" => "use integer methods such as `ilog2`, `isqrt` and `div_ceil`",
-        "HashMap" => "use a `BTreeMap`, whose order is the same in every run",
-        "HashSet" => "use a `BTreeSet`, whose order is the same in every run",
-        "String" => "use a `&str`",
-        _ => USE_SUPPORTED,
-    }
-}
 
 impl Lowerer<'_> {
     pub(super) fn annotation(&mut self, ty: &Type) -> Result<TypeId> {

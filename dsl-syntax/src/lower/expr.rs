@@ -4,7 +4,7 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr as Syntax, Lit, UnOp};
 
-use super::library::{is_standard, unknown_path};
+use super::advice::{is_standard, unknown_path};
 use super::place::is_fixed;
 use super::scope::{Effect, Meaning, unknown_name};
 use super::signatures::MAP_INDEX;

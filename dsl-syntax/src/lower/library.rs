@@ -4,7 +4,6 @@ use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{Expr as Syntax, Ident};
 
-use super::annotation::instead_of_type;
 use super::scope::Meaning;
 use super::signatures::{self, SUCCESSORS};
 use super::types::Head;
@@ -269,38 +268,4 @@ impl Lowerer<'_> {
         let closure = syn::parse2(quote::quote_spanned!(span=> |#(#names),*| #path(#(#names),*)))?;
         self.closure(&closure, Some(expected)).map(Some)
     }
-}
-
-/// Whether `path` is into `std`, so that its user cannot move what it names.
-pub(super) fn is_standard(path: &str) -> bool {
-    const ROOTS: [&str; 11] = [
-        "std",
-        "core",
-        "alloc",
-        "bool",
-        "Box",
-        "Option",
-        "Result",
-        "VecDeque",
-        "BTreeSet",
-        "BTreeMap",
-        "BinaryHeap",
-    ];
-    let is_root = |first| ROOTS.contains(&first) || IntType::named(first).is_some();
-    path.split_once("::").is_some_and(|(first, _)| is_root(first))
-        || path.ends_with("Entry::Vacant")
-        || path.ends_with("Entry::Occupied")
-}
-
-pub(super) fn unknown_path(path: &str, span: Span) -> Fault {
-    let (owner, name) = path.rsplit_once("::").unwrap_or_default();
-    let instead = match (owner.rsplit("::").next().unwrap_or_default(), name) {
-        ("array", "from_fn") => "give it to a `let` with a type, as in `let a: [_; 4] = …`",
-        ("Vec", _) => "use `vec!`, `Vec::new`, `to_vec` or `collect`",
-        (owner @ ("f32" | "f64" | "String" | "HashMap" | "HashSet"), _) => instead_of_type(owner),
-        ("Entry", "Vacant" | "Occupied") => "use `contains_key` and `insert`",
-        _ if is_standard(path) => "write it with the functions and methods that the manual lists",
-        _ => "define it in the body, or in a `#[collectives] mod` with this function",
-    };
-    Fault::unsupported(span, &format!("`{path}`"), instead).or_invalid_rust()
 }

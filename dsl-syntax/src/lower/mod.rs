@@ -6,6 +6,7 @@
 //! - So a closure copies what it only reads. What it changes, it shares with its maker.
 //! - A `&mut` is a variable and a path into it. Nothing can move the variable's parts meanwhile.
 
+mod advice;
 mod annotation;
 mod call;
 mod control;

@@ -7,7 +7,7 @@ use syn::Ident;
 use syn::ext::IdentExt;
 
 use super::Lowerer;
-use super::library::{is_standard, unknown_path};
+use super::advice::{is_standard, unknown_path};
 use super::types::Head;
 use crate::fault::{Fault, Result};
 use crate::module::Space;
